@@ -1,11 +1,13 @@
 #include "analysis/comparison.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "analysis/blocks.hpp"
 #include "core/method.hpp"
 #include "stats/interval.hpp"
+#include "stats/settling.hpp"
 #include "stats/stopping.hpp"
 
 namespace perclock {
@@ -16,6 +18,37 @@ std::vector<double> ratios(const std::vector<double>& top, const std::vector<dou
   std::vector<double> result(std::min(top.size(), bottom.size()));
   for (std::size_t i = 0; i < result.size(); ++i) result[i] = top[i] / bottom[i];
   return result;
+}
+
+// How far a case's clock jumped within a block, or on entering it.
+double clock_step(const std::vector<BlockMean>& blocks, std::size_t index) {
+  const auto step = [](const Window& from, const Window& to) {
+    return std::abs(std::log(mean_clock_hz({&to, 1}) / mean_clock_hz({&from, 1})));
+  };
+  const std::vector<Window>& windows = blocks[index].windows;
+  const Window& before = index > 0 ? blocks[index - 1].windows.back() : windows.front();
+  return std::max(step(windows.front(), windows.back()), step(before, windows.front()));
+}
+
+// A mirrored order cancels a drift of the clock, but not a jump, which gives a block an error of
+// about half its size. So an interleaved block counts by the inverse of its likely variance. The
+// jump is read within each case, never between the two, so the weights cannot favour either.
+std::vector<double> block_weights(const Recording& recording, Regime regime,
+                                  const std::vector<BlockMean>& base,
+                                  const std::vector<BlockMean>& other) {
+  constexpr double usual_step = 0.02;
+  std::vector<double> steps(std::min(base.size(), other.size()));
+  if (regime == Regime::interleaved && counts_a_true_clock(recording)) {
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      steps[i] = std::max(clock_step(base, i), clock_step(other, i));
+    }
+  }
+  // Where most blocks hold a jump, the few that do not must not decide alone.
+  std::vector<double> weights = steps;
+  std::ranges::sort(steps);
+  const double scale = std::max(usual_step, steps.empty() ? 0 : 2 * steps[steps.size() / 2]);
+  for (double& each : weights) each = 1 / (1 + (each / scale) * (each / scale));
+  return weights;
 }
 
 ClockSharing sharing_of(const Recording& recording, const Comparison& c) {
@@ -70,15 +103,18 @@ bool sets_its_own_clock(const Recording& recording, std::size_t case_index) {
 }
 
 Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime) {
-  const Series base = series_of(blocks_of(recording, 0, regime));
-  const Series other = series_of(blocks_of(recording, candidate, regime));
-  const std::size_t blocks = std::min(base.time_s.size(), other.time_s.size());
+  const std::vector<BlockMean> base_blocks = blocks_of(recording, 0, regime);
+  const std::vector<BlockMean> other_blocks = blocks_of(recording, candidate, regime);
+  const Series base = series_of(base_blocks);
+  const Series other = series_of(other_blocks);
+  const std::vector<double> weights = block_weights(recording, regime, base_blocks, other_blocks);
+  const std::size_t blocks = weights.size();
   // Bonferroni's correction for the number of candidates.
   const double alpha = miss_rate(recording) / static_cast<double>(recording.cases.size() - 1);
   const auto estimate = [&](const std::vector<double>& samples) -> Known<Estimate> {
     if (blocks == 0) return Unknown{"the run ended before both cases finished a block"};
     if (samples.empty()) return no_cycles(recording);
-    return geometric_mean_interval(samples, alpha);
+    return geometric_mean_interval(samples, weights, alpha);
   };
 
   Comparison c;

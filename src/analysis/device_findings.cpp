@@ -8,6 +8,7 @@
 #include "analysis/blocks.hpp"
 #include "analysis/findings.hpp"
 #include "core/format.hpp"
+#include "core/method.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "stats/settling.hpp"
@@ -15,7 +16,6 @@
 namespace perclock {
 namespace {
 
-constexpr double settled_tolerance = 0.01;
 constexpr double expected_clock_tolerance = 0.01;
 constexpr double telemetry_tolerance = 0.02;
 

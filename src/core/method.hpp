@@ -15,6 +15,9 @@ inline constexpr int min_blocks = 4;
 /// Under a power limit a GPU's clock never rests: it cycles with this period.
 inline constexpr double power_period_s = 1.0;
 
+/// A clock whose mean moves by more than this from one period to the next has not settled.
+inline constexpr double settled_tolerance = 0.01;
+
 /// A call longer than this sets its own clock, and cannot share one with its neighbours.
 inline constexpr double longest_shared_call_s = 5e-3;
 

@@ -14,8 +14,9 @@ namespace {
 constexpr double period_s = power_period_s;
 constexpr double window_s = period_s / 40;
 
-// A period is measured once its mean clock is this close to that of the period before.
-constexpr double settled_within = 0.005;
+// A turn ends early if a period's mean clock is this close to that of the period before. It runs
+// long only for a clock that has not settled at all: noise is better met with more blocks.
+constexpr double plainly_settled = settled_tolerance / 2;
 constexpr double shortest_turn_s = 2 * period_s;
 constexpr double usual_turn_s = 3 * period_s;
 constexpr double longest_turn_s = 5 * period_s;
@@ -24,7 +25,7 @@ constexpr double longest_turn_s = 5 * period_s;
 constexpr double lead_in_s = 3 * period_s;
 
 // Blocks beyond the fewest are added only if they will end within this time.
-constexpr double cap_s = 28 * period_s;
+constexpr double cap_s = 33 * period_s;
 
 // A lone case runs without a break, so its blocks are neighbours. Longer ones are less alike.
 constexpr double lone_block_s = 2 * period_s;
@@ -126,12 +127,13 @@ void Sustained::take_turn(std::size_t case_index, const Turn& turn) {
   std::vector<Window>& windows = session_.recording().windows;
   const std::size_t first = windows.size();
   const auto so_far = [&] { return std::span(windows).subspan(first); };
+  const double start_s = now_s();
   const auto has_settled = [&] {
+    const bool early = now_s() - start_s < turn.least_s + period_s / 2;
     const auto movement = clock_movement(so_far(), windows_in_last(so_far(), turn.measured_s));
-    return movement && *movement <= settled_within;
+    return movement && *movement <= (early ? plainly_settled : settled_tolerance);
   };
 
-  const double start_s = now_s();
   keep_busy(cadences_[case_index], start_s + turn.least_s);
   while (now_s() + period_s / 2 < start_s + turn.most_s && !has_settled()) {
     keep_busy(cadences_[case_index], now_s() + period_s);

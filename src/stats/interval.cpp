@@ -57,6 +57,13 @@ Estimate geometric_mean_interval(std::span<const double> series, double alpha) {
   return exp(mean_interval(logs_of(series), alpha));
 }
 
+Estimate geometric_mean_interval(std::span<const double> series, std::span<const double> weights,
+                                 double alpha) {
+  std::vector<double> weighted = logs_of(series);
+  for (std::size_t i = 0; i < weighted.size(); ++i) weighted[i] *= weights[i];
+  return exp(ratio_interval(weighted, weights, alpha));
+}
+
 Estimate level_interval(std::span<const double> series, double alpha) {
   const std::vector<double> logs = logs_of(series);
   const Estimate quarters = batch_interval(logs, 4, alpha);

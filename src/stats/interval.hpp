@@ -15,6 +15,10 @@ Estimate mean_interval(std::span<const double> series, double alpha);
 /// are exact, so time = cycles / clock holds for the estimates as it does for each sample.
 Estimate geometric_mean_interval(std::span<const double> series, double alpha);
 
+/// The same with a positive weight for each sample. Equal weights keep those ratios exact too.
+Estimate geometric_mean_interval(std::span<const double> series, std::span<const double> weights,
+                                 double alpha);
+
 /// The geometric mean of a level that wanders, such as a time at an unlocked clock. Drift and heat
 /// move a whole run together, so more samples do not pin the level down. The interval is that of a
 /// single quarter of the run, widened by the distance from the first quarter to the last.

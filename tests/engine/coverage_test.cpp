@@ -100,6 +100,20 @@ TEST(ManyCandidates, AllIntervalsHoldTogether) {
   EXPECT_GE(all_covered, 279);  // 93%; seven uncorrected intervals would hold about 78% of the time
 }
 
+// One dip is 9% of a block, and so 0.24% of a plain mean over the 38 blocks of such a run.
+TEST(ClockDips, NeitherMoveAShortComparisonNorHideARealDifference) {
+  Settings settings = only(RegimeChoice::interleaved, 0.3);
+  int covered = 0;
+  for (settings.seed = 0; settings.seed < 300; ++settings.seed) {
+    SimulatedGpu gpu(settings.seed, {.dips_per_s = 5});
+    const Comparison c = run_on(gpu, {hot_gemm, fewer_cycles}, settings).comparisons.front();
+    EXPECT_NEAR(c.speedup->value / 1.02, 1, 0.003) << "seed " << settings.seed;
+    EXPECT_NEAR(c.speedup->value, c.cycle_speedup->value * c.clock_ratio->value, 1e-12);
+    covered += covers(*c.speedup, 1.02) ? 1 : 0;
+  }
+  EXPECT_GE(covered, 279);
+}
+
 TEST(RecordedTraces, ASelfComparisonNamesNoWinner) {
   for (const char* card : {"h100", "h200"}) {
     const std::vector<TracedCall> trace = load_trace(card);

@@ -58,7 +58,7 @@ TEST(Stopping, EndsOnPrecisionIfItCanAndOnTheCapIfNot) {
   settings.margin = 1e-5;
   const Result capped = simulate({hot_gemm, hot_gemm}, settings);
   for (const RegimeRun& run : capped.recording.regimes) EXPECT_EQ(run.ending, Ending::cap);
-  EXPECT_LT(span_s(capped), 36);
+  EXPECT_LT(span_s(capped), 41);
 }
 
 TEST(Sustained, FourCasesEndWithinAMinuteEvenIfTheClockNeverSettles) {

@@ -24,11 +24,19 @@ SimulatedGpu::SimulatedGpu(std::uint64_t seed, GpuModel model)
 double SimulatedGpu::execute(const KernelModel& kernel, int calls) {
   const double cycles_per_call = kernel.cycles * (1 + cycle_noise_.value + 0.001 * gauss());
   const double jitter = 1 + (clock_hz_ < model_.top_clock_hz ? 0.003 * gauss() : 0);
+  if (model_.dips_per_s > 0) {
+    const double window_s = calls * cycles_per_call / clock_hz_;
+    if (std::uniform_real_distribution()(random_) < model_.dips_per_s * window_s) {
+      dip_end_s_ = now_s_ + 2e-3;
+    }
+  }
   double cycles = 0;
   for (double left = calls; left > 1e-9;) {
-    const double clock_hz = clock_hz_ * jitter;
+    const bool dips = now_s_ < dip_end_s_ - 1e-12;
+    const double clock_hz = clock_hz_ * jitter * (dips ? 0.82 : 1);
     const double call_s = std::max(cycles_per_call / clock_hz, kernel.memory_s);
-    const double step_s = std::min(left * call_s, next_tick_s_ - now_s_);
+    const double until_s = dips ? std::min(dip_end_s_, next_tick_s_) : next_tick_s_;
+    const double step_s = std::min(left * call_s, until_s - now_s_);
     left -= step_s / call_s;
     cycles += step_s * clock_hz;
     advance(step_s, kernel.draw);

@@ -19,6 +19,7 @@ struct GpuModel {
   double heat_effect = 0.02;  ///< how much faster a cold chip runs
   double heat_lag_s = 2.5;
   double drift_per_s = 1e-4;  ///< the spread of a run's own linear drift
+  double dips_per_s = 0;      ///< how often the clock falls by 18% for 2 ms, as one H100's did
   double nvml_clock_ratio = 1;
   int other_processes = 0;
 };
@@ -63,6 +64,7 @@ class SimulatedGpu final : public FakeGpu {
   double clock_hz_;
   double base_clock_hz_ = clock_hz_;  // what the power limit allows, before cycle, heat and noise
   double next_tick_s_ = tick_s;
+  double dip_end_s_ = 0;
   long ticks_ = 0;
   double tick_draw_s_ = 0;  // draw × time since the last tick
   double recent_draw_ = 0;
