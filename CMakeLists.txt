@@ -4,15 +4,27 @@ cmake_minimum_required(VERSION 3.25)
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80 90-real 100-real 120-real)
 endif()
+include(cmake/find_nvcc.cmake)
 
+# pyproject.toml reads the version from here.
 project(perclock VERSION 0.1.0 LANGUAGES CXX CUDA)
 
 option(PERCLOCK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PERCLOCK_BUILD_PYTHON "Build the Python module" OFF)
 option(PERCLOCK_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(cmake/compilers.cmake)
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
+
+if(PERCLOCK_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+
+# A wheel holds the Python package alone.
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(PERCLOCK_BUILD_TESTS)
   enable_testing()

@@ -33,16 +33,24 @@ if(NOT PERCLOCK_boost_math_INCLUDE_DIR)
   target_compile_definitions(deps::boost_math INTERFACE BOOST_MATH_STANDALONE)
 endif()
 
+# Sets PERCLOCK_NAME_INCLUDE_DIR, for a header that some toolkits lack and PyPI has.
+function(perclock_nvidia_header name header package)
+  find_path(PERCLOCK_${name}_INCLUDE_DIR ${header}
+            HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include
+                  ${PROJECT_SOURCE_DIR}/build/deps/${package}
+            PATH_SUFFIXES nvidia/cu13/include)
+  if(NOT PERCLOCK_${name}_INCLUDE_DIR)
+    message(FATAL_ERROR "${header} is missing. ./run installs it; or install ${package} from PyPI "
+                        "and set PERCLOCK_${name}_INCLUDE_DIR to its include folder.")
+  endif()
+endfunction()
+
 # NVIDIA's shared libraries are opened on first use, so only the static runtime is linked.
-find_path(PERCLOCK_NVML_INCLUDE_DIR nvml.h
-          HINTS ${CUDAToolkit_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/build/deps/nvml/nvidia/cu13/include)
-if(NOT PERCLOCK_NVML_INCLUDE_DIR)
-  message(FATAL_ERROR "nvml.h is missing. ./run installs it; or install nvidia-nvml-dev from PyPI "
-                      "and set PERCLOCK_NVML_INCLUDE_DIR to its include folder.")
-endif()
+perclock_nvidia_header(NVML nvml.h nvidia-nvml-dev)
+perclock_nvidia_header(CUPTI cupti.h nvidia-cuda-cupti)
 find_path(PERCLOCK_CCCL_INCLUDE_DIR cuda/std/bit
           HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl REQUIRED)
 add_library(deps::cuda INTERFACE IMPORTED GLOBAL)
 target_include_directories(deps::cuda INTERFACE
-  ${PERCLOCK_CCCL_INCLUDE_DIR} ${PERCLOCK_NVML_INCLUDE_DIR})
+  ${PERCLOCK_CCCL_INCLUDE_DIR} ${PERCLOCK_NVML_INCLUDE_DIR} ${PERCLOCK_CUPTI_INCLUDE_DIR})
 target_link_libraries(deps::cuda INTERFACE CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})

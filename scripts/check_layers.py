@@ -16,6 +16,7 @@ LAYERS = [
     "workloads",
     "io",
     "app",
+    "api",
     "cli",
 ]
 

@@ -88,6 +88,14 @@ install_cuda_toolkit() {
   export CUDACXX=$toolkit/bin/nvcc
 }
 
+# require_nvidia_header HEADER PACKAGE VERSION: some toolkits lack it.
+require_nvidia_header() {
+  local toolkit
+  toolkit=$(dirname "$(readlink -f "$CUDACXX")")/..
+  [[ -f $toolkit/include/$1 || -f $toolkit/extras/CUPTI/include/$1 ]] ||
+    pip_install "$2" --upgrade --no-deps --target "$deps/$2" "$2==$3"
+}
+
 install_build_dependencies() {
   mkdir -p "$deps"
   require_tool g++ g++
@@ -101,13 +109,17 @@ install_build_dependencies() {
   prefer_libraries libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev libeigen3-dev \
     libxxhash-dev
   find_nvcc || install_cuda_toolkit
-  [[ -f $(dirname "$(readlink -f "$CUDACXX")")/../include/nvml.h ]] ||
-    pip_install nvml --upgrade --no-deps --target "$deps/nvml" nvidia-nvml-dev==13.0.87
+  require_nvidia_header nvml.h nvidia-nvml-dev 13.0.87
+  require_nvidia_header cupti.h nvidia-cuda-cupti 13.0.85
 }
 
 install_test_dependencies() {
   prefer_libraries libgtest-dev libgmock-dev librapidcheck-dev
-  pip_install tests pytest==8.4.2 jsonschema==4.25.1
+  require_tool python3 python3
+  [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    install_debian_packages python3-dev ||
+    die "Python's headers are missing: install python3-dev, and run this again"
+  pip_install tests pytest==8.4.2 jsonschema==4.25.1 nanobind==3.1.0 numpy==2.2.6
 }
 
 install_linters() {

@@ -6,20 +6,43 @@ add_custom_target(perclock_build_info
   BYPRODUCTS build_info.hpp
   VERBATIM)
 
-# Everything but the command line. scripts/check_layers.py keeps the folders' includes one-way.
+# All that a plug-in needs.
+add_library(perclock_headers INTERFACE)
+add_library(perclock::headers ALIAS perclock_headers)
+target_include_directories(perclock_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(perclock_headers PROPERTIES EXPORT_NAME headers)
+
+# What lies behind the front ends. scripts/check_layers.py keeps the folders' includes one-way.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-list(REMOVE_ITEM sources ${cli_sources})
+list(REMOVE_ITEM sources ${api_sources} ${cli_sources})
+list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
 
 add_library(perclock_core STATIC ${sources})
 add_dependencies(perclock_core perclock_build_info)
 target_include_directories(perclock_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(perclock_core
-  PUBLIC deps::cuda deps::fmt
+  PUBLIC perclock_headers deps::cuda deps::fmt
   PRIVATE deps::boost_math deps::eigen deps::json deps::xxhash perclock_warnings)
-set_source_files_properties(runtime/shared_library.cpp PROPERTIES
-  COMPILE_DEFINITIONS PERCLOCK_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
+set_property(SOURCE runtime/shared_library.cpp PROPERTY COMPILE_DEFINITIONS
+  PERCLOCK_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
+  PERCLOCK_CUPTI_LIBRARY_DIR="${cupti_library_dir}")
 
-add_executable(perclock ${cli_sources})
-target_link_libraries(perclock PRIVATE perclock_core deps::cli11 perclock_warnings)
-install(TARGETS perclock)
+# The command line, for the binary and for the Python package's command.
+add_library(perclock_cli STATIC ${cli_sources})
+target_link_libraries(perclock_cli PUBLIC perclock_core PRIVATE deps::cli11 perclock_warnings)
+
+add_executable(perclock cli/main.cpp)
+target_link_libraries(perclock PRIVATE perclock_cli perclock_warnings)
+
+# The public C++ API. Its copies of fmt and of CUDA's runtime stay hidden from the program's own.
+add_library(perclock_library SHARED ${api_sources})
+add_library(perclock::perclock ALIAS perclock_library)
+target_compile_features(perclock_library PUBLIC cxx_std_17)
+target_link_libraries(perclock_library PUBLIC perclock_headers PRIVATE perclock_core perclock_warnings)
+target_link_options(perclock_library PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(perclock_library PROPERTIES
+  OUTPUT_NAME perclock EXPORT_NAME perclock VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -15,14 +15,25 @@ target_link_libraries(fake_nvml PRIVATE perclock_warnings)
 set_target_properties(fake_nvml PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX fake_nvml)
+list(FILTER sources EXCLUDE REGEX "/tests/(support/fake_nvml|plugins/)")
 add_executable(perclock_tests ${sources})
 target_link_libraries(perclock_tests PRIVATE
-  perclock_core fake_nvml deps::json GTest::gmock_main rapidcheck perclock_warnings)
+  perclock_core perclock_library fake_nvml deps::json GTest::gmock_main rapidcheck
+  perclock_warnings)
 set_target_properties(perclock_tests PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 # Tests take far longer to optimise than to run. The simulator is the exception.
 set(cases ${sources})
 list(FILTER cases INCLUDE REGEX _test.cpp$)
 set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O0)
+
+# Two builds of one source, for the tests of `so`.
+foreach(steps 100 102)
+  add_library(plugin_${steps} MODULE plugins/chain.cu)
+  target_compile_definitions(plugin_${steps} PRIVATE STEPS_PER_ROUND=${steps})
+  target_link_libraries(plugin_${steps} PRIVATE perclock::headers perclock_warnings)
+  # Visible, as a user's would be, so that the two builds' symbols clash.
+  set_target_properties(plugin_${steps} PROPERTIES
+    PREFIX "" CUDA_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
+endforeach()
 
 gtest_discover_tests(perclock_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "core/method.hpp"
 #include "stats/stopping.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 void average(BlockMean& block, double stamp_cost_s) {
@@ -54,6 +55,25 @@ Series series_of(const std::vector<BlockMean>& blocks) {
   return series;
 }
 
+double median_time_s(const std::vector<BlockMean>& blocks) {
+  std::vector<double> times_s = series_of(blocks).time_s;
+  std::ranges::sort(times_s);
+  return times_s.at(times_s.size() / 2);
+}
+
+bool does_no_work(const Recording& recording, std::size_t case_index) {
+  const Case& each = recording.cases[case_index];
+  if (!each.eager || escapes(each)) return false;
+  const bool none_traced = each.trace && operations_in(*each.trace) == 0;
+  if (each.launch == Launch::direct) return none_traced;
+  // CUPTI can miss work, so its word alone is not enough where the stamps saw some.
+  const double least_s = (none_traced ? 4 : 1) * shortest_real_call_s;
+  return std::ranges::any_of(recording.regimes, [&](const RegimeRun& run) {
+    const std::vector<BlockMean> blocks = blocks_of(recording, case_index, run.regime);
+    return !blocks.empty() && median_time_s(blocks) < least_s;
+  });
+}
+
 double duty_of(const std::vector<BlockMean>& blocks) {
   double busy_s = 0;
   double span_s = 0;
@@ -80,4 +100,4 @@ Unknown no_cycles(const Recording& recording) {
   return {counter ? "the cycle counter did not run in every window" : counter.reason()};
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 
 #include "core/recording.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// One case's windows in one block, taken together, with the stamps' cost removed.
 /// Neighbouring windows share a power state, so blocks, not windows, are the independent samples.
@@ -31,6 +31,12 @@ struct Series {
 };
 Series series_of(const std::vector<BlockMean>& blocks);
 
+/// The middle one of the blocks' times a call. There must be a block.
+double median_time_s(const std::vector<BlockMean>& blocks);
+
+/// Whether the user's code put nothing on the GPU when it was timed.
+bool does_no_work(const Recording& recording, std::size_t case_index);
+
 /// The share of the blocks' time that lay inside their windows. For a case's sustained blocks.
 double duty_of(const std::vector<BlockMean>& blocks);
 
@@ -46,4 +52,4 @@ double miss_rate(const Recording& recording);
 /// Why a series of this run has no cycles.
 Unknown no_cycles(const Recording& recording);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,7 +10,7 @@
 #include "stats/settling.hpp"
 #include "stats/stopping.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // Over the blocks that both finished.
@@ -69,10 +69,17 @@ ClockSharing sharing_of(const Recording& recording, const Comparison& c) {
              : ClockSharing::shared;
 }
 
+// A direct case's time includes the host's part, which the other's leaves out. So it can be shown
+// to be the faster, but never the slower.
+bool launches_allow(const Recording& recording, std::size_t candidate, Verdict verdict) {
+  const bool baseline_direct = recording.cases[0].launch == Launch::direct;
+  const bool candidate_direct = recording.cases[candidate].launch == Launch::direct;
+  return baseline_direct == candidate_direct ||
+         verdict == (candidate_direct ? Verdict::faster : Verdict::slower);
+}
+
 Verdict judge(const Recording& recording, const Comparison& c, std::size_t blocks) {
-  if (recording.cases[0].check.wrong + recording.cases[c.candidate].check.wrong > 0) {
-    return Verdict::invalid;
-  }
+  if (is_void(recording, 0) || is_void(recording, c.candidate)) return Verdict::invalid;
   if (blocks < min_blocks || c.sharing == ClockSharing::calls_too_long) return Verdict::unresolved;
   if (late_windows(recording, 0, c.regime) + late_windows(recording, c.candidate, c.regime) > 0) {
     return Verdict::unresolved;
@@ -83,7 +90,7 @@ Verdict judge(const Recording& recording, const Comparison& c, std::size_t block
   if (c.sharing == ClockSharing::clocks_differ && verdict_of(*c.cycle_speedup, margin) != by_time) {
     return Verdict::unresolved;
   }
-  return by_time;
+  return launches_allow(recording, c.candidate, by_time) ? by_time : Verdict::unresolved;
 }
 
 }  // namespace
@@ -94,6 +101,10 @@ Verdict verdict_of(const Estimate& speedup, double margin) {
   if (speedup.low > above) return Verdict::faster;
   if (speedup.high < below) return Verdict::slower;
   return speedup.low >= below && speedup.high <= above ? Verdict::same : Verdict::unresolved;
+}
+
+bool is_void(const Recording& recording, std::size_t case_index) {
+  return recording.cases[case_index].check.wrong > 0 || does_no_work(recording, case_index);
 }
 
 bool sets_its_own_clock(const Recording& recording, std::size_t case_index) {
@@ -132,12 +143,14 @@ bool precision_reached(const Recording& recording, Regime regime) {
   const double margin = recording.settings.margin;
   if (recording.cases.size() == 1) {
     const Series lone = series_of(blocks_of(recording, 0, regime));
-    return precise_enough(level_interval(lone.time_s, miss_rate(recording)), margin);
+    return is_void(recording, 0) ||
+           precise_enough(level_interval(lone.time_s, miss_rate(recording)), margin);
   }
   for (std::size_t candidate = 1; candidate < recording.cases.size(); ++candidate) {
-    if (!precise_enough(*compare_case(recording, candidate, regime).speedup, margin)) return false;
+    const Comparison c = compare_case(recording, candidate, regime);
+    if (c.verdict != Verdict::invalid && !precise_enough(*c.speedup, margin)) return false;
   }
   return true;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 #include "core/recording.hpp"
 #include "core/result.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// `faster` or `slower` if a speedup's interval lies wholly beyond the margin, `same` if wholly
 /// inside it. The margin is a ratio both ways, so swapping the cases swaps the verdict.
@@ -21,6 +21,9 @@ inline bool counts_a_true_clock(const Recording& recording) {
 /// Whether a case's interleaved calls were too long to share a clock with their neighbours.
 bool sets_its_own_clock(const Recording& recording, std::size_t case_index);
 
+/// Whether a case's figures mean nothing, because its output was wrong or it did no work.
+bool is_void(const Recording& recording, std::size_t case_index);
+
 /// A candidate against case 0, paired block by block. The intervals of all a run's candidates hold
 /// together 95% of the time.
 Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime);
@@ -28,4 +31,4 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
 /// Whether every speedup, or a lone case's time, is known well enough for the regime to stop.
 bool precision_reached(const Recording& recording, Regime regime);
 
-}  // namespace perclock
+}  // namespace perclock::internal

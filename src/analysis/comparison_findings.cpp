@@ -12,7 +12,7 @@
 #include "core/units.hpp"
 #include "core/wording.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // How strongly the pair's time follows the clock. Unmeasured, it can still show: only SM-bound
@@ -90,10 +90,10 @@ Findings find_regimes_disagree(const Result& result) {
 
 Findings find_clock_not_shared(const Result& result) {
   const std::vector<Case>& cases = result.recording.cases;
-  const std::string advice = "Read the cycles, and take the verdict from --regime sustained.";
+  const std::string advice = "Read the cycles, and take the verdict from the sustained regime.";
   Findings findings;
   for (const Comparison& c : result.comparisons) {
-    if (c.sharing != ClockSharing::clocks_differ) continue;
+    if (c.sharing != ClockSharing::clocks_differ || c.verdict == Verdict::invalid) continue;
     findings.push_back({.code = FindingCode::clock_not_shared,
                         .subject = cases[c.candidate].name,
                         .message = formatted("Interleaved, {} still ran at a {} clock than {}.",
@@ -122,4 +122,4 @@ Findings find_clock_not_shared(const Result& result) {
   return findings;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,14 +10,15 @@
 #include "core/units.hpp"
 #include "formats/scalar.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // Why these values are unlike any real workload's, if they are.
 std::optional<std::string> degeneracy(const OperandRecord& operand) {
   const OperandContents& held = operand.contents;
   constexpr double nearly_all = 0.95;
-  if (held.nan_share > 0) return format_percent(held.nan_share) + " NaNs";
+  if (held.nan_share > 0)
+    return held.nan_share < 1e-4 ? "some NaNs" : format_percent(held.nan_share) + " NaNs";
   if (held.zero_share == 1) return "only zeros";
   if (held.zero_share >= nearly_all) return format_percent(held.zero_share) + " zeros";
   if (held.denormal_share >= nearly_all) return format_percent(held.denormal_share) + " denormals";
@@ -47,9 +48,10 @@ std::optional<std::string> difference(const OperandRecord& ours, const OperandRe
     return formatted("bit entropy {:.2f} against {:.2f}", a.bit_entropy, b.bit_entropy);
   }
   // Quantized types scale their values, so across types equal generators are the better guide.
-  if (ours.generator == theirs.generator || !a.mean || !b.mean || !a.spread || !b.spread) {
-    return std::nullopt;
-  }
+  const bool generated = ours.generator && theirs.generator;
+  const bool comparable =
+      generated ? ours.generator != theirs.generator : ours.dtype == theirs.dtype;
+  if (!comparable || !a.mean || !b.mean || !a.spread || !b.spread) return std::nullopt;
   const double tolerance = (0.1 + noise) * std::max(*a.spread, *b.spread);
   if (std::abs(*a.spread - *b.spread) > tolerance || std::abs(*a.mean - *b.mean) > tolerance) {
     return formatted("mean {:.2g} and spread {:.2g} against {:.2g} and {:.2g}", *a.mean, *a.spread,
@@ -101,8 +103,12 @@ Findings find_wrong_output(const Result& result) {
     findings.push_back(
         {.code = FindingCode::wrong_output,
          .subject = each.name,
-         .message = formatted("{} got {} of {} checked elements wrong: {}.", in_quotes(each.name),
-                              each.check.wrong, each.check.elements, *each.check.first_wrong),
+         .message =
+             each.description.user_code
+                 ? formatted("{} failed its check: {}.", in_quotes(each.name),
+                             *each.check.first_wrong)
+                 : formatted("{} got {} of {} checked elements wrong: {}.", in_quotes(each.name),
+                             each.check.wrong, each.check.elements, *each.check.first_wrong),
          .advice = "The speed of a wrong result means nothing. Fix the output first.",
          .evidence = {{"wrong", each.check.wrong}, {"elements", each.check.elements}}});
   }
@@ -143,15 +149,19 @@ Findings find_degenerate_operands(const Result& result) {
       if (const auto remark = degeneracy(operand)) remarks.add(operand, *remark);
     }
     if (remarks.empty()) continue;
+    const bool generated = each.description.operands.front().generator.has_value();
     findings.push_back(
         {.code = FindingCode::degenerate_operands,
          .subject = each.name,
          .message = formatted("{} reads {}.", in_quotes(each.name), remarks.text()),
          .advice =
-             "Such values are a diagnostic, not a workload. Quote speeds from realistic ones.",
+             generated
+                 ? "Such values are a diagnostic, not a workload. Quote speeds from realistic ones."
+                 : "That is how an uninitialised or zeroed tensor looks, and it draws less power "
+                   "than real data. Fill it with realistic values.",
          .evidence = remarks.evidence()});
   }
   return findings;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

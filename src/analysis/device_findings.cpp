@@ -13,7 +13,7 @@
 #include "core/units.hpp"
 #include "stats/settling.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr double expected_clock_tolerance = 0.01;
@@ -58,7 +58,7 @@ std::optional<Finding> still_moving(const Recording& recording, std::size_t case
       .message = formatted("The clock of {} was still moving in {} of {} blocks, by up to {} "
                            "from one second to the next.",
                            in_quotes(name), moving, movements.size(), format_percent(worst)),
-      .advice = "Give the run a larger --budget, so that each case has longer to settle.",
+      .advice = "Give the run a larger budget, so that each case has longer to settle.",
       .evidence = {{"movement", worst}, {"moving_blocks", static_cast<double>(moving)}}};
 }
 
@@ -115,31 +115,6 @@ Findings find_shared_device(const Result& result) {
            .evidence = {{"other_processes", most}, {"shared_checks", shared}, {"checks", checks}}}};
 }
 
-Findings find_host_bound(const Result& result) {
-  const Recording& recording = result.recording;
-  Findings findings;
-  for (const Measurement& m : result.measurements) {
-    const std::string& name = recording.cases[m.case_index].name;
-    const int late = late_windows(recording, m.case_index, m.regime);
-    const double duty =
-        m.regime == Regime::sustained ? duty_of(blocks_of(recording, m.case_index, m.regime)) : 1;
-    if (late == 0 && duty >= least_sustained_duty) continue;
-    findings.push_back(
-        {.code = FindingCode::host_bound,
-         .subject = name,
-         .message = late > 0
-                        ? formatted("The gate timed out in {} {} windows of {}, so their time may "
-                                    "include waits for the host.",
-                                    late, name_of(m.regime), in_quotes(name))
-                        : formatted("{} kept the GPU busy for only {} of the time, so it may have "
-                                    "held a higher clock than it can sustain.",
-                                    in_quotes(name), format_percent(duty)),
-         .advice = "The host launches too slowly. Use graph replay, or make each call longer.",
-         .evidence = {{"late_windows", late}, {"duty", duty}}});
-  }
-  return findings;
-}
-
 Findings find_not_settled(const Result& result) {
   const Recording& recording = result.recording;
   Findings findings;
@@ -182,4 +157,4 @@ Findings find_telemetry_disagrees(const Result& result) {
   return findings;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

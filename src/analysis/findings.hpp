@@ -6,7 +6,7 @@
 
 #include "core/result.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 using Findings = std::vector<Finding>;
 
@@ -15,6 +15,16 @@ Findings find_clock_explains_gap(const Result& result);
 Findings find_regimes_disagree(const Result& result);
 Findings find_clock_not_shared(const Result& result);
 
+// code_findings.cpp
+Findings find_no_work(const Result& result);
+Findings find_escaped_stream(const Result& result);
+Findings find_host_bound(const Result& result);
+Findings find_kernels_differ(const Result& result);
+
+// ceiling_findings.cpp
+Findings find_above_peak(const Result& result);
+Findings find_cache_resident(const Result& result);
+
 // data_findings.cpp
 Findings find_wrong_output(const Result& result);
 Findings find_operands_differ(const Result& result);
@@ -22,8 +32,7 @@ Findings find_degenerate_operands(const Result& result);
 
 // device_findings.cpp
 Findings find_shared_device(const Result& result);
-Findings find_host_bound(const Result& result);
 Findings find_not_settled(const Result& result);
 Findings find_telemetry_disagrees(const Result& result);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 
 #include "core/format.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 int lockable_at_or_below(double clock_hz, const DeviceInfo& device) {
@@ -47,4 +47,4 @@ Known<FixedClock> advise_fixed_clock(const Recording& recording) {
                     formatted("sudo nvidia-smi -i {} -rgc", board)};
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,9 +6,10 @@
 #include "analysis/peaks.hpp"
 #include "analysis/sensitivity.hpp"
 #include "analysis/telemetry.hpp"
+#include "core/cache_state.hpp"
 #include "stats/interval.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 Known<Estimate> per(double amount, const Known<Estimate>& cost) {
@@ -16,16 +17,25 @@ Known<Estimate> per(double amount, const Known<Estimate>& cost) {
 }
 
 void add_rates(Measurement& m, const Description& work, const DeviceInfo& device) {
-  m.bytes_per_s = work.bytes > 0 ? per(static_cast<double>(work.bytes), m.time_s)
-                                 : Unknown{"the workload moves no data"};
-  if (!work.flops || !work.arithmetic) {
-    const Unknown no_flops{"the workload counts no FLOPs"};
+  m.bytes_per_s = work.bytes > 0U
+                      ? per(static_cast<double>(work.bytes.value_or(0)), m.time_s)
+                      : Unknown{work.bytes ? "the workload moves no data" : "no bytes were given"};
+  m.cycles_per_unit = Unknown{"no units were given"};
+  if (work.units) {
+    const double scale = device.sm_count.optional().value_or(1) / *work.units;
+    m.cycles_per_unit = m.cycles.transform([scale](const Estimate& x) {
+      return Estimate{x.value * scale, x.low * scale, x.high * scale};
+    });
+  }
+  if (!work.flops) {
+    const Unknown no_flops{work.user_code ? "no FLOPs were given" : "the workload counts no FLOPs"};
     m.flops_per_s = m.efficiency = no_flops;
     m.peak = no_flops;
     return;
   }
   m.flops_per_s = per(*work.flops, m.time_s);
-  m.peak = nominal_peak(device, *work.arithmetic);
+  m.peak = work.arithmetic ? nominal_peak(device, *work.arithmetic)
+                           : Unknown{"no dtype was given with the FLOPs"};
   m.efficiency = m.peak ? per(*work.flops / (*device.sm_count * m.peak->flop_per_clk_sm), m.cycles)
                         : Unknown{m.peak.reason()};
 }
@@ -42,14 +52,18 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
     return level_interval(samples, miss_rate(recording));
   };
 
+  const Case& its_case = recording.cases[case_index];
   Measurement m;
   m.case_index = case_index;
   m.regime = regime;
+  m.cache = cache_state(recording, its_case.description, regime);
+  m.kernel_s = its_case.trace.transform(kernel_time_s);
+  if (its_case.trace && its_case.trace->kernels.empty()) m.kernel_s = Unknown{"it ran no kernel"};
   m.blocks = static_cast<int>(blocks.size());
   m.time_s = estimate(series.time_s);
   m.cycles = estimate(series.cycles);
   m.clock_hz = estimate(series.clock_hz);
-  add_rates(m, recording.cases[case_index].description, recording.environment.device);
+  add_rates(m, its_case.description, recording.environment.device);
   m.clock_sensitivity = clock_sensitivity(recording, case_index);
   m.nvml_clock_hz = blocks.empty() ? unfinished : nvml_clock_hz(recording, blocks);
 
@@ -62,4 +76,4 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
   return m;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr auto columns = std::to_array<Arithmetic>({{DType::f16, DType::f16},
@@ -77,6 +77,9 @@ Known<Peak> nominal_peak(const DeviceInfo& device, Arithmetic arithmetic) {
 
   const std::string what = formatted("{} with {} accumulation on {}", name_of(arithmetic.dtype),
                                      name_of(arithmetic.accumulate), family->name);
+  // The two 8-bit floats share their rates, as the two 8-bit integers do.
+  if (arithmetic.dtype == DType::e5m2) arithmetic.dtype = DType::e4m3;
+  if (arithmetic.dtype == DType::uint8) arithmetic.dtype = DType::int8;
   const auto* const column = std::ranges::find(columns, arithmetic);
   const int rate =
       column == columns.end() ? none : family->flop_per_clk_sm.at(column - columns.begin());
@@ -84,4 +87,13 @@ Known<Peak> nominal_peak(const DeviceInfo& device, Arithmetic arithmetic) {
   return Peak{static_cast<double>(rate), "nominal, for " + what};
 }
 
-}  // namespace perclock
+Known<Peak> highest_peak(const DeviceInfo& device) {
+  Known<Peak> highest = nominal_peak(device, columns.front());
+  for (const Arithmetic& arithmetic : columns) {
+    const Known<Peak> peak = nominal_peak(device, arithmetic);
+    if (peak && peak->flop_per_clk_sm > highest->flop_per_clk_sm) highest = peak;
+  }
+  return highest;
+}
+
+}  // namespace perclock::internal

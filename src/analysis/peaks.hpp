@@ -5,10 +5,13 @@
 #include "core/known.hpp"
 #include "core/result.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The dense peak that the card's architecture promises. Cards of one compute capability differ,
 /// so a card that the table does not name is unknown, not guessed.
 Known<Peak> nominal_peak(const DeviceInfo& device, Arithmetic arithmetic);
 
-}  // namespace perclock
+/// The highest of the card's dense peaks, whatever the type.
+Known<Peak> highest_peak(const DeviceInfo& device);
+
+}  // namespace perclock::internal

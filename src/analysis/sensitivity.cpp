@@ -11,7 +11,7 @@
 #include "stats/interval.hpp"
 #include "stats/stopping.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 Known<Estimate> clock_sensitivity(const Recording& recording, std::size_t case_index) {
   constexpr double least_clock_change = 0.10;
@@ -43,4 +43,4 @@ Known<Estimate> clock_sensitivity(const Recording& recording, std::size_t case_i
   return ratio_interval(time_gained, clock_lost, miss_rate(/*stops_on_precision=*/false));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -9,7 +9,7 @@
 #include "core/method.hpp"
 #include "stats/interval.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::span<const TelemetrySample> samples_between(const Telemetry& telemetry, double from_s,
@@ -118,4 +118,4 @@ Known<double> nvml_clock_hz(const Recording& recording, const std::vector<BlockM
   return sum_hz / count;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

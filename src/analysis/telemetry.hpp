@@ -9,7 +9,7 @@
 #include "core/known.hpp"
 #include "core/recording.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 struct Energy {
   Estimate per_call_j;
@@ -23,4 +23,4 @@ Known<Energy> energy_of(const Recording& recording, const std::vector<BlockMean>
 /// The mean of NVML's SM clock over the samples taken while the blocks' windows ran.
 Known<double> nvml_clock_hz(const Recording& recording, const std::vector<BlockMean>& blocks);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -1,12 +1,12 @@
 #include "app/audit.hpp"
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "device/cuda/cuda_device.hpp"
+#include "perclock/error.hpp"
 #include "workloads/spec.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 void fall_back_to_host(Request& request) {
   const Settings& settings = request.settings;
@@ -39,9 +39,9 @@ void plan_audit(Request& request, const std::string& workload, std::vector<std::
   if (spec.has("a")) varied = "b=";
   if (spec.has("b")) varied = "a=";
   for (const std::string& kind : kinds) {
-    request.workloads.push_back(
-        formatted("{0},operands={1},name={2}{1}", workload, lowercase(kind), varied));
+    request.cases.push_back(
+        {formatted("{0},operands={1},name={2}{1}", workload, lowercase(kind), varied)});
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,7 +5,7 @@
 
 #include "app/job.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Moves a request that names no device to the host, with a note, if there is no usable GPU and
 /// nothing that it asks for needs one.
@@ -15,4 +15,4 @@ void fall_back_to_host(Request& request);
 /// Without `kinds` it takes those that tell the most about the request's device.
 void plan_audit(Request& request, const std::string& workload, std::vector<std::string> kinds);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,25 +2,28 @@
 
 #include <string>
 
-#include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "device/host/host_device.hpp"
+#include "perclock/error.hpp"
+#include "runtime/caller_state.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 DeviceChoice parse_device(std::string_view text) {
   const std::string lower = lowercase(trimmed(text));
   if (lower == "host") return {std::nullopt};
-  if (lower == "cuda") return {0};
+  if (lower == "cuda") return {current_gpu()};
   if (lower.starts_with("cuda:")) return {static_cast<int>(parse_count(lower.substr(5), 0, 9999))};
   const bool is_uuid = (lower.starts_with("gpu-") || lower.starts_with("mig-")) && lower.size() > 4;
   if (is_uuid) return {std::string(trimmed(text))};
   throw InputError("expected host, cuda:N, or a GPU- or MIG- UUID as nvidia-smi -L prints it");
 }
 
-std::unique_ptr<Device> open_device(const DeviceChoice& choice) {
-  return choice.gpu ? open_cuda_device(*choice.gpu) : open_host_device();
+std::unique_ptr<Device> open_device(const DeviceChoice& choice, std::optional<Stream> stream) {
+  if (choice.gpu) return open_cuda_device(*choice.gpu, stream);
+  if (stream) throw InputError("a stream needs a GPU; the host has none");
+  return open_host_device();
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

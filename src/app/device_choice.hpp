@@ -7,7 +7,7 @@
 #include "device/cuda/cuda_device.hpp"
 #include "device/device.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 struct DeviceChoice {
   std::optional<GpuId> gpu = 0;  ///< empty for the host
@@ -17,9 +17,9 @@ inline DeviceKind kind_of(const DeviceChoice& choice) {
   return choice.gpu ? DeviceKind::cuda : DeviceKind::host;
 }
 
-/// Reads "host", "cuda", "cuda:N", "GPU-uuid" or "MIG-uuid".
+/// Reads "host", "cuda" (the calling thread's current GPU), "cuda:N", "GPU-uuid" or "MIG-uuid".
 DeviceChoice parse_device(std::string_view text);
 
-std::unique_ptr<Device> open_device(const DeviceChoice& choice);
+std::unique_ptr<Device> open_device(const DeviceChoice& choice, std::optional<Stream> stream = {});
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -1,16 +1,19 @@
 #include "app/job.hpp"
 
+#include <algorithm>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "analysis/analyse.hpp"
 #include "app/provenance.hpp"
-#include "core/error.hpp"
+#include "core/text.hpp"
 #include "engine/plan.hpp"
 #include "engine/record.hpp"
+#include "perclock/error.hpp"
 #include "workloads/catalog.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr std::string_view heater_workload = "gemm,dtype=bf16,shape=4096,operands=normal";
@@ -28,26 +31,64 @@ Known<Workload*> build_heater(Environment& environment, std::unique_ptr<Workload
   }
 }
 
+Recipe recipe_of(const CaseRequest& wanted, const Request& request) {
+  const DeviceKind kind = kind_of(request.device);
+  Recipe recipe;
+  if (const auto* const text = std::get_if<std::string>(&wanted.work)) {
+    recipe = read_recipe(*text, kind, request.load_script);
+  } else {
+    const auto& callable = std::get<Callable>(wanted.work);
+    try {
+      recipe = callable_recipe(callable, kind);
+    } catch (const InputError& error) {
+      throw InputError(in_quotes(wanted.name.value_or(callable.label)) + ": " + error.what());
+    }
+  }
+  if (wanted.name) recipe.name = wanted.name;
+  return recipe;
+}
+
+// A callable can be made cold only by a flush before each call, and a CPU's takes milliseconds.
+Settings settings_for(const Request& request, const std::vector<Recipe>& recipes) {
+  Settings settings = request.settings;
+  if (!request.cache_given && kind_of(request.device) == DeviceKind::host &&
+      std::ranges::any_of(recipes, &Recipe::is_callable)) {
+    settings.cache = Cache::warm;
+  }
+  return settings;
+}
+
 }  // namespace
 
+bool needs_python(const Request& request) {
+  return std::ranges::any_of(request.cases, [](const CaseRequest& each) {
+    const auto* const text = std::get_if<std::string>(&each.work);
+    return text != nullptr && Spec(*text).kind() == "py";
+  });
+}
+
 Result run_job(const Request& request, const Observer& observer) {
-  const DeviceKind kind = kind_of(request.device);
   std::vector<Recipe> recipes;
-  for (const std::string& text : request.workloads) recipes.push_back(read_recipe(text, kind));
-  const Plan plan = plan_run(request.job, recipes.size(), kind, request.settings);
+  for (const CaseRequest& each : request.cases) recipes.push_back(recipe_of(each, request));
+  const Settings settings = settings_for(request, recipes);
+  Plan plan = plan_run(request.job, recipes.size(), kind_of(request.device), settings);
+  plan.burst = request.burst;
   const std::vector<std::string> names = case_names(recipes);
 
-  const std::unique_ptr<Device> device = open_device(request.device);
+  // Recursive, because a kernel's first call may tune itself through do_bench.
+  static std::recursive_mutex one_at_a_time;
+  const std::scoped_lock turn(one_at_a_time);
+  const std::unique_ptr<Device> device = open_device(request.device, request.stream);
   Recording recording{.job = request.job,
                       .environment = describe_environment(*device, request.command),
-                      .settings = request.settings,
+                      .settings = settings,
                       .notes = request.notes};
   const auto checkpoint = [&] {
     observer.on_progress(recording);
     if (observer.stop_requested()) throw Interrupted();
   };
 
-  Workshop workshop(device->info(), request.settings, checkpoint);
+  Workshop workshop(device->info(), settings, checkpoint, device->stream());
   std::vector<std::unique_ptr<Workload>> workloads;
   std::vector<NamedWorkload> cases;
   try {
@@ -68,4 +109,4 @@ Result run_job(const Request& request, const Observer& observer) {
   return analyse(std::move(recording));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

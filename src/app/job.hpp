@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "app/device_choice.hpp"
@@ -8,20 +10,36 @@
 #include "core/result.hpp"
 #include "core/settings.hpp"
 #include "engine/observer.hpp"
+#include "engine/plan.hpp"
+#include "workloads/user/callable.hpp"
+#include "workloads/user/script.hpp"
 
-namespace perclock {
+namespace perclock::internal {
+
+struct CaseRequest {
+  std::variant<std::string, Callable> work;
+  std::optional<std::string> name;
+};
 
 struct Request {
   Job job = Job::measure;
-  std::vector<std::string> workloads;  ///< the first is the baseline
+  std::vector<CaseRequest> cases;  ///< the first is the baseline
   DeviceChoice device;
+  std::optional<Stream> stream;
   Settings settings;
+  bool cache_given = false;
+  std::optional<Burst> burst;  ///< asks for do_bench's method in place of a regime
+  ScriptLoader load_script;
   std::vector<std::string> command;  ///< for the record
   std::vector<std::string> notes;    ///< choices already made for the user
 };
 
-/// From workload strings to an analysed result. Until measuring starts, a failure throws InputError
+/// Whether a case is a `py` workload, which needs Python in the process.
+bool needs_python(const Request& request);
+
+/// From a request to an analysed result. Jobs take turns if several threads start them.
+/// Until measuring starts, a failure throws InputError
 /// or DeviceError. After that, as after an interrupt, the result comes back marked incomplete.
 Result run_job(const Request& request, const Observer& observer = {});
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -9,7 +9,7 @@
 #include "build_info.hpp"
 #include "core/format.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::string utc_now() {
@@ -42,4 +42,4 @@ Environment describe_environment(const Device& device, std::vector<std::string> 
   return environment;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,7 +4,7 @@
 #include "app/audit.hpp"
 #include "cli/command.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 void add_audit_command(CLI::App& app, Invocation& invocation) {
   struct Flags {
@@ -35,4 +35,4 @@ Examples:
       [flags, &invocation] { plan_audit(invocation.request, flags->workload, flags->operands); });
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

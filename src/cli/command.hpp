@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "app/job.hpp"
 
@@ -11,11 +12,12 @@ namespace CLI {
 class App;
 }
 
-namespace perclock {
+namespace perclock::internal {
 
 /// What the command line asked for. Flags write into it as they are parsed.
 struct Invocation {
   Request request;
+  std::vector<std::string> workloads;
   bool device_given = false;
   std::optional<std::string> json_path;
 };
@@ -31,4 +33,4 @@ void add_compare_command(CLI::App& app, Invocation& invocation);
 /// The workload syntax, for the end of a command's help.
 extern const char* const workload_help;
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,13 +3,13 @@
 #include <limits>
 
 #include "cli/command.hpp"
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 using Text = const std::string&;
@@ -24,19 +24,6 @@ void add_flag(CLI::App& app, const char* flag, const char* value, const char* he
     }
   };
   app.add_option_function<std::string>(flag, store_or_explain, help)->type_name(value)->take_last();
-}
-
-double within(double value, double least, double most, const char* range) {
-  if (value < least || value > most) throw InputError(formatted("expected {}", range));
-  return value;
-}
-
-Launch parse_launch(Text text) {
-  constexpr auto choices = name_list("graph", "gated");
-  if (std::ranges::count(choices, lowercase(text)) == 0) {
-    throw InputError(unknown_choice("launch", text, choices));
-  }
-  return parse_name<Launch>("launch", text);
 }
 
 // In many tools --json is a switch, and here it would swallow the flag or workload after it.
@@ -56,6 +43,8 @@ const char* const workload_help =
                accumulate=f32|f16  algo=RANK|CONFIG  workspace=32MiB  operands=|a=|b=KIND
   read, copy   bytes=1GB  dtype=TYPE  operands=KIND
   spin         steps=N
+  so           path=LIBRARY  operands=KIND, and the plug-in's own keys (see perclock/plugin.h)
+  py           file=SCRIPT  fn=FUNCTION  operands=KIND, and the function's own arguments
 Operand kinds: normal, uniform, sign, integers, codes, constant, zeros, zeros:SHARE, denormal
 )";
 
@@ -70,27 +59,27 @@ void add_common_flags(CLI::App& app, Invocation& invocation) {
            "interleaved (all at one clock), sustained (each alone) or both",
            [&](Text text) { settings.regime = parse_name<RegimeChoice>("regime", text); });
   add_flag(app, "--budget", "TIME", "Measure for this long, such as 0.3s (default: until precise)",
+           [&](Text text) { settings.budget_s = checked_budget_s(parse_seconds(text)); });
+  add_flag(app, "--calls", "N", "Time exactly this many calls of each case, interleaved",
            [&](Text text) {
-             settings.budget_s = within(parse_seconds(text), 1e-3, 1800, "from 1ms to 30min");
+             settings.calls = checked_calls(static_cast<double>(parse_count(text, 1, 100'000)));
            });
   add_flag(app, "--margin", "PERCENT", "Smaller differences count as the same (default 0.5%)",
-           [&](Text text) {
-             settings.margin = within(parse_percent(text), 1e-5, 1, "from 0.001% to 100%");
-           });
-  add_flag(app, "--cache", "STATE", "cold (default) or warm, for every call",
-           [&](Text text) { settings.cache = parse_name<Cache>("cache state", text); });
+           [&](Text text) { settings.margin = checked_margin(parse_percent(text)); });
+  add_flag(app, "--cache", "STATE", "cold (default) or warm, for every call", [&](Text text) {
+    settings.cache = parse_name<Cache>("cache state", text);
+    invocation.request.cache_given = true;
+  });
   add_flag(app, "--seed", "N", "Seeds the operands and the run order (default 0)", [&](Text text) {
     settings.seed = parse_count(text, 0, std::numeric_limits<std::uint64_t>::max());
   });
-  add_flag(app, "--expect-clock", "MHZ", "Check that every window ran at this locked clock",
-           [&](Text text) {
-             settings.expect_clock_hz =
-                 1e6 * within(parse_number(text), 100, 10000, "100 to 10000");
-           });
+  add_flag(
+      app, "--expect-clock", "MHZ", "Check that every window ran at this locked clock",
+      [&](Text text) { settings.expect_clock_hz = checked_clock_hz(1e6 * parse_number(text)); });
   add_flag(app, "--launch", "HOW", "graph or gated (default: graph, where it can be captured)",
            [&](Text text) { settings.launch = parse_launch(text); });
   add_flag(app, "--json", "FILE", "Write the result file; with -, it alone goes to standard output",
            [&](Text text) { invocation.json_path = parse_json_path(text); });
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

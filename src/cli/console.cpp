@@ -16,7 +16,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr const char* erase_line = "\r\x1b[K";
@@ -43,6 +43,7 @@ void on_stop_signal(int /*signal*/) {
 std::string activity(const Recording& so_far) {
   if (so_far.windows.empty() || so_far.windows.back().phase == Phase::pilot) return "preparing";
   const Window& last = so_far.windows.back();
+  if (last.phase == Phase::primed) return "preparing";
   if (last.phase == Phase::rested || last.phase == Phase::heated ||
       last.case_index == heater_index) {
     return "clock sensitivity";
@@ -91,4 +92,4 @@ void catch_stop_signals() {
 
 bool stop_signal_caught() { return first_signal_ms != 0; }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 #include "core/recording.hpp"
 #include "device/stopwatch.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The columns of the terminal behind a stream; empty for a pipe or a file.
 std::optional<std::size_t> terminal_width(std::FILE* stream);
@@ -33,4 +33,4 @@ class ProgressLine {
 void catch_stop_signals();
 bool stop_signal_caught();
 
-}  // namespace perclock
+}  // namespace perclock::internal

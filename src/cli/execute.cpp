@@ -1,5 +1,8 @@
 #include "cli/execute.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -8,24 +11,32 @@
 #include <system_error>
 
 #include "cli/console.hpp"
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "io/output_file.hpp"
 #include "io/result_file.hpp"
 #include "io/terminal.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 Result run_with_progress(const Request& request) {
   ProgressLine progress;
-  return run_job(request,
-                 {[&](const Recording& so_far) { progress.update(so_far); }, stop_signal_caught});
+  return run_job(request, {.on_progress = [&](const Recording& so_far) { progress.update(so_far); },
+                           .stop_requested = stop_signal_caught});
 }
 
 bool print(std::FILE* stream, const std::string& text) {
   return std::fputs(text.c_str(), stream) >= 0 && std::fflush(stream) == 0;
+}
+
+// Standard output for the JSON alone. Whatever the user's code prints goes to standard error.
+std::FILE* reserve_stdout() {
+  std::FILE* const reserved = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), "w");
+  if (reserved == nullptr) throw DeviceError("cannot write to standard output");
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  return reserved;
 }
 
 // The path was writable before the run. If it no longer is, the result goes somewhere that is.
@@ -52,6 +63,7 @@ void save(const std::string& path, const std::string& json) {
 ExitCode execute(const Invocation& invocation) {
   const bool json_on_stdout = invocation.json_path == "-";
   if (invocation.json_path && !json_on_stdout) check_writable(*invocation.json_path);
+  std::FILE* const json_stream = json_on_stdout ? reserve_stdout() : nullptr;
   catch_stop_signals();
   std::signal(SIGPIPE, SIG_IGN);  // a reader that leaves early must not cost the result file
 
@@ -61,7 +73,7 @@ ExitCode execute(const Invocation& invocation) {
   const bool shown = print(reader, render_for_terminal(result, terminal_width(reader)));
   const bool lost = !shown && errno != EPIPE && errno != EIO;  // not a reader or terminal that left
   if (json_on_stdout) {
-    if (!print(stdout, result_to_json(result)))
+    if (!print(json_stream, result_to_json(result)))
       throw DeviceError("cannot write to standard output");
   } else if (invocation.json_path) {
     save(*invocation.json_path, result_to_json(result));
@@ -76,4 +88,4 @@ ExitCode execute(const Invocation& invocation) {
   return exit_code_of(result);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,9 +3,9 @@
 #include "cli/command.hpp"
 #include "cli/exit_code.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Runs the job, shows its result and saves it.
 ExitCode execute(const Invocation& invocation);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,7 +5,7 @@
 
 #include "core/result.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 enum class ExitCode : std::uint8_t {
   done = 0,
@@ -23,4 +23,4 @@ inline ExitCode exit_code_of(const Result& result) {
   return has_finding(result, FindingCode::wrong_output) ? ExitCode::wrong_output : ExitCode::done;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include "core/known.hpp"
 #include "core/names.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 enum class DeviceKind : std::uint8_t { cuda, host };
 constexpr auto names(DeviceKind /*tag*/) { return name_list("cuda", "host"); }
@@ -21,7 +21,8 @@ struct DeviceInfo {
   Known<int> compute_capability;  ///< 90 for sm_90
   Known<int> sm_count;
   std::uint64_t memory_bytes = 0;
-  std::uint64_t cache_bytes = 0;  ///< L2 on a GPU, the last level on the host
+  std::uint64_t cache_bytes = 0;   ///< L2 on a GPU, the last level on the host
+  Known<double> dram_bytes_per_s;  ///< nominal, from the memory's clock and bus width
   Known<std::string> cycle_counter;
   double timer_step_s = 0;
   Known<double> power_limit_w;
@@ -38,4 +39,4 @@ struct Environment {
   std::string hostname;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,14 +2,9 @@
 
 #include <cmath>
 
-namespace perclock {
+#include "perclock/types.hpp"
 
-/// A value with its confidence interval. One sample gives no interval: its bounds are infinite.
-struct Estimate {
-  double value = 0;
-  double low = 0;
-  double high = 0;
-};
+namespace perclock::internal {
 
 inline bool has_interval(const Estimate& x) {
   return std::isfinite(x.low) && std::isfinite(x.high);
@@ -27,4 +22,4 @@ inline Estimate operator/(double numerator, const Estimate& x) {
 /// Half the width of a positive estimate's interval, relative to its value.
 inline double relative_half_width(const Estimate& x) { return std::log(x.high / x.low) / 2; }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,10 +3,10 @@
 
 #include <fmt/format.h>
 
-namespace perclock {
+namespace perclock::internal {
 
 std::string formatted_from(fmt::string_view pattern, fmt::format_args arguments) {
   return fmt::vformat(pattern, arguments);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,7 +4,7 @@
 
 #include <string>
 
-namespace perclock {
+namespace perclock::internal {
 
 std::string formatted_from(fmt::string_view pattern, fmt::format_args arguments);
 
@@ -15,4 +15,4 @@ std::string formatted(fmt::format_string<T...> pattern, T&&... arguments) {
   return formatted_from(pattern, fmt::make_format_args(arguments...));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

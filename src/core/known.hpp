@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-namespace perclock {
+namespace perclock::internal {
 
 struct Unknown {
   std::string reason;
@@ -42,4 +42,4 @@ class Known {
   std::string reason_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

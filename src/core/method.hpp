@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-namespace perclock {
+namespace perclock::internal {
 
 inline constexpr std::size_t max_cases = 64;
 
@@ -21,7 +21,10 @@ inline constexpr double settled_tolerance = 0.01;
 /// A call longer than this sets its own clock, and cannot share one with its neighbours.
 inline constexpr double longest_shared_call_s = 5e-3;
 
+/// The smallest kernel takes about three times as long, so a shorter call has launched nothing.
+inline constexpr double shortest_real_call_s = 0.25e-6;
+
 /// A cold call's data was last touched this many cache sizes ago.
 inline constexpr std::size_t cold_cache_multiple = 3;
 
-}  // namespace perclock
+}  // namespace perclock::internal

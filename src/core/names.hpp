@@ -5,10 +5,11 @@
 #include <cstddef>
 #include <string_view>
 
-#include "core/error.hpp"
 #include "core/text.hpp"
+#include "perclock/error.hpp"
+#include "perclock/types.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 // An enum that users see declares `constexpr auto names(TheEnum)`, in the order of its values.
 // Flags, workload keys and files then all spell it alike.
@@ -16,6 +17,19 @@ namespace perclock {
 template <class... Text>
 constexpr std::array<std::string_view, sizeof...(Text)> name_list(Text... text) {
   return {text...};
+}
+
+// The public enums are not in this namespace, so their names must come before the templates.
+constexpr auto names(Regime /*tag*/) { return name_list("interleaved", "sustained"); }
+constexpr auto names(RegimeChoice /*tag*/) { return name_list("interleaved", "sustained", "both"); }
+constexpr auto names(Cache /*tag*/) { return name_list("cold", "warm"); }
+constexpr auto names(Launch /*tag*/) { return name_list("graph", "gated", "direct"); }
+constexpr auto names(Verdict /*tag*/) {
+  return name_list("faster", "slower", "same", "unresolved", "invalid");
+}
+constexpr auto names(DType /*tag*/) {
+  return name_list("bf16", "f16", "tf32", "f32", "f64", "e4m3", "int8", "int32", "e5m2", "uint8",
+                   "int16", "int64");
 }
 
 template <class E>
@@ -35,4 +49,4 @@ E parse_name(std::string_view what, std::string_view text) {
   return static_cast<E>(found - all.begin());
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

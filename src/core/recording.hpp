@@ -13,15 +13,15 @@
 #include "core/telemetry.hpp"
 #include "core/window.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 enum class Job : std::uint8_t { audit, measure, compare };
 constexpr auto names(Job /*tag*/) { return name_list("audit", "measure", "compare"); }
 
 /// Why a regime stopped.
-enum class Ending : std::uint8_t { budget, precision, cap, unfinished };
+enum class Ending : std::uint8_t { budget, calls, precision, cap, unfinished };
 constexpr auto names(Ending /*tag*/) {
-  return name_list("budget", "precision", "cap", "unfinished");
+  return name_list("budget", "calls", "precision", "cap", "unfinished");
 }
 
 struct RegimeRun {
@@ -51,4 +51,4 @@ struct Recording {
   std::optional<Stop> stop;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -12,7 +12,7 @@
 #include "core/names.hpp"
 #include "core/recording.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The most that one SM can do in a cycle, and who says so.
 struct Peak {
@@ -24,6 +24,7 @@ struct Peak {
 struct Measurement {
   std::size_t case_index = 0;
   Regime regime = Regime::interleaved;
+  Cache cache = Cache::cold;
   int blocks = 0;
   Known<Estimate> time_s;
   Known<Estimate> cycles;
@@ -31,17 +32,14 @@ struct Measurement {
   Known<Estimate> flops_per_s;
   Known<Estimate> bytes_per_s;
   Known<Estimate> efficiency;
+  Known<Estimate> cycles_per_unit;  ///< summed over the SMs
   Known<Estimate> energy_j;
   Known<Estimate> power_w;
   Known<Estimate> clock_sensitivity;  ///< 1 is SM-bound, 0 is memory-bound
   Known<double> nvml_clock_hz;
+  Known<double> kernel_s;  ///< the kernels' own durations in one traced call
   Known<Peak> peak;
 };
-
-enum class Verdict : std::uint8_t { faster, slower, same, unresolved, invalid };
-constexpr auto names(Verdict /*tag*/) {
-  return name_list("faster", "slower", "same", "unresolved", "invalid");
-}
 
 inline bool names_a_winner(Verdict verdict) {
   return verdict == Verdict::faster || verdict == Verdict::slower;
@@ -63,19 +61,25 @@ struct Comparison {
 
 enum class FindingCode : std::uint8_t {
   wrong_output,
+  no_work,
+  escaped_stream,
   shared_device,
   host_bound,
+  above_peak,
+  cache_resident,
   clock_explains_gap,
   regimes_disagree,
   clock_not_shared,
   operands_differ,
+  kernels_differ,
   degenerate_operands,
   not_settled,
   telemetry_disagrees,
 };
 constexpr auto names(FindingCode /*tag*/) {
-  return name_list("wrong_output", "shared_device", "host_bound", "clock_explains_gap",
-                   "regimes_disagree", "clock_not_shared", "operands_differ", "degenerate_operands",
+  return name_list("wrong_output", "no_work", "escaped_stream", "shared_device", "host_bound",
+                   "above_peak", "cache_resident", "clock_explains_gap", "regimes_disagree",
+                   "clock_not_shared", "operands_differ", "kernels_differ", "degenerate_operands",
                    "not_settled", "telemetry_disagrees");
 }
 
@@ -123,4 +127,4 @@ inline bool has_finding(const Result& result, FindingCode code) {
   return std::ranges::find(result.findings, code, &Finding::code) != result.findings.end();
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

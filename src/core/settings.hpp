@@ -2,28 +2,18 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "core/names.hpp"
+#include "perclock/types.hpp"
 
-namespace perclock {
-
-enum class Regime : std::uint8_t { interleaved, sustained };
-constexpr auto names(Regime /*tag*/) { return name_list("interleaved", "sustained"); }
-
-enum class RegimeChoice : std::uint8_t { interleaved, sustained, both };
-constexpr auto names(RegimeChoice /*tag*/) { return name_list("interleaved", "sustained", "both"); }
-
-enum class Cache : std::uint8_t { cold, warm };
-constexpr auto names(Cache /*tag*/) { return name_list("cold", "warm"); }
-
-/// How a window's calls reach the device. Only the host calls directly.
-enum class Launch : std::uint8_t { graph, gated, direct };
-constexpr auto names(Launch /*tag*/) { return name_list("graph", "gated", "direct"); }
+namespace perclock::internal {
 
 /// What the user asked of a run. An empty value leaves the choice to perclock.
 struct Settings {
   std::optional<RegimeChoice> regime;
   std::optional<double> budget_s;
+  std::optional<int> calls;
   double margin = 0.005;
   Cache cache = Cache::cold;
   std::optional<Launch> launch;
@@ -31,4 +21,13 @@ struct Settings {
   std::optional<double> expect_clock_hz;
 };
 
-}  // namespace perclock
+// Each returns its value, or throws InputError with the cause alone.
+double checked_budget_s(double budget_s);
+int checked_calls(double calls);
+double checked_margin(double margin);
+double checked_clock_hz(double clock_hz);
+
+/// Reads a launch that can be asked for: graph or gated.
+Launch parse_launch(std::string_view text);
+
+}  // namespace perclock::internal

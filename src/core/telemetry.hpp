@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 /// What NVML said at one moment. It explains a result, and is never its denominator.
 struct TelemetrySample {
@@ -27,4 +27,4 @@ struct Telemetry {
   std::map<std::string, std::string> unknown;  ///< why a field could not be read, by its name
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

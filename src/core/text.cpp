@@ -7,7 +7,7 @@
 
 #include "core/format.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // Other tools' words for ours, which spelling alone would match with something else.
@@ -148,4 +148,4 @@ std::string unknown_choice(std::string_view what, std::string_view text,
                    guess ? formatted("; did you mean {}?", *guess) : "", joined(choices, ", "));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 std::string lowercase(std::string_view text);
 std::string uppercase(std::string_view text);
@@ -45,4 +45,4 @@ std::optional<std::string_view> nearest(std::string_view text,
 std::string unknown_choice(std::string_view what, std::string_view text,
                            std::span<const std::string_view> choices);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,11 +6,11 @@
 #include <cmath>
 #include <span>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 struct Unit {
@@ -111,4 +111,4 @@ std::string format_percent(double fraction) {
   return formatted("{:.{}f}%", fraction * 100, std::abs(fraction) < 0.00995 ? 2 : 1);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace perclock {
+namespace perclock::internal {
 
 // Parsers throw InputError with the cause alone; the caller adds which flag or key it was.
 
@@ -24,4 +24,4 @@ std::string format_mhz(double hz);
 /// A fraction as a percentage, with a second decimal where it is small: "18.7%", "0.04%".
 std::string format_percent(double fraction);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include "core/names.hpp"
 #include "core/settings.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// What a device saw between two stamps, with the cost of one stamp still in it.
 struct Timing {
@@ -27,9 +27,11 @@ enum class Phase : std::uint8_t {
   measured,  ///< the only phase that the estimates count
   rested,    ///< clock sensitivity: after idling
   heated,    ///< clock sensitivity: between calls of the heater
+  flushed,   ///< cache residence: straight after a flush
+  primed,    ///< cache residence: after a flush, and then the same calls untimed
 };
 constexpr auto names(Phase /*tag*/) {
-  return name_list("pilot", "warmup", "measured", "rested", "heated");
+  return name_list("pilot", "warmup", "measured", "rested", "heated", "flushed", "primed");
 }
 
 /// The case index of the heater, the hot GEMM that pulls the clock down for clock sensitivity.
@@ -46,4 +48,4 @@ struct Window {
   Timing timing;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,6 +2,7 @@
 
 // Phrases that findings and summaries share.
 
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -9,7 +10,7 @@
 #include "core/settings.hpp"
 #include "core/units.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// A ratio as a distance from 1: (1.029, "higher", "lower") gives "2.9% higher".
 inline std::string ratio_gap(double ratio, std::string_view above, std::string_view below) {
@@ -31,6 +32,25 @@ inline std::string speed_gap(double speedup) {
          (speedup >= 1 ? " faster" : " slower");
 }
 
+/// "128" or "16×8": without the extents of 1 at its end.
+inline std::string format_extents(const std::array<int, 3>& extents) {
+  if (extents[2] != 1) return formatted("{}×{}×{}", extents[0], extents[1], extents[2]);
+  return extents[1] != 1 ? formatted("{}×{}", extents[0], extents[1]) : formatted("{}", extents[0]);
+}
+
+/// A templated kernel's name can run to thousands of characters. The result file has them all.
+inline std::string short_name(const Kernel& kernel) {
+  constexpr std::size_t longest = 60;
+  std::string_view name = kernel.name;
+  if (name.starts_with("void ")) name.remove_prefix(5);
+  return name.size() <= longest ? std::string(name) : std::string(name.substr(0, longest)) + "…";
+}
+
+inline std::string describe_launch(const Kernel& kernel) {
+  return formatted("{} (grid {}, block {}, {} registers)", short_name(kernel),
+                   format_extents(kernel.grid), format_extents(kernel.block), kernel.registers);
+}
+
 inline std::string when(Regime regime) { return "when " + std::string(name_of(regime)); }
 
-}  // namespace perclock
+}  // namespace perclock::internal

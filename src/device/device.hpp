@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <optional>
@@ -13,16 +14,26 @@
 #include "core/window.hpp"
 #include "device/workload.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
-/// One window, as a device is to run it: [flush] [prime] stamp, calls, stamp.
+/// Far longer than the host needs to queue a window, and well under a display's watchdog.
+inline constexpr double usual_gate_timeout_s = 0.25;
+
+/// One window, as a device is to run it: [set up] [flush] [prime] stamp, calls, stamp.
 struct WindowPlan {
   Workload* workload = nullptr;
   Launch launch = Launch::direct;
   int calls = 1;
   int first_copy = 0;  ///< each call takes the next copy, wrapping round
   bool flush = false;  ///< empty the cache first
-  bool prime = false;  ///< make one untimed call first, which fills the cache
+  bool prime = false;  ///< make an untimed call on each of its copies first, which fills the cache
+  double gate_timeout_s = usual_gate_timeout_s;
+};
+
+/// One plain call, by the host's clock.
+struct CallTimes {
+  double host_s = 0;     ///< until it returned
+  double overrun_s = 0;  ///< from the end of its stream's work to the end of all the device's
 };
 
 /// Puts a planned window on its device's queue, as often as it is called.
@@ -43,9 +54,18 @@ class Device {
   /// The versions of the software between perclock and the hardware.
   virtual std::map<std::string, std::string> software() const = 0;
 
-  /// Runs one call on copy 0 to its end, which loads the workload's code, and returns the best way
-  /// to launch it: `preferred`, if given.
-  virtual Launch admit(Workload& workload, std::optional<Launch> preferred) = 0;
+  /// The stream on which windows run.
+  virtual Stream stream() const { return nullptr; }
+
+  /// Sets up and makes one call, and waits for the whole device. This loads the workload's code.
+  virtual CallTimes run_once(Workload& workload, int copy) = 0;
+
+  /// Whether the workload, which has run, can be captured as a graph, with at least `operations` in
+  /// it. If it cannot, the device stays usable.
+  virtual bool can_capture(Workload& /*workload*/, int /*operations*/) { return false; }
+
+  /// What the plan's calls put on the device. The plan is gated or direct.
+  virtual Known<Trace> trace(const WindowPlan& plan) = 0;
 
   /// Does all that can be done ahead, such as capturing a graph.
   virtual EnqueueWindow prepare(const WindowPlan& plan) = 0;
@@ -72,4 +92,10 @@ inline void launch_calls(const WindowPlan& plan, Stream stream) {
   }
 }
 
-}  // namespace perclock
+inline void launch_primers(WindowPlan plan, Stream stream) {
+  if (!plan.prime) return;
+  plan.calls = std::min(plan.calls, plan.workload->description().copies);
+  launch_calls(plan, stream);
+}
+
+}  // namespace perclock::internal

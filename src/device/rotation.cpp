@@ -6,7 +6,7 @@
 
 #include "core/method.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 int copies_for(std::uint64_t bytes, std::uint64_t cache_bytes, Cache cache) {
   if (cache == Cache::warm || bytes == 0) return 1;
@@ -15,11 +15,6 @@ int copies_for(std::uint64_t bytes, std::uint64_t cache_bytes, Cache cache) {
   // Three significant bits cost at most a quarter more memory, and leave plenty of divisors.
   const std::uint64_t step = std::max<std::uint64_t>(1, std::bit_floor(needed) / 4);
   return static_cast<int>((needed + step - 1) / step * step);
-}
-
-bool rotation_is_cold(const Description& workload, std::uint64_t cache_bytes) {
-  return workload.bytes == 0 ||
-         workload.bytes * workload.copies >= cold_cache_multiple * cache_bytes;
 }
 
 int tiling_calls(double wanted, int copies, int most) {
@@ -39,4 +34,4 @@ int tiling_calls(double wanted, int copies, int most) {
   return best;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,10 +4,9 @@
 
 #include <cstdint>
 
-#include "core/case.hpp"
-#include "core/settings.hpp"
+#include "perclock/types.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Each copy costs a node in a graph, so tiny workloads get no more than this, and a flush.
 inline constexpr int max_copies = 2048;
@@ -15,11 +14,8 @@ inline constexpr int max_copies = 2048;
 /// How many copies a workload that touches `bytes` in a call should allocate.
 int copies_for(std::uint64_t bytes, std::uint64_t cache_bytes, Cache cache);
 
-/// Whether a copy has left the cache by the time that its turn comes again.
-bool rotation_is_cold(const Description& workload, std::uint64_t cache_bytes);
-
 /// The number nearest to `wanted`, and at most `most`, that divides `copies` or is a multiple of
 /// it. Windows of that many calls tile the copies, so a few prepared windows rotate for ever.
 int tiling_calls(double wanted, int copies, int most);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Seconds on the host's steady clock since construction. Copies share the origin.
 class Stopwatch {
@@ -20,4 +20,4 @@ inline void sleep_for(double seconds) {
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

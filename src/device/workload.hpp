@@ -1,13 +1,11 @@
 #pragma once
 
+#include <functional>
+
 #include "core/case.hpp"
+#include "perclock/types.hpp"
 
-struct CUstream_st;
-
-namespace perclock {
-
-/// A cudaStream_t; null on the host.
-using Stream = CUstream_st*;
+namespace perclock::internal {
 
 /// Something to measure, with its buffers allocated and filled. Workloads with equally many copies
 /// may share buffers, outputs too, so a check must directly follow the call that it checks.
@@ -23,6 +21,16 @@ class Workload {
   /// One call on one copy of the buffers. On a GPU it only enqueues work.
   virtual void launch(Stream stream, int copy) = 0;
 
+  /// Comes before each call, untimed, if the description says `has_setup`. It may wait for the GPU.
+  virtual void set_up(Stream /*stream*/) {}
+
+  /// Runs `launches`, which launch on another stream than the measured one, or capture a graph.
+  /// Code that takes its stream and its memory from a framework must be told of both.
+  virtual void redirected(Stream /*stream*/, bool /*capturing*/,
+                          const std::function<void()>& launches) {
+    launches();
+  }
+
   // The next two run outside timed windows, while the device is idle.
 
   /// Overwrites the outputs of every copy with values that no correct call leaves.
@@ -32,4 +40,8 @@ class Workload {
   virtual Check check_outputs(int copy) const = 0;
 };
 
-}  // namespace perclock
+/// How many calls it takes to run all of a workload's code. The user's copies are callables of
+/// their own, while perclock's are one code on other addresses.
+inline int distinct_calls(const Description& work) { return work.user_buffers ? work.copies : 1; }
+
+}  // namespace perclock::internal

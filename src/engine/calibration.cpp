@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 double measure_stamp_cost_s(Device& device, Launch launch) {
   constexpr int windows = 128;
@@ -21,4 +21,4 @@ double measure_stamp_cost_s(Device& device, Launch launch) {
   return std::accumulate(middle.begin(), middle.end(), 0.0) / static_cast<double>(middle.size());
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "analysis/comparison.hpp"
+#include "core/format.hpp"
 #include "core/method.hpp"
 #include "stats/order.hpp"
 #include "stats/stopping.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr double window_s = 1e-3;
@@ -25,7 +25,7 @@ constexpr double batch_s = 0.05;
 // The clock steps only now and then, and fewer blocks than this can miss its steps altogether.
 constexpr int first_look = 40;
 
-constexpr int no_limit = std::numeric_limits<int>::max();
+constexpr int rounds_per_block = 2;
 
 // Runs the blocks of one phase, and counts them.
 class Blocks {
@@ -51,9 +51,18 @@ class Blocks {
     }
   }
 
+  // An odd number leaves the last block without its mirror.
+  void run_rounds(int rounds) {
+    for (; rounds > 0; rounds -= rounds_per_block) {
+      enqueue_block(std::min(rounds, rounds_per_block));
+      if (count_ % 64 == 0) session_.collect();
+    }
+    session_.collect();
+  }
+
  private:
-  void enqueue_block() {
-    for (int round = 0; round < 2; ++round) {
+  void enqueue_block(int rounds = rounds_per_block) {
+    for (int round = 0; round < rounds; ++round) {
       for (const std::size_t index : order_.next_round()) {
         session_.enqueue(cadences_[index], Regime::interleaved, phase_, count_);
       }
@@ -74,25 +83,37 @@ class Blocks {
 Interleaved::Interleaved(Session& session)
     : session_(session),
       cadences_(session.cadences(
-          window_s, session.case_count() == 1 ? Predecessor::itself : Predecessor::other_case)) {}
+          Regime::interleaved, window_s,
+          session.case_count() == 1 ? Predecessor::itself : Predecessor::other_case)) {}
+
+Ending Interleaved::run_counted(int calls) {
+  Blocks(session_, cadences_, Phase::warmup).run_rounds(std::max(rounds_per_block, calls / 4));
+  Blocks(session_, cadences_, Phase::measured).run_rounds(calls);
+  return Ending::calls;
+}
 
 Ending Interleaved::run(std::optional<double> budget_s) {
+  if (const auto calls = session_.recording().settings.calls) return run_counted(*calls);
+  const int most_blocks = most_windows / rounds_per_block / static_cast<int>(cadences_.size());
   const double start_s = session_.device().now_s();
   const double allowed_s = budget_s.value_or(cap_s);
   const double deadline_s = start_s + allowed_s;
   Blocks(session_, cadences_, Phase::warmup)
-      .run(start_s + std::min(warmup_s, allowed_s / 5), 1, no_limit);
+      .run(start_s + std::min(warmup_s, allowed_s / 5), 1, most_blocks / 10);
 
   Blocks blocks(session_, cadences_, Phase::measured);
   if (budget_s) {
-    blocks.run(deadline_s, min_blocks, no_limit);
-    return Ending::budget;
+    blocks.run(deadline_s, min_blocks, most_blocks);
+    if (blocks.count() < most_blocks) return Ending::budget;
+    session_.recording().notes.push_back(
+        formatted("The interleaved regime ended early, at its limit of {} windows.", most_windows));
+    return Ending::cap;
   }
   for (int look = first_look;; look = next_look(look)) {
-    blocks.run(deadline_s, min_blocks, look);
+    blocks.run(deadline_s, min_blocks, std::min(look, most_blocks));
     if (blocks.count() < look) return Ending::cap;
     if (precision_reached(session_.recording(), Regime::interleaved)) return Ending::precision;
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

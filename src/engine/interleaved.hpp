@@ -6,7 +6,7 @@
 #include "core/recording.hpp"
 #include "engine/session.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Which is faster at the same clock? Windows are far shorter than the power controller's lag, and
 /// come in balanced order, so all cases share one power state. A block is a round and its mirror.
@@ -14,12 +14,15 @@ class Interleaved {
  public:
   explicit Interleaved(Session& session);
 
-  /// Spends `budget_s` in full. Without one, goes on until it is precise enough or reaches its cap.
+  /// Spends `budget_s` in full, or makes the settings' count of calls. Without either, goes on
+  /// until it is precise enough or reaches its cap.
   Ending run(std::optional<double> budget_s);
 
  private:
+  Ending run_counted(int calls);
+
   Session& session_;
   std::vector<Cadence> cadences_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

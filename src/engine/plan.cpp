@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/method.hpp"
+#include "engine/session.hpp"
 #include "engine/sustained.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // Clock sensitivity and the interleaved regime come out of the same budget.
@@ -29,14 +30,20 @@ void check_case_count(Job job, std::size_t cases) {
 
 Plan plan_on_host(const Settings& settings) {
   if (settings.regime.value_or(RegimeChoice::interleaved) != RegimeChoice::interleaved) {
-    throw InputError("the sustained regime needs a GPU; the host has only --regime interleaved");
+    throw InputError("the sustained regime needs a GPU; the host has only the interleaved one");
   }
-  if (settings.expect_clock_hz) throw InputError("--expect-clock needs a GPU");
-  if (settings.launch) throw InputError("--launch needs a GPU; the host calls directly");
+  if (settings.expect_clock_hz) throw InputError("an expected clock needs a GPU");
+  if (settings.launch) throw InputError("a choice of launch needs a GPU; the host calls directly");
   return {.interleaved = true};
 }
 
 Plan plan_on_gpu(Job job, std::size_t cases, const Settings& settings) {
+  if (settings.calls) {
+    if (settings.regime.value_or(RegimeChoice::interleaved) == RegimeChoice::interleaved) {
+      return {.interleaved = true};
+    }
+    throw InputError("the sustained regime runs for a time, so a count of calls is interleaved");
+  }
   const RegimeChoice choice =
       settings.regime.value_or(job == Job::compare ? RegimeChoice::both : RegimeChoice::sustained);
   Plan plan{.interleaved = choice != RegimeChoice::sustained,
@@ -46,23 +53,32 @@ Plan plan_on_gpu(Job job, std::size_t cases, const Settings& settings) {
 
   // Turns shorter than the power controller's period answer neither question.
   const std::string shortfall = formatted(
-      "--budget {:g}s is too short for the sustained regime, which needs {:g}s for {}",
+      "budget of {:g}s is too short for the sustained regime, which needs {:g}s for {}",
       *settings.budget_s, needed_s, cases == 1 ? "one case" : formatted("{} cases", cases));
-  if (settings.regime) throw InputError(shortfall + "; raise it, or use --regime interleaved");
-  return {.interleaved = true, .note = shortfall + ", so only the interleaved one ran."};
+  if (settings.regime)
+    throw InputError("a " + shortfall + "; raise it, or choose the interleaved regime");
+  return {.interleaved = true, .note = "A " + shortfall + ", so only the interleaved one ran."};
 }
 
 }  // namespace
 
 Plan plan_run(Job job, std::size_t cases, DeviceKind device, const Settings& settings) {
   check_case_count(job, cases);
+  if (settings.calls && settings.budget_s) {
+    throw InputError("give a budget or a count of calls, not both");
+  }
+  if (settings.calls.value_or(0) * cases > most_windows) {
+    throw InputError(formatted("{} calls of {} cases: a run makes at most {} in all",
+                               settings.calls.value_or(0), cases, most_windows));
+  }
   Plan plan =
       device == DeviceKind::host ? plan_on_host(settings) : plan_on_gpu(job, cases, settings);
   // Every window is kept, and this regime makes a thousand a second.
   constexpr double longest_interleaved_s = 120;
   if (!plan.sustained && settings.budget_s > longest_interleaved_s) {
-    throw InputError(formatted("--budget {:g}s: the interleaved regime alone takes at most {:g}s",
-                               settings.budget_s.value_or(0), longest_interleaved_s));
+    throw InputError(
+        formatted("a budget of {:g}s: the interleaved regime alone takes at most {:g}s",
+                  settings.budget_s.value_or(0), longest_interleaved_s));
   }
   return plan;
 }
@@ -72,4 +88,4 @@ std::optional<double> interleaved_budget_s(const Plan& plan, const Settings& set
   return std::min(*settings.budget_s / 25, 5.0);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

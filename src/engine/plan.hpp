@@ -8,13 +8,20 @@
 #include "core/recording.hpp"
 #include "core/settings.hpp"
 
-namespace perclock {
+namespace perclock::internal {
+
+/// The lengths of do_bench's two phases.
+struct Burst {
+  double warmup_s = 0;
+  double measured_s = 0;
+};
 
 /// Which regimes a run will take.
 struct Plan {
   bool interleaved = false;
   bool sustained = false;           ///< with it comes clock sensitivity
   std::optional<std::string> note;  ///< set if that is less than the job's default
+  std::optional<Burst> burst;       ///< takes the place of the interleaved regime
 };
 
 /// Needs no device, so a request that cannot be met is refused (InputError) before any work.
@@ -23,4 +30,4 @@ Plan plan_run(Job job, std::size_t cases, DeviceKind device, const Settings& set
 /// The part of a whole run's budget that the interleaved regime gets.
 std::optional<double> interleaved_budget_s(const Plan& plan, const Settings& settings);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -1,19 +1,57 @@
 #include "engine/record.hpp"
 
 #include <exception>
+#include <functional>
 #include <optional>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/method.hpp"
+#include "core/text.hpp"
 #include "core/units.hpp"
+#include "engine/admission.hpp"
+#include "engine/burst.hpp"
+#include "engine/cache_probe.hpp"
 #include "engine/interleaved.hpp"
 #include "engine/sensitivity_probe.hpp"
 #include "engine/session.hpp"
 #include "engine/sustained.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
+
+// Why a case cannot keep the GPU busy, if it cannot. One that only does so poorly is still run
+// sustained if the user named that regime.
+std::optional<std::string> why_not_sustained(Session& session, std::size_t index) {
+  constexpr double shortest_window_s = 100e-6;
+  const Case& each = session.recording().cases[index];
+  if (!each.description.user_code) return std::nullopt;
+  if (each.description.has_setup) return "has a set-up between its calls";
+  const double pace_s = session.pace_s(index);
+  if (pace_s * session.most_calls(index, Regime::sustained) < shortest_window_s ||
+      pace_s < shortest_real_call_s) {
+    return "gives the GPU too little to do";
+  }
+  const bool outrun = each.launch == Launch::gated && each.eager->host_s > 0.8 * pace_s;
+  if (!session.recording().settings.regime && (outrun || each.launch == Launch::direct)) {
+    return "makes the GPU wait for the host";
+  }
+  return std::nullopt;
+}
+
+void give_up_sustained_if_need_be(Session& session, Plan& plan) {
+  Recording& recording = session.recording();
+  for (std::size_t i = 0; plan.sustained && i < session.case_count(); ++i) {
+    const std::optional<std::string> why = why_not_sustained(session, i);
+    if (!why) continue;
+    plan = {.interleaved = true};
+    recording.regimes = {{Regime::interleaved}};
+    for (Window& pilot : recording.windows) pilot.regime = Regime::interleaved;
+    recording.heater = Unknown{"it is measured with the sustained regime"};
+    recording.notes.push_back(formatted("{} {}, so only the interleaved regime ran.",
+                                        in_quotes(recording.cases[i].name), *why));
+  }
+}
 
 void run_regimes(Session& session, const Plan& plan) {
   Recording& recording = session.recording();
@@ -52,14 +90,52 @@ void run_regimes(Session& session, const Plan& plan) {
   }
 }
 
+void run_plan(Session& session, Plan& plan) {
+  Recording& recording = session.recording();
+  admit_cases(session, /*with_traces=*/!plan.burst);
+  session.run_pilots(recording.regimes.front().regime);
+  if (plan.burst) {
+    recording.regimes.front().ending = run_burst(session, *plan.burst);
+    return;
+  }
+  give_up_sustained_if_need_be(session, plan);
+  if (session.device().info().kind == DeviceKind::cuda && !recording.settings.calls) {
+    probe_cache_residence(session, recording.regimes.back().regime);
+  }
+  run_regimes(session, plan);
+  trace_built_in_cases(session);
+}
+
+// Runs a step, and keeps its windows however it ends.
+void record_step(Session& session, const Observer& observer, const std::function<void()>& step) {
+  std::optional<Stop>& stop = session.recording().stop;
+  try {
+    step();
+    return;
+  } catch (const Interrupted& interrupt) {
+    stop = {Stop::Cause::interrupted, interrupt.what()};
+  } catch (const std::exception& error) {
+    stop = {Stop::Cause::failed, error.what()};
+    observer.on_failure(std::current_exception());
+  } catch (...) {
+    stop = {Stop::Cause::failed, "a callable threw something that is not a std::exception"};
+    observer.on_failure(std::current_exception());
+  }
+  session.salvage();
+}
+
 }  // namespace
 
-void record(Device& device, const Plan& plan, const std::vector<NamedWorkload>& cases,
+void record(Device& device, Plan plan, const std::vector<NamedWorkload>& cases,
             const Known<Workload*>& heater, const Observer& observer, Recording& recording) {
   std::vector<Workload*> workloads;
   for (const auto& [name, workload] : cases) {
-    recording.cases.push_back(
-        {.name = name, .description = workload->description(), .cache = recording.settings.cache});
+    if (workload->description().has_setup && plan.sustained && recording.settings.regime) {
+      throw InputError(in_quotes(name) +
+                       " has a set-up between its calls, so it cannot be sustained; choose the "
+                       "interleaved regime");
+    }
+    recording.cases.push_back({.name = name, .description = workload->description()});
     workloads.push_back(workload);
   }
   if (plan.interleaved) recording.regimes.push_back({Regime::interleaved});
@@ -72,18 +148,11 @@ void record(Device& device, const Plan& plan, const std::vector<NamedWorkload>& 
 
   Session session(device, workloads, recording.heater ? *heater : nullptr, recording, observer);
   device.start_telemetry();
-  try {
-    try {
-      session.admit_cases(recording.regimes.front().regime);
-      run_regimes(session, plan);
-    } catch (const Interrupted& interrupt) {
-      recording.stop = {Stop::Cause::interrupted, interrupt.what()};
-    }
-    session.check_outputs();
-  } catch (const std::exception& error) {
-    recording.stop = {Stop::Cause::failed, error.what()};
+  record_step(session, observer, [&] { run_plan(session, plan); });
+  if (!recording.stop || recording.stop->cause == Stop::Cause::interrupted) {
+    record_step(session, observer, [&] { check_outputs_again(session); });
   }
   recording.telemetry = device.stop_telemetry();
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -9,7 +9,7 @@
 #include "engine/observer.hpp"
 #include "engine/plan.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 struct NamedWorkload {
   std::string name;
@@ -18,9 +18,9 @@ struct NamedWorkload {
 
 /// Carries out a plan, adding cases, windows and telemetry to `recording`, whose settings it obeys.
 /// An interrupt or a failure ends it early and sets `recording.stop`. It loses no window, but for
-/// those still queued when a device failed.
+/// those still queued when a device failed. It throws InputError if the cases do not suit the plan.
 /// `heater` is a power-hungry workload for clock sensitivity, or the reason why there is none.
-void record(Device& device, const Plan& plan, const std::vector<NamedWorkload>& cases,
+void record(Device& device, Plan plan, const std::vector<NamedWorkload>& cases,
             const Known<Workload*>& heater, const Observer& observer, Recording& recording);
 
-}  // namespace perclock
+}  // namespace perclock::internal

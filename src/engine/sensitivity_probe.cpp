@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr int rounds = 6;
@@ -19,7 +19,7 @@ constexpr double longest_call_s = 20e-3;
 
 SensitivityProbe::SensitivityProbe(Session& session)
     : session_(session),
-      cadences_(session.cadences(window_s, Predecessor::anything)),
+      cadences_(session.cadences(Regime::sustained, window_s, Predecessor::anything)),
       heater_(session.heater_cadence(heater_window_s)) {
   std::erase_if(cadences_, [&](const Cadence& cadence) {
     return session.pace_s(cadence.case_index) > longest_call_s;
@@ -52,4 +52,4 @@ void SensitivityProbe::run_heated() {
   session_.collect();
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

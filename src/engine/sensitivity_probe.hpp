@@ -4,7 +4,7 @@
 
 #include "engine/session.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Runs each case at a high clock and at a low one, from the same cache state, without touching a
 /// setting: once rested, and once between calls of the heater.
@@ -23,4 +23,4 @@ class SensitivityProbe {
   Cadence heater_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

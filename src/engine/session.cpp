@@ -2,24 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "core/error.hpp"
+#include "core/cache_state.hpp"
 #include "core/method.hpp"
 #include "device/rotation.hpp"
-#include "engine/calibration.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
-constexpr double longest_queue_s = 0.25;
-
-int launch_limit(Launch launch) {
-  switch (launch) {
-    case Launch::graph: return max_copies;
-    case Launch::gated: return 128;  // a window must fit the driver's launch queue, of about 1,000
-    case Launch::direct: break;
+// A window's calls must be captured in a moment, or be queued well before its gate gives up.
+int launch_limit(const Case& each) {
+  if (each.description.has_setup) return 1;
+  if (each.launch == Launch::direct) return 1 << 24;
+  const bool graph = each.launch == Launch::graph;
+  double limit = graph ? max_copies : 128;
+  if (each.eager) {
+    constexpr double quickest_launch_s = 2e-6;
+    const double host_s = std::max(each.eager->host_s, quickest_launch_s);
+    const double launches =
+        each.trace ? std::max(1, operations_in(*each.trace)) : host_s / quickest_launch_s;
+    limit = std::min({limit, (graph ? 0.5 : usual_gate_timeout_s / 5) / host_s,
+                      (graph ? 16384 : most_gated_launches) / launches});
   }
-  return 1 << 24;
+  return std::max(1, static_cast<int>(limit));
 }
 
 }  // namespace
@@ -28,11 +35,7 @@ Session::Session(Device& device, const std::vector<Workload*>& workloads, Worklo
                  Recording& recording, const Observer& observer)
     : device_(device), recording_(recording), observer_(observer), heater_{.workload = heater} {
   for (Workload* const workload : workloads) {
-    const Description& work = workload->description();
-    const bool cold = recording.cases.at(entries_.size()).cache == Cache::cold;
-    entries_.push_back({.workload = workload,
-                        .copies = work.copies,
-                        .needs_flush = cold && !rotation_is_cold(work, device.info().cache_bytes)});
+    entries_.push_back({.workload = workload, .copies = workload->description().copies});
   }
 }
 
@@ -40,46 +43,13 @@ Session::Entry& Session::entry(std::size_t case_index) {
   return case_index == heater_index ? heater_ : entries_.at(case_index);
 }
 
-void Session::admit_cases(Regime regime) {
+void Session::run_pilots(Regime regime) {
   for (std::size_t i = 0; i < case_count(); ++i) {
-    check_call(i, 0, [&](Workload& workload) {
-      // A gate leaves longer gaps between calls than a graph, so if one case needs it, all take it.
-      const Launch launch = device_.admit(workload, recording_.settings.launch);
-      if (launch_ != Launch::gated) launch_ = launch;
-    });
-  }
-  const double stamp_cost_s = measure_stamp_cost_s(device_, launch_);
-  for (Case& each : recording_.cases) {
-    each.launch = launch_;
-    each.stamp_cost_s = stamp_cost_s;
-  }
-  for (std::size_t i = 0; i < case_count(); ++i) run_pilot(i, regime, stamp_cost_s);
-}
-
-void Session::check_outputs() {
-  for (std::size_t i = 0; i < case_count(); ++i) {
-    // After an interrupt, nobody should wait for a long call.
-    if (recording_.stop && entries_[i].pace_s > longest_queue_s) continue;
-    const int last_copy = entries_[i].copies - 1;
-    check_call(i, last_copy, [&](Workload& workload) {
-      const EnqueueWindow window =
-          device_.prepare({.workload = &workload, .launch = launch_, .first_copy = last_copy});
-      window();
-      device_.collect();
-    });
-  }
-}
-
-void Session::check_call(std::size_t case_index, int copy,
-                         const std::function<void(Workload&)>& call) {
-  Case& each = recording_.cases[case_index];
-  Workload& workload = *entries_[case_index].workload;
-  try {
-    workload.poison_outputs();
-    call(workload);
-    each.check += workload.check_outputs(copy);
-  } catch (const DeviceError& error) {
-    throw DeviceError(each.name + ": " + error.what());
+    const Case& each = recording_.cases[i];
+    entries_[i].launch = each.launch;
+    entries_[i].launch_limit = recording_.settings.calls ? 1 : launch_limit(each);
+    if (each.eager && each.launch != Launch::graph) entries_[i].host_s = each.eager->host_s;
+    run_pilot(i, regime, each.stamp_cost_s);
   }
 }
 
@@ -87,44 +57,71 @@ void Session::check_call(std::size_t case_index, int copy,
 void Session::run_pilot(std::size_t case_index, Regime regime, double stamp_cost_s) {
   constexpr double long_enough_s = 100e-6;
   Entry& pilot = entry(case_index);
-  for (int calls = 1;; calls = std::min(calls * 8, most_calls(pilot))) {
-    const WindowPlan plan{pilot.workload, launch_, calls, 0, pilot.copies > 1 || pilot.needs_flush};
-    const Cadence trial{case_index, calls, plan.flush, 0, {device_.prepare(plan)}};
+  const bool flush = pilot.copies > 1 || needs_flush(case_index, regime);
+  const int most = most_calls(case_index, regime);
+  for (int calls = 1;; calls = std::min(calls * 8, most)) {
+    const Cadence trial = cadence(case_index, calls, flush, /*prime=*/false);
     // The shorter of two, unless one is long: the first can meet a cold instruction cache.
     double shortest_s = 0;
-    for (int repeat = 0; repeat < 2 && shortest_s < longest_queue_s; ++repeat) {
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      if (shortest_s >= longest_queue_s && !recording_.settings.calls) break;
       enqueue(trial, regime, Phase::pilot, 0);
       collect();
       const double elapsed_s = recording_.windows.back().timing.elapsed_s;
       shortest_s = repeat == 0 ? elapsed_s : std::min(shortest_s, elapsed_s);
     }
     pilot.pace_s = std::max(shortest_s - stamp_cost_s, 1e-9) / calls;
-    if (shortest_s >= long_enough_s || calls == most_calls(pilot)) return;
+    if (shortest_s >= long_enough_s || calls == most) return;
   }
 }
 
-int Session::most_calls(const Entry& each) const {
+// Whether a case must be cold, and its copies are too few to fill the cache.
+bool Session::needs_flush(std::size_t case_index, Regime regime) const {
+  if (case_index == heater_index) return false;
+  const Description& work = recording_.cases[case_index].description;
+  return cache_state(recording_, work, regime) == Cache::cold &&
+         (work.has_setup || !rotation_is_cold(work, device_.info().cache_bytes));
+}
+
+// Whether a case must be warm, and an untimed call can make it so after something else has run.
+bool Session::needs_primer(std::size_t case_index, Regime regime) const {
+  const Description& work = recording_.cases[case_index].description;
+  if (cache_state(recording_, work, regime) == Cache::cold) return false;
+  if (work.has_setup || recording_.settings.calls) return false;
+  if (!work.bytes || work.user_buffers) return entries_[case_index].pace_s < longest_shared_call_s;
+  return *work.bytes > 0 && *work.bytes < cold_cache_multiple * device_.info().cache_bytes;
+}
+
+int Session::most_calls(std::size_t case_index, Regime regime) const {
+  const Entry& each = case_index == heater_index ? heater_ : entries_[case_index];
   // After a flush each copy is cold once.
-  return each.needs_flush ? std::min(launch_limit(launch_), each.copies) : launch_limit(launch_);
+  return needs_flush(case_index, regime) ? std::min(each.launch_limit, each.copies)
+                                         : each.launch_limit;
 }
 
 // Cases of like pace get like windows, so that whatever a window itself costs cancels.
-std::vector<int> Session::calls_per_window(double window_s) const {
+std::vector<int> Session::calls_per_window(Regime regime, double window_s) const {
+  const auto alike = [&](std::size_t i, std::size_t j) {
+    return std::abs(std::log(entries_[i].pace_s / entries_[j].pace_s)) < 0.4 &&
+           entries_[i].copies == entries_[j].copies &&
+           needs_flush(i, regime) == needs_flush(j, regime);
+  };
   std::vector<int> calls;
-  for (const Entry& each : entries_) {
-    const auto alike = std::ranges::find_if(entries_, [&](const Entry& other) {
-      return std::abs(std::log(other.pace_s / each.pace_s)) < 0.4 && other.copies == each.copies &&
-             other.needs_flush == each.needs_flush;
-    });
-    calls.push_back(&*alike == &each
-                        ? tiling_calls(window_s / each.pace_s, each.copies, most_calls(each))
-                        : calls[alike - entries_.begin()]);
+  for (std::size_t i = 0; i < case_count(); ++i) {
+    std::size_t model = 0;
+    while (!alike(i, model)) ++model;
+    int most = most_calls(i, regime);
+    for (std::size_t j = i + 1; j < case_count(); ++j) {
+      if (alike(i, j)) most = std::min(most, most_calls(j, regime));
+    }
+    const double wanted = model < i ? calls[model] : window_s / entries_[i].pace_s;
+    calls.push_back(tiling_calls(wanted, entries_[i].copies, most));
   }
   return calls;
 }
 
-std::vector<Cadence> Session::cadences(double window_s, Predecessor predecessor) {
-  const std::vector<int> calls = calls_per_window(window_s);
+std::vector<Cadence> Session::cadences(Regime regime, double window_s, Predecessor predecessor) {
+  const std::vector<int> calls = calls_per_window(regime, window_s);
   std::vector<Cadence> result;
   for (std::size_t i = 0; i < case_count(); ++i) {
     const Entry& each = entries_[i];
@@ -133,34 +130,36 @@ std::vector<Cadence> Session::cadences(double window_s, Predecessor predecessor)
     for (std::size_t j = 0; j < case_count() && each.copies > 1; ++j) {
       out_of_step |= entries_[j].copies == each.copies && calls[j] != calls[i];
     }
-    const bool flush = each.needs_flush || predecessor == Predecessor::anything ||
-                       (predecessor == Predecessor::other_case && out_of_step);
-
-    const std::uint64_t bytes = each.workload->description().bytes;
-    const bool prime = recording_.cases[i].cache == Cache::warm &&
-                       predecessor != Predecessor::itself && bytes > 0 &&
-                       bytes < cold_cache_multiple * device_.info().cache_bytes;
-    result.push_back(prepare(i, calls[i], flush, prime));
+    const bool cold = recording_.settings.cache == Cache::cold;
+    const bool flush = needs_flush(i, regime) || predecessor == Predecessor::anything ||
+                       (predecessor == Predecessor::other_case && out_of_step && cold);
+    const bool prime = predecessor != Predecessor::itself && needs_primer(i, regime);
+    result.push_back(cadence(i, calls[i], flush, prime));
   }
   return result;
 }
 
 Cadence Session::heater_cadence(double window_s) {
-  device_.admit(*heater_.workload, launch_);
+  device_.run_once(*heater_.workload, 0);
+  const bool graph =
+      recording_.settings.launch != Launch::gated && device_.can_capture(*heater_.workload, 1);
+  heater_.launch = graph ? Launch::graph : Launch::gated;
+  heater_.launch_limit = launch_limit({.launch = heater_.launch});
   run_pilot(heater_index, Regime::sustained, 0);
-  return prepare(heater_index, tiling_calls(window_s / heater_.pace_s, 1, most_calls(heater_)),
+  return cadence(heater_index, tiling_calls(window_s / heater_.pace_s, 1, heater_.launch_limit),
                  /*flush=*/false, /*prime=*/false);
 }
 
-Cadence Session::prepare(std::size_t case_index, int calls, bool flush, bool prime) {
+Cadence Session::cadence(std::size_t case_index, int calls, bool flush, bool prime) {
   const Entry& each = entry(case_index);
-  Cadence cadence{case_index, calls, flush, calls * each.pace_s, {}};
-  // After a flush every copy is cold again, so one window can repeat.
-  for (int first_copy = 0; first_copy < (flush ? 1 : each.copies); first_copy += calls) {
-    cadence.steps.push_back(
-        device_.prepare({each.workload, launch_, calls, first_copy, flush, prime}));
+  Cadence result{case_index, calls, flush, calls * std::max(each.pace_s, each.host_s), {}};
+  // After a flush every copy is cold again, so one window can repeat, unless copies differ in code.
+  const int copies = flush ? distinct_calls(each.workload->description()) : each.copies;
+  for (int first_copy = 0; first_copy < copies; first_copy += calls) {
+    result.steps.push_back(
+        device_.prepare({each.workload, each.launch, calls, first_copy, flush, prime}));
   }
-  return cadence;
+  return result;
 }
 
 void Session::enqueue(const Cadence& cadence, Regime regime, Phase phase, int block) {
@@ -173,15 +172,27 @@ void Session::enqueue(const Cadence& cadence, Regime regime, Phase phase, int bl
   queued_s_ += cadence.expected_s;
 }
 
-void Session::collect() {
-  const std::vector<Timing> timings = device_.collect();
-  for (std::size_t i = 0; i < queued_.size(); ++i) {
-    recording_.windows.emplace_back(queued_[i]).timing = timings.at(i);
-  }
-  queued_.clear();
+void Session::record_queued() {
+  const std::vector<Window> queued = std::exchange(queued_, {});
   queued_s_ = 0;
+  const std::vector<Timing> timings = device_.collect();
+  for (std::size_t i = 0; i < queued.size(); ++i) {
+    recording_.windows.emplace_back(queued[i]).timing = timings.at(i);
+  }
+}
+
+void Session::salvage() {
+  try {
+    record_queued();
+  } catch (const DeviceError&) {
+    return;  // the failure that ended the run is the one to report
+  }
+}
+
+void Session::collect() {
+  record_queued();
   observer_.on_progress(recording_);
   if (observer_.stop_requested()) throw Interrupted();
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

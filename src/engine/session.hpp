@@ -10,7 +10,16 @@
 #include "device/device.hpp"
 #include "engine/observer.hpp"
 
-namespace perclock {
+namespace perclock::internal {
+
+/// No more than this is queued at a time, so that an interrupt does not wait long.
+inline constexpr double longest_queue_s = 0.25;
+
+/// A gated window must fit the driver's launch queue, of about 1,000.
+inline constexpr int most_gated_launches = 512;
+
+/// Every window is kept, so a phase of very short ones ends at this many.
+inline constexpr int most_windows = 200'000;
 
 /// A case's prepared windows of one length. Taken in turn, they rotate over its copies.
 struct Cadence {
@@ -40,20 +49,21 @@ class Session {
   Recording& recording() { return recording_; }
   std::size_t case_count() const { return recording_.cases.size(); }
 
-  /// Runs each case once and checks it, then times it roughly. The pilot windows are filed under
-  /// `regime`.
-  void admit_cases(Regime regime);
+  Workload& workload(std::size_t case_index) { return *entry(case_index).workload; }
 
-  /// After timing: poisons each case's outputs, and checks one more call, launched as the timed
-  /// ones were. A kernel that has stopped doing its work fails here.
-  void check_outputs();
+  /// Times each admitted case roughly. The pilot windows are filed under `regime`.
+  void run_pilots(Regime regime);
 
   /// The rough time of one call.
   double pace_s(std::size_t case_index) { return entry(case_index).pace_s; }
 
+  /// The most calls that one window of a case can hold.
+  int most_calls(std::size_t case_index, Regime regime) const;
+
   /// For each case, windows that last about `window_s`, and hold at least one call.
-  std::vector<Cadence> cadences(double window_s, Predecessor predecessor);
+  std::vector<Cadence> cadences(Regime regime, double window_s, Predecessor predecessor);
   Cadence heater_cadence(double window_s);
+  Cadence cadence(std::size_t case_index, int calls, bool flush, bool prime);
 
   /// Queues the cadence's next window. It is recorded by the next collect(), which this calls
   /// itself before so much is queued that an interrupt would wait long.
@@ -62,30 +72,34 @@ class Session {
   /// Waits for the queued windows and records them. Throws Interrupted if a stop was requested.
   void collect();
 
+  /// After an exception: records the windows that were queued before it, if the device still works.
+  void salvage();
+
  private:
   struct Entry {
     Workload* workload = nullptr;
+    Launch launch = Launch::direct;
     int copies = 1;
-    bool needs_flush = false;  // its copies are too few to fill the cache
+    int launch_limit = 1;  // the calls that its launch allows in a window
+    double host_s = 0;     // for each call, whenever a window is enqueued
     double pace_s = 0;
   };
 
   Entry& entry(std::size_t case_index);
-  void check_call(std::size_t case_index, int copy, const std::function<void(Workload&)>& call);
   void run_pilot(std::size_t case_index, Regime regime, double stamp_cost_s);
-  int most_calls(const Entry& each) const;
-  std::vector<int> calls_per_window(double window_s) const;
-  Cadence prepare(std::size_t case_index, int calls, bool flush, bool prime);
+  bool needs_flush(std::size_t case_index, Regime regime) const;
+  bool needs_primer(std::size_t case_index, Regime regime) const;
+  std::vector<int> calls_per_window(Regime regime, double window_s) const;
+  void record_queued();
 
   Device& device_;
   Recording& recording_;
   const Observer& observer_;
   std::vector<Entry> entries_;
   Entry heater_;
-  Launch launch_ = Launch::direct;
   std::map<int, int> next_copy_;  // by number of copies, since such cases may share buffers
   std::vector<Window> queued_;
   double queued_s_ = 0;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

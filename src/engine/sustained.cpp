@@ -8,7 +8,7 @@
 #include "stats/settling.hpp"
 #include "stats/stopping.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr double period_s = power_period_s;
@@ -44,7 +44,7 @@ double whole_periods(double seconds) { return std::floor(seconds / period_s) * p
 
 Sustained::Sustained(Session& session)
     : session_(session),
-      cadences_(session.cadences(window_s, Predecessor::itself)),
+      cadences_(session.cadences(Regime::sustained, window_s, Predecessor::itself)),
       order_(session.case_count(), session.recording().settings.seed) {}
 
 double Sustained::shortest_run_s(std::size_t cases) {
@@ -156,4 +156,4 @@ void Sustained::keep_busy(Cadence& cadence, double until_s) {
   } while (now_s() < until_s);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

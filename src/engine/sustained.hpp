@@ -9,7 +9,7 @@
 #include "engine/session.hpp"
 #include "stats/order.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Which is faster when it runs for minutes? In its turn a case runs alone until its clock
 /// settles, and its last whole power periods are measured. A block is one turn of each case.
@@ -45,4 +45,4 @@ class Sustained {
   int block_ = 0;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

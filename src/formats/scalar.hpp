@@ -10,9 +10,9 @@
 #include <cstdint>
 #include <cuda/std/bit>
 
-#include "core/dtype.hpp"
+#include "perclock/types.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The fields of a type as stored. An integer has no exponent.
 struct ScalarFormat {
@@ -29,7 +29,11 @@ __host__ __device__ constexpr ScalarFormat format_of(DType dtype) {
     case DType::f32: return {32, 8, 23};
     case DType::f64: return {64, 11, 52};
     case DType::e4m3: return {8, 4, 3};
-    case DType::int8: return {8, 0, 0};
+    case DType::e5m2: return {8, 5, 2};
+    case DType::int8:
+    case DType::uint8: return {8, 0, 0};
+    case DType::int16: return {16, 0, 0};
+    case DType::int64: return {64, 0, 0};
     case DType::int32: break;
   }
   return {32, 0, 0};
@@ -57,7 +61,11 @@ inline double unit_roundoff(DType dtype) {
   return is_integer(dtype) ? 0 : std::ldexp(1.0, -format_of(dtype).mantissa_bits - 1);
 }
 
-/// Rounds to nearest, ties to even. e4m3 and the integers saturate.
+__host__ __device__ inline std::int64_t round_within(double value, double least, double most) {
+  return static_cast<std::int64_t>(rint(fmin(fmax(value, least), most)));
+}
+
+/// Rounds to nearest, ties to even. The 8-bit types and the integers saturate.
 __host__ __device__ inline std::uint64_t encode(DType dtype, double value) {
   using cuda::std::bit_cast;
   switch (dtype) {
@@ -67,15 +75,17 @@ __host__ __device__ inline std::uint64_t encode(DType dtype, double value) {
     case DType::f32: return bit_cast<std::uint32_t>(static_cast<float>(value));
     case DType::f64: return bit_cast<std::uint64_t>(value);
     case DType::e4m3: return __nv_cvt_double_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
-    case DType::int8:
-      return static_cast<std::uint8_t>(static_cast<int>(rint(fmin(fmax(value, -128.0), 127.0))));
+    case DType::e5m2: return __nv_cvt_double_to_fp8(value, __NV_SATFINITE, __NV_E5M2);
+    case DType::int8: return static_cast<std::uint8_t>(round_within(value, -128, 127));
+    case DType::uint8: return static_cast<std::uint8_t>(round_within(value, 0, 255));
+    case DType::int16: return static_cast<std::uint16_t>(round_within(value, -32768, 32767));
+    case DType::int64: return round_within(value, -0x1p63, 0x1p63 - 1024);
     case DType::int32: break;
   }
-  return static_cast<std::uint32_t>(
-      static_cast<std::int32_t>(rint(fmin(fmax(value, -0x1p31), 0x1p31 - 1))));
+  return static_cast<std::uint32_t>(round_within(value, -0x1p31, 0x1p31 - 1));
 }
 
-/// Exact for every type.
+/// Exact, but for an int64 beyond 2^53.
 inline double decode(DType dtype, std::uint64_t bits) {
   using cuda::std::bit_cast;
   switch (dtype) {
@@ -87,10 +97,15 @@ inline double decode(DType dtype, std::uint64_t bits) {
     case DType::f64: return bit_cast<double>(bits);
     case DType::e4m3:
       return __half2float(__nv_cvt_fp8_to_halfraw(static_cast<std::uint8_t>(bits), __NV_E4M3));
+    case DType::e5m2:
+      return __half2float(__nv_cvt_fp8_to_halfraw(static_cast<std::uint8_t>(bits), __NV_E5M2));
     case DType::int8: return static_cast<std::int8_t>(bits);
+    case DType::uint8: return static_cast<std::uint8_t>(bits);
+    case DType::int16: return static_cast<std::int16_t>(bits);
+    case DType::int64: return static_cast<double>(static_cast<std::int64_t>(bits));
     case DType::int32: break;
   }
   return static_cast<std::int32_t>(bits);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

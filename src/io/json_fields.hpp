@@ -16,7 +16,7 @@
 #include "core/known.hpp"
 #include "core/names.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 using Json = nlohmann::ordered_json;
 
@@ -36,6 +36,11 @@ class JsonWriter {
   void operator()(const char* key, const Known<T>& value) {
     object_[key] = encode(value.optional());
     if (!value) unknown_[key] = value.reason();
+  }
+
+  template <class T>
+  void added(const char* key, const T& value) {
+    (*this)(key, value);
   }
 
   Json finish() && {
@@ -103,6 +108,12 @@ class JsonReader {
     }
   }
 
+  /// For a key that early files of this schema lack. Without it, the value keeps its default.
+  template <class T>
+  void added(const char* key, T& value) const {
+    if (object_.contains(key)) (*this)(key, value);
+  }
+
   template <class T>
   static T decoded(const Json& json) {
     T value{};
@@ -150,4 +161,4 @@ class JsonReader {
   const Json& object_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

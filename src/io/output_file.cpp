@@ -7,10 +7,10 @@
 #include <random>
 #include <system_error>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -98,4 +98,4 @@ void write_atomically(const fs::path& path, std::string_view text) {
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

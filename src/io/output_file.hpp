@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Throws InputError if write_atomically would fail, so that no run is made in vain.
 void check_writable(const std::filesystem::path& path);
@@ -12,4 +12,4 @@ void check_writable(const std::filesystem::path& path);
 /// device is written directly. Throws std::system_error.
 void write_atomically(const std::filesystem::path& path, std::string_view text);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include "core/result.hpp"
 #include "io/json_fields.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 void fields(auto& visit, Is<DeviceInfo> auto& x) {
   visit("kind", x.kind);
@@ -19,6 +19,7 @@ void fields(auto& visit, Is<DeviceInfo> auto& x) {
   visit("sm_count", x.sm_count);
   visit("memory_bytes", x.memory_bytes);
   visit("cache_bytes", x.cache_bytes);
+  visit.added("dram_bytes_per_s", x.dram_bytes_per_s);
   visit("cycle_counter", x.cycle_counter);
   visit("timer_step_s", x.timer_step_s);
   visit("power_limit_w", x.power_limit_w);
@@ -38,6 +39,7 @@ void fields(auto& visit, Is<Environment> auto& x) {
 void fields(auto& visit, Is<Settings> auto& x) {
   visit("regime", x.regime);
   visit("budget_s", x.budget_s);
+  visit.added("calls", x.calls);
   visit("margin", x.margin);
   visit("cache", x.cache);
   visit("launch", x.launch);
@@ -83,18 +85,48 @@ void fields(auto& visit, Is<Check> auto& x) {
   visit("first_wrong", x.first_wrong);
 }
 
+void fields(auto& visit, Is<EagerPass> auto& x) {
+  visit("host_s", x.host_s);
+  visit("overrun_s", x.overrun_s);
+  visit("waits", x.waits);
+}
+
+void fields(auto& visit, Is<Kernel> auto& x) {
+  visit("name", x.name);
+  visit("grid", x.grid);
+  visit("block", x.block);
+  visit("registers", x.registers);
+  visit("shared_bytes", x.shared_bytes);
+  visit("duration_s", x.duration_s);
+}
+
+void fields(auto& visit, Is<Trace> auto& x) {
+  visit("kernels", x.kernels);
+  visit("transfers", x.transfers);
+  visit("escaped", x.escaped);
+  visit("escaped_s", x.escaped_s);
+  visit("on_default_stream", x.on_default_stream);
+  visit("flushed", x.flushed);
+}
+
 void fields(auto& visit, Is<Case> auto& x) {
   visit("name", x.name);
   visit("workload", x.description.workload);
+  visit.added("code_id", x.description.code_id);
+  visit.added("user_code", x.description.user_code);
+  visit.added("user_buffers", x.description.user_buffers);
+  visit.added("has_setup", x.description.has_setup);
   visit("configuration", x.description.configuration);
   visit("flops", x.description.flops);
   visit("arithmetic", x.description.arithmetic);
   visit("bytes", x.description.bytes);
-  visit("cache", x.cache);
+  visit.added("units", x.description.units);
   visit("copies", x.description.copies);
   visit("launch", x.launch);
   visit("stamp_cost_s", x.stamp_cost_s);
   visit("check", x.check);
+  visit.added("eager", x.eager);
+  visit.added("trace", x.trace);
   visit("operands", x.description.operands);
 }
 
@@ -150,6 +182,7 @@ inline void fields(JsonWriter& visit, const Peak& x) {
 
 inline void fields(JsonWriter& visit, const Measurement& x) {
   visit("regime", x.regime);
+  visit("cache", x.cache);
   visit("blocks", x.blocks);
   visit("time_s", x.time_s);
   visit("cycles", x.cycles);
@@ -157,10 +190,12 @@ inline void fields(JsonWriter& visit, const Measurement& x) {
   visit("flops_per_s", x.flops_per_s);
   visit("bytes_per_s", x.bytes_per_s);
   visit("efficiency", x.efficiency);
+  visit("cycles_per_unit", x.cycles_per_unit);
   visit("energy_j", x.energy_j);
   visit("power_w", x.power_w);
   visit("clock_sensitivity", x.clock_sensitivity);
   visit("nvml_clock_hz", x.nvml_clock_hz);
+  visit("kernel_s", x.kernel_s);
   visit("peak", x.peak);
 }
 
@@ -186,4 +221,4 @@ inline void fields(JsonWriter& visit, const FixedClock& x) {
   visit("reset_command", x.reset_command);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

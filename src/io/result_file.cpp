@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
+#include "core/text.hpp"
+#include "io/output_file.hpp"
 #include "io/result_fields.hpp"
 #include "io/summary.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr std::string_view schema = "perclock/1";
@@ -25,13 +27,13 @@ std::vector<NumberedWindow> windows_of(const Recording& recording, std::size_t c
   return windows;
 }
 
-Json measurement_json(const Recording& recording, const Measurement& measurement) {
+Json measurement_json(const Recording& recording, const Measurement& measurement, bool raw_data) {
   const Case& its_case = recording.cases[measurement.case_index];
   JsonWriter write;
   write("name", its_case.name);
   fields(write, measurement);
   fields(write, its_case);
-  write("windows", windows_of(recording, measurement.case_index, measurement.regime));
+  if (raw_data) write("windows", windows_of(recording, measurement.case_index, measurement.regime));
   return std::move(write).finish();
 }
 
@@ -98,13 +100,11 @@ Recording read_recording(const Json& file) {
   return recording;
 }
 
-}  // namespace
-
-std::string result_to_json(const Result& result) {
+std::string json_of(const Result& result, bool raw_data) {
   const Recording& recording = result.recording;
   std::vector<Json> measurements;
   for (const Measurement& each : result.measurements) {
-    measurements.push_back(measurement_json(recording, each));
+    measurements.push_back(measurement_json(recording, each, raw_data));
   }
   std::vector<Json> comparisons;
   for (const Comparison& each : result.comparisons) {
@@ -126,12 +126,29 @@ std::string result_to_json(const Result& result) {
   write("fixed_clock", result.fixed_clock);
   write("measurements", measurements);
   write("heater", recording.heater);
-  write("heater_windows", windows_of(recording, heater_index, std::nullopt));
-  write("telemetry", recording.telemetry);
+  if (raw_data) {
+    write("heater_windows", windows_of(recording, heater_index, std::nullopt));
+    write("telemetry", recording.telemetry);
+  }
 
   std::string text;
   print(std::move(write).finish(), 0, text);
   return text + '\n';
+}
+
+}  // namespace
+
+std::string result_to_json(const Result& result) { return json_of(result, /*raw_data=*/true); }
+std::string estimates_to_json(const Result& result) { return json_of(result, /*raw_data=*/false); }
+
+void save_result(const Result& result, const std::filesystem::path& path) {
+  const std::string ending = lowercase(path.extension().string());
+  if (ending == ".html" || ending == ".htm" || ending == ".csv" || ending == ".md") {
+    throw InputError(in_quotes(path.string()) +
+                     ": a result is saved as JSON; end the name in .json");
+  }
+  check_writable(path);
+  write_atomically(path, result_to_json(result));
 }
 
 Recording recording_from_json(std::string_view text) {
@@ -146,4 +163,4 @@ Recording recording_from_json(std::string_view text) {
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,27 +5,25 @@
 #include <optional>
 
 #include "core/format.hpp"
-#include "core/method.hpp"
+#include "core/lookup.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "core/wording.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 using Sentences = std::vector<std::string>;
 
-// Sustained, unless the run ended so early that interleaved has more to say.
-std::optional<Regime> deciding_regime(const Result& result) {
-  for (const int blocks : {min_blocks, 1}) {
-    for (const Regime regime : {Regime::sustained, Regime::interleaved}) {
-      const auto ready = std::ranges::count_if(result.measurements, [&](const Measurement& m) {
-        return m.regime == regime && m.blocks >= blocks;
-      });
-      if (ready > 0 && std::cmp_equal(ready, result.recording.cases.size())) return regime;
-    }
-  }
-  return std::nullopt;
+bool gets(const Result& result, std::size_t case_index, FindingCode code) {
+  return std::ranges::any_of(result.findings, [&](const Finding& finding) {
+    return finding.code == code && finding.subject == result.recording.cases[case_index].name;
+  });
+}
+
+bool is_direct_on_gpu(const Recording& recording, std::size_t case_index) {
+  return recording.environment.device.kind == DeviceKind::cuda &&
+         recording.cases[case_index].launch == Launch::direct;
 }
 
 std::string name_in_quotes(const Result& result, std::size_t case_index) {
@@ -64,8 +62,16 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
       return formatted("{} is as fast as {} {}, within {} ({}; {}).", candidate, baseline,
                        when(c.regime), the_margin(result), gap, interval);
     case Verdict::invalid:
-      return formatted("{} and {} cannot be compared: an output is wrong.", candidate, baseline);
+      return formatted(
+          "{} and {} cannot be compared: {}.", candidate, baseline,
+          gets(result, 0, FindingCode::no_work) || gets(result, c.candidate, FindingCode::no_work)
+              ? "one did no work"
+              : "an output is wrong");
     case Verdict::unresolved: break;
+  }
+  if (is_direct_on_gpu(result.recording, 0) != is_direct_on_gpu(result.recording, c.candidate)) {
+    return formatted("No winner: only the time of {} includes the host's part.",
+                     is_direct_on_gpu(result.recording, 0) ? baseline : candidate);
   }
   if (c.sharing != ClockSharing::shared) {
     return formatted("No winner by time: {} and {} did not share a clock {}.", candidate, baseline,
@@ -75,7 +81,7 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
                    candidate, gap, baseline, when(c.regime), interval,
                    result.recording.stop || has_finding(result, FindingCode::host_bound)
                        ? ""
-                       : " A larger --budget or --margin may decide it.");
+                       : " A larger budget or margin may decide it.");
 }
 
 void add_split(const Comparison& c, Sentences& sentences) {
@@ -117,6 +123,13 @@ std::string verdict_counts(const Result& result, const std::vector<const Compari
                    the_margin(result));
 }
 
+// An amount that the user did not give is unknown, not different.
+bool amounts_differ(const Description& a, const Description& b) {
+  if (a.flops && b.flops) return a.flops != b.flops;
+  if (a.flops || b.flops) return !a.user_code && !b.user_code;
+  return a.bytes && b.bytes && a.bytes != b.bytes;
+}
+
 void summarise_compare(const Result& result, Regime regime, Sentences& sentences) {
   const std::vector<const Comparison*> all = comparisons_in(result, regime);
   if (all.size() > 1) sentences.push_back(verdict_counts(result, all));
@@ -126,7 +139,7 @@ void summarise_compare(const Result& result, Regime regime, Sentences& sentences
   add_split(*shown, sentences);
   const Description& ours = result.recording.cases[shown->candidate].description;
   const Description& theirs = result.recording.cases[0].description;
-  if (ours.flops != theirs.flops || (!ours.flops && ours.bytes != theirs.bytes)) {
+  if (amounts_differ(ours, theirs)) {
     sentences.emplace_back(
         "They do different amounts of work, and this compares one call of each.");
   }
@@ -153,6 +166,11 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
     sentences.push_back(name_in_quotes(result, 0) + " gave a wrong output, so its speed is void.");
     return;
   }
+  if (gets(result, 0, FindingCode::no_work)) {
+    sentences.push_back(name_in_quotes(result, 0) +
+                        " did no work on the GPU, so its speed is void.");
+    return;
+  }
   const std::string throughput = format_throughput(m);
   const std::string interval = has_interval(*m.time_s)
                                    ? formatted(" (95%: {} to {})", format_si(m.time_s->low, "s"),
@@ -163,12 +181,21 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
                                 regime == Regime::sustained ? " " + when(regime) : "", interval,
                                 throughput.empty() ? "" : ": " + throughput));
   add_cycles(m, sentences);
+  if (m.cycles_per_unit) {
+    sentences.push_back(
+        formatted("A unit of its work takes {:.4g} SM cycles.", m.cycles_per_unit->value));
+  }
   if (!m.clock_sensitivity) return;
   const double sensitivity = m.clock_sensitivity->value;
   const char* bound = "the clock decides part of its speed";
   if (sensitivity > 0.8) bound = "its speed follows the clock, so compare it by cycles";
   if (sensitivity < 0.4) bound = "memory bounds it, so compare it by time, not by cycles";
   sentences.push_back(formatted("Its clock sensitivity is {:.2f}: {}.", sensitivity, bound));
+}
+
+std::string format_speed(const Measurement& m) {
+  const std::string throughput = format_throughput(m);
+  return throughput.empty() ? format_si(m.time_s->value, "s") + " a call" : throughput;
 }
 
 void summarise_audit(const Result& result, Regime regime, Sentences& sentences) {
@@ -178,13 +205,14 @@ void summarise_audit(const Result& result, Regime regime, Sentences& sentences) 
     return;
   }
   const Measurement& base = *find_measurement(result, 0, regime);
-  const auto& arithmetic = recording.cases[0].description.arithmetic;
+  const Description& work = recording.cases[0].description;
   sentences.push_back(formatted(
       "{}{} {} {} on this {} with {} operands.",
       recording.environment.device.kind == DeviceKind::host ? "On the CPU, one thread of " : "",
       recording.environment.device.name, regime == Regime::sustained ? "sustains" : "delivers",
-      format_throughput(base),
-      arithmetic ? uppercase(name_of(arithmetic->dtype)) + " GEMM" : "workload",
+      format_speed(base),
+      work.arithmetic && !work.user_code ? uppercase(name_of(work.arithmetic->dtype)) + " GEMM"
+                                         : "workload",
       name_in_quotes(result, 0)));
   add_cycles(base, sentences);
 
@@ -199,12 +227,9 @@ void summarise_audit(const Result& result, Regime regime, Sentences& sentences) 
   }
   const std::string& name = recording.cases[c->candidate].name;
   sentences.push_back(formatted("With {} operands it shows {}, which is {} ({}).", in_quotes(name),
-                                format_throughput(*find_measurement(result, c->candidate, regime)),
+                                format_speed(*find_measurement(result, c->candidate, regime)),
                                 speed_gap(c->speedup->value), gap_interval(*c->speedup)));
-  const bool by_clock = std::ranges::any_of(result.findings, [&](const Finding& finding) {
-    return finding.code == FindingCode::clock_explains_gap && finding.subject == name;
-  });
-  if (!by_clock) {
+  if (!gets(result, c->candidate, FindingCode::clock_explains_gap)) {
     add_split(*c, sentences);
     return;
   }
@@ -240,4 +265,4 @@ Sentences summarise(const Result& result) {
   return sentences;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

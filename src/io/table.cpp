@@ -5,7 +5,7 @@
 
 #include "core/text.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 using Lines = std::vector<std::string>;
@@ -50,4 +50,4 @@ std::string render_table(std::vector<Column> columns, std::size_t width) {
   return text;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 struct Column {
   std::string heading;
@@ -16,4 +16,4 @@ struct Column {
 /// Columns that pass `width` go on in another table below, which repeats the first.
 std::string render_table(std::vector<Column> columns, std::size_t width);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -1,8 +1,8 @@
 #include "runtime/cublaslt.hpp"
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 const CublasLt& cublaslt() {
   static const CublasLt functions;
@@ -15,4 +15,4 @@ void check_cublas(cublasStatus_t status, std::string_view doing) {
                     cublaslt().cublasLtGetStatusString(status));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 
 #include "runtime/shared_library.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The cuBLASLt functions that perclock calls, under their own names.
 struct CublasLt {
@@ -46,4 +46,4 @@ const CublasLt& cublaslt();
 /// Throws DeviceError unless the call succeeded. `doing` completes "cuBLASLt failed while ...".
 void check_cublas(cublasStatus_t status, std::string_view doing);
 
-}  // namespace perclock
+}  // namespace perclock::internal

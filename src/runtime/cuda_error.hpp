@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Throws DeviceError unless the call succeeded. `doing` completes "CUDA failed while ...".
 inline void check_cuda(cudaError_t status, std::string_view doing) {
@@ -17,4 +17,4 @@ inline void check_cuda(cudaError_t status, std::string_view doing) {
                     " (" + cudaGetErrorName(status) + ")");
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,11 +5,11 @@
 #include "core/units.hpp"
 #include "runtime/cuda_error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 CudaStream create_stream() {
   cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check_cuda(cudaStreamCreate(&stream), "creating a stream");
   return CudaStream(stream);
 }
 
@@ -27,24 +27,35 @@ MappedMemory allocate_mapped(std::size_t bytes) {
   return MappedMemory(memory);
 }
 
-CudaGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue) {
-  using Captured = Owner<cudaGraph_t, cudaGraphDestroy>;
+CapturedGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue) {
   cudaGraph_t graph = nullptr;
-  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+  // Relaxed, because a framework's allocator may have to grow during the capture.
+  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed),
              "starting a graph capture");
   try {
     enqueue();
   } catch (...) {
     cudaStreamEndCapture(stream, &graph);
-    const Captured discarded(graph);
+    const CapturedGraph discarded(graph);
     cudaGetLastError();
     throw;
   }
   check_cuda(cudaStreamEndCapture(stream, &graph), "capturing a graph");
-  const Captured captured(graph);
+  return CapturedGraph(graph);
+}
 
+std::size_t count_nodes(const CapturedGraph& graph) {
+  std::size_t nodes = 0;
+  check_cuda(cudaGraphGetNodes(graph.get(), nullptr, &nodes), "reading a graph");
+  return nodes;
+}
+
+CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream) {
   cudaGraphExec_t executable = nullptr;
-  check_cuda(cudaGraphInstantiate(&executable, graph), "instantiating a graph");
+  // The flag lets a graph that allocates memory, and does not free it, be launched again.
+  check_cuda(
+      cudaGraphInstantiate(&executable, graph.get(), cudaGraphInstantiateFlagAutoFreeOnLaunch),
+      "instantiating a graph");
   CudaGraph result(executable);
   check_cuda(cudaGraphUpload(executable, stream), "uploading a graph");
   return result;
@@ -58,4 +69,4 @@ int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 #include <memory>
 #include <type_traits>
 
-namespace perclock {
+namespace perclock::internal {
 
 template <auto Destroy>
 struct Destroyer {
@@ -21,11 +21,12 @@ template <class Handle, auto Destroy>
 using Owner = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
 using CudaStream = Owner<cudaStream_t, cudaStreamDestroy>;
+using CapturedGraph = Owner<cudaGraph_t, cudaGraphDestroy>;
 using CudaGraph = Owner<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Owner<void*, cudaFree>;
 using MappedMemory = Owner<void*, cudaFreeHost>;
 
-/// A stream that does not synchronise with the default stream.
+/// A stream that takes turns with the default stream, so work sent there by mistake is still timed.
 CudaStream create_stream();
 
 /// Uninitialised.
@@ -34,11 +35,16 @@ DeviceMemory allocate_on_device(std::size_t bytes);
 /// Zeroed host memory that kernels can address by the same pointer.
 MappedMemory allocate_mapped(std::size_t bytes);
 
-/// What `enqueue` puts on the stream, as an uploaded graph. If the work cannot be captured this
-/// throws DeviceError, and leaves the stream usable.
-CudaGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue);
+/// What `enqueue` puts on the stream. If that cannot be captured, this throws DeviceError or what
+/// `enqueue` threw, and leaves the stream usable.
+CapturedGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue);
+
+std::size_t count_nodes(const CapturedGraph& graph);
+
+/// Ready to be launched on the stream.
+CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream);
 
 /// An attribute of the current device.
 int device_attribute(cudaDeviceAttr attribute);
 
-}  // namespace perclock
+}  // namespace perclock::internal

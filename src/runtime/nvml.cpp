@@ -8,13 +8,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
 // The name of an NVML function, and the function itself, or null if the driver lacks it.
 #define NVML_FUNCTION(library, function) \
   NvmlFunction<decltype(function)> { (library), #function }
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 template <class Function>
@@ -181,4 +181,4 @@ Known<int> NvmlGpu::other_processes() const {
   return others;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,7 +10,7 @@
 
 struct nvmlDevice_st;
 
-namespace perclock {
+namespace perclock::internal {
 
 /// One GPU as NVML sees it. It only reads. Any field can be unsupported on its own (GeForce, WSL,
 /// MIG), so each gives a value or NVML's reason.
@@ -46,4 +46,4 @@ class NvmlGpu {
   nvmlDevice_st* device_ = nullptr;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

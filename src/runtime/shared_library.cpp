@@ -3,11 +3,12 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <utility>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 SharedLibrary::SharedLibrary(std::string file, const std::vector<std::string>& folders,
                              const std::string& advice)
@@ -34,9 +35,15 @@ std::vector<std::string> toolkit_library_folders() {
   if (const char* const home = std::getenv("CUDA_HOME")) {
     folders = {std::string(home) + "/lib64", std::string(home) + "/lib"};
   }
+  // In a Python installation, NVIDIA's packages lie beside perclock's.
+  if (Dl_info self{}; dladdr(reinterpret_cast<void*>(&toolkit_library_folders), &self) != 0) {
+    folders.push_back(std::filesystem::path(self.dli_fname).parent_path() / "../nvidia/cu13/lib");
+  }
   folders.emplace_back(PERCLOCK_TOOLKIT_LIBRARY_DIR);
+  folders.emplace_back(PERCLOCK_CUPTI_LIBRARY_DIR);
   folders.emplace_back("/usr/local/cuda/lib64");
+  folders.emplace_back("/usr/local/cuda/extras/CUPTI/lib64");
   return folders;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 /// One of NVIDIA's libraries, opened on first use so that perclock loads where there is no driver.
 /// It is never closed: these libraries leave threads and exit handlers behind.
@@ -37,4 +37,4 @@ class SharedLibrary {
 /// Where the CUDA toolkit's libraries may be, if the dynamic loader does not know.
 std::vector<std::string> toolkit_library_folders();
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // More batches would narrow the t quantile by under 7%, and make them shorter and more correlated.
@@ -86,4 +86,4 @@ Estimate ratio_interval(std::span<const double> numerators, std::span<const doub
   return mean_interval(linearised, alpha);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,7 +4,7 @@
 
 #include "core/estimate.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The mean of a non-empty series in time order, with an interval that misses with chance `alpha`.
 /// A long series is first merged into a few runs of neighbours (batch means), which are close to
@@ -28,4 +28,4 @@ Estimate level_interval(std::span<const double> series, double alpha);
 Estimate ratio_interval(std::span<const double> numerators, std::span<const double> denominators,
                         double alpha);
 
-}  // namespace perclock
+}  // namespace perclock::internal

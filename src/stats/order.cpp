@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-namespace perclock {
+namespace perclock::internal {
 
 BalancedOrder::BalancedOrder(std::size_t cases, std::uint64_t seed)
     : random_(seed), labels_(cases) {
@@ -30,4 +30,4 @@ std::vector<std::size_t> BalancedOrder::next_round() {
   return round;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

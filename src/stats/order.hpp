@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 /// An endless, seeded series of rounds, each of which holds every case once.
 ///
@@ -24,4 +24,4 @@ class BalancedOrder {
   std::size_t round_ = 0;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

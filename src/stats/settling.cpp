@@ -4,7 +4,7 @@
 
 #include "core/method.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 std::size_t windows_in_last(std::span<const Window> windows, double duration_s) {
   if (windows.empty()) return 0;
@@ -37,4 +37,4 @@ std::optional<double> clock_movement(std::span<const Window> windows, std::size_
   return std::abs(mean_clock_hz(windows.last(count)) / mean_clock_hz(period) - 1);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

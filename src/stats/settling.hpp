@@ -6,7 +6,7 @@
 
 #include "core/window.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 // These take the windows of one case that ran without a break, in run order, on a GPU.
 
@@ -20,4 +20,4 @@ double mean_clock_hz(std::span<const Window> windows);
 /// before them, as a fraction. Empty if no period came before.
 std::optional<double> clock_movement(std::span<const Window> windows, std::size_t count);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,7 +2,7 @@
 
 #include "core/estimate.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The miss rate at which intervals are computed so that they cover 95% of the time.
 ///
@@ -20,4 +20,4 @@ inline bool precise_enough(const Estimate& estimate, double margin) {
 /// even, as a balanced order needs.
 inline int next_look(int blocks) { return (blocks * 3 / 2 + 1) / 2 * 2; }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,15 +4,15 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/units.hpp"
 #include "device/host/machine.hpp"
 #include "formats/scalar.hpp"
+#include "perclock/error.hpp"
 #include "runtime/cuda_error.hpp"
 #include "runtime/cuda_handles.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // What cuBLASLt's heuristics assume of every matrix.
@@ -56,12 +56,13 @@ void Buffer::poison() {
 
 void Buffer::replicate() {
   for (std::size_t done = 1; done < copies_; done *= 2) {
-    move_bytes(data(static_cast<int>(done)), data(0), std::min(done, copies_ - done) * pitch_);
+    move_bytes(device_, data(static_cast<int>(done)), data(0),
+               std::min(done, copies_ - done) * pitch_);
   }
 }
 
 void Buffer::read(int copy, std::size_t offset, std::span<std::byte> out) const {
-  move_bytes(out.data(), data(copy) + offset, out.size());
+  move_bytes(device_, out.data(), data(copy) + offset, out.size());
 }
 
 void Buffer::read_all(const std::function<void(std::span<const std::byte>)>& visit) const {
@@ -81,14 +82,14 @@ std::vector<double> Buffer::values(int copy, DType dtype, std::size_t first, std
   const std::byte* const start = data(copy) + first * size;
   std::vector<std::byte> packed(count * size);
   if (stride == 1) {
-    move_bytes(packed.data(), start, packed.size());
+    move_bytes(device_, packed.data(), start, packed.size());
   } else if (device_ == DeviceKind::cuda && stride * size <= widest_2d_pitch) {
     check_cuda(cudaMemcpy2D(packed.data(), size, start, stride * size, size, count,
                             cudaMemcpyDeviceToHost),
                "reading a column");
   } else {
     for (std::size_t i = 0; i < count; ++i) {
-      move_bytes(&packed[i * size], start + i * stride * size, size);
+      move_bytes(device_, &packed[i * size], start + i * stride * size, size);
     }
   }
 
@@ -101,11 +102,12 @@ std::vector<double> Buffer::values(int copy, DType dtype, std::size_t first, std
   return result;
 }
 
-void Buffer::move_bytes(void* to, const void* from, std::size_t bytes) const {
-  if (device_ == DeviceKind::host) {
+void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes) {
+  if (device == DeviceKind::host) {
     std::memcpy(to, from, bytes);
     return;
   }
+  check_cuda(cudaDeviceSynchronize(), "copying a buffer");
   check_cuda(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copying a buffer");
   check_cuda(cudaDeviceSynchronize(), "copying a buffer");
 }
@@ -126,4 +128,4 @@ void require_memory(DeviceKind device, double bytes) {
                 format_si(static_cast<double>(free), "B", 3)));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

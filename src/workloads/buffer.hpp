@@ -7,10 +7,10 @@
 #include <span>
 #include <vector>
 
-#include "core/dtype.hpp"
 #include "core/environment.hpp"
+#include "perclock/types.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Copies of one array, side by side in a device's memory. Every operation waits for its end, so
 /// none belongs in a timed window.
@@ -40,8 +40,6 @@ class Buffer {
                              std::size_t count) const;
 
  private:
-  void move_bytes(void* to, const void* from, std::size_t bytes) const;
-
   DeviceKind device_;
   std::size_t bytes_;
   std::size_t pitch_;
@@ -49,7 +47,10 @@ class Buffer {
   std::shared_ptr<void> memory_;
 };
 
+/// Copies between any of the host's memory and the device's, once the device is idle.
+void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes);
+
 /// Throws DeviceError, at once, if the device has less than `bytes` free.
 void require_memory(DeviceKind device, double bytes);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,26 +3,29 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
+#include "perclock/error.hpp"
 #include "workloads/gemm/gemm.hpp"
 #include "workloads/memory/memory.hpp"
 #include "workloads/spec.hpp"
 #include "workloads/spin/spin.hpp"
+#include "workloads/user/plugin.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
-enum class Kind : std::uint8_t { gemm, read, copy, spin };
-constexpr auto names(Kind /*tag*/) { return name_list("gemm", "read", "copy", "spin"); }
+enum class Kind : std::uint8_t { gemm, read, copy, spin, so, py };
+constexpr auto names(Kind /*tag*/) { return name_list("gemm", "read", "copy", "spin", "so", "py"); }
 
-Recipe recipe_of(const Spec& spec, DeviceKind device) {
+Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_script) {
   switch (parse_name<Kind>("workload", spec.kind())) {
     case Kind::gemm: return gemm_recipe(spec, device);
     case Kind::read: return read_memory_recipe(spec, device);
     case Kind::copy: return copy_memory_recipe(spec, device);
+    case Kind::so: return plugin_recipe(spec);
+    case Kind::py: return script_recipe(spec, load_script);
     case Kind::spin: break;
   }
   return spin_recipe(spec);
@@ -41,11 +44,18 @@ std::string distinguishing_terms(const Recipe& recipe, std::span<const Recipe> a
   return terms.empty() ? kind : joined(terms, ",");
 }
 
+std::string without_operands(std::vector<std::string> terms) {
+  std::erase_if(terms, [](const std::string& term) {
+    return chooses_operands(term.substr(0, term.find('=')));
+  });
+  return joined(terms, ",");
+}
+
 }  // namespace
 
-Recipe read_recipe(std::string_view text, DeviceKind device) {
+Recipe read_recipe(std::string_view text, DeviceKind device, const ScriptLoader& load_script) {
   const Spec spec(text);
-  Recipe recipe = recipe_of(spec, device);
+  Recipe recipe = recipe_of(spec, device, load_script);
   recipe.name = spec.name();
   return recipe;
 }
@@ -53,7 +63,7 @@ Recipe read_recipe(std::string_view text, DeviceKind device) {
 std::unique_ptr<Workload> build_workload(const Recipe& recipe, Workshop& workshop) {
   const std::string text = joined(recipe.terms, ",");
   try {
-    return recipe.build(workshop, {.workload = text});
+    return recipe.build(workshop, {.workload = text, .code_id = without_operands(recipe.terms)});
   } catch (const InputError& error) {
     throw InputError(text + ": " + error.what());
   } catch (const DeviceError& error) {
@@ -80,4 +90,4 @@ std::vector<std::string> case_names(std::span<const Recipe> recipes) {
   return result;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,12 +8,13 @@
 
 #include "core/environment.hpp"
 #include "workloads/recipe.hpp"
+#include "workloads/user/script.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Reads `kind,key=value,...`. Defaults and limits depend on the kind of device, but no device is
 /// needed, so a mistake is refused (InputError) before any work.
-Recipe read_recipe(std::string_view text, DeviceKind device);
+Recipe read_recipe(std::string_view text, DeviceKind device, const ScriptLoader& load_script = {});
 
 /// Errors name the workload.
 std::unique_ptr<Workload> build_workload(const Recipe& recipe, Workshop& workshop);
@@ -21,4 +22,4 @@ std::unique_ptr<Workload> build_workload(const Recipe& recipe, Workshop& worksho
 /// A distinct name for each case: its `name=`, or else the terms that set it apart from the others.
 std::vector<std::string> case_names(std::span<const Recipe> recipes);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,7 +2,7 @@
 
 #include "core/format.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 Check check_equal(const std::string& what, std::uint64_t found, std::uint64_t expected) {
   if (found == expected) return {.elements = 1};
@@ -11,4 +11,4 @@ Check check_equal(const std::string& what, std::uint64_t found, std::uint64_t ex
           .first_wrong = formatted("{} is {:#x}, and should be {:#x}", what, found, expected)};
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

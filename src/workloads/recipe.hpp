@@ -9,12 +9,13 @@
 #include "device/workload.hpp"
 #include "workloads/workshop.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// A specification that has been read and found sound, but not yet given a device.
 struct Recipe {
   std::optional<std::string> name;
   std::vector<std::string> terms;  ///< the kind, then each "key=value", defaults spelt out
+  bool is_callable = false;        ///< it has no buffers that perclock could rotate
 
   /// Completes the description, which arrives with its `workload` set.
   std::function<std::unique_ptr<Workload>(Workshop&, Description)> build;
@@ -41,4 +42,4 @@ class BufferedWorkload : public Workload {
 /// The check of one element that must be exactly right.
 Check check_equal(const std::string& what, std::uint64_t found, std::uint64_t expected);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 Spec::Spec(std::string_view text) {
   constexpr std::size_t longest = 4096;
@@ -41,8 +41,19 @@ std::optional<std::string> Spec::name() const {
   return has("name") ? std::optional(values_.at("name")) : std::nullopt;
 }
 
-void Spec::allow_only(std::initializer_list<std::string_view> keys) const {
-  std::vector<std::string_view> valid(keys);
+std::map<std::string, std::string> Spec::values() const {
+  std::map<std::string, std::string> result = values_;
+  result.erase("name");
+  return result;
+}
+
+std::vector<std::string> terms_of(const Spec& spec) {
+  std::vector<std::string> terms{spec.kind()};
+  for (const auto& [key, value] : spec.values()) terms.push_back(key + "=" + value);
+  return terms;
+}
+
+void Spec::allow_only(std::vector<std::string_view> valid) const {
   valid.emplace_back("name");
   for (const auto& [key, value] : values_) {
     if (std::ranges::find(valid, key) == valid.end()) {
@@ -51,4 +62,4 @@ void Spec::allow_only(std::initializer_list<std::string_view> keys) const {
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <initializer_list>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// A workload as the user wrote it: `kind,key=value,...`. Kinds and keys ignore case.
 class Spec {
@@ -19,8 +19,11 @@ class Spec {
   bool has(const std::string& key) const { return values_.contains(key); }
   std::optional<std::string> name() const;
 
+  /// Every key but `name`, with its value.
+  std::map<std::string, std::string> values() const;
+
   /// Refuses every key but these and `name`, suggesting the nearest.
-  void allow_only(std::initializer_list<std::string_view> keys) const;
+  void allow_only(std::vector<std::string_view> valid) const;
 
   /// `parse` of the key's value, or of `fallback`. Its InputError gains "key=value: " in front.
   template <class Parse>
@@ -38,4 +41,12 @@ class Spec {
   std::map<std::string, std::string> values_;
 };
 
-}  // namespace perclock
+/// Whether a key chooses the values of operands, in a workload of any kind.
+inline bool chooses_operands(std::string_view key) {
+  return key == "operands" || key == "a" || key == "b" || key == "scales";
+}
+
+/// The kind, then each "key=value".
+std::vector<std::string> terms_of(const Spec& spec);
+
+}  // namespace perclock::internal

@@ -5,41 +5,44 @@
 
 #include "device/rotation.hpp"
 #include "formats/scalar.hpp"
+#include "perclock/error.hpp"
 #include "workloads/operands/scanner.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
-std::uint64_t bytes_of(const OperandSource& source) {
+std::uint64_t size_of(const OperandSource& source) {
   return source.elements * bytes_of(source.dtype);
 }
 
 }  // namespace
 
 Workshop::Workshop(const DeviceInfo& device, const Settings& settings,
-                   std::function<void()> checkpoint)
+                   std::function<void()> checkpoint, Stream stream)
     : device_(device.kind),
       cache_bytes_(device.cache_bytes),
       cache_(settings.cache),
       seed_(settings.seed),
-      checkpoint_(std::move(checkpoint)) {}
+      checkpoint_(std::move(checkpoint)),
+      stream_(stream) {}
 
 Buffers Workshop::supply(const BufferNeeds& needs, Description& description) {
   std::vector<OperandSource> sources;
-  description.bytes = needs.output_bytes;
+  std::uint64_t bytes = needs.output_bytes;
   for (const BufferNeeds::Input& input : needs.inputs) {
     sources.push_back({input.generator, input.dtype, input.elements, seed_,
                        static_cast<std::uint32_t>(sources.size())});
-    description.bytes += bytes_of(sources.back());
+    bytes += size_of(sources.back());
   }
-  const int copies = description.copies = copies_for(description.bytes, cache_bytes_, cache_);
+  description.bytes = bytes;
+  const int copies = description.copies = copies_for(bytes, cache_bytes_, cache_);
 
   const std::pair output_key(needs.output_bytes, copies);
   double new_bytes =
       outputs_.contains(output_key) ? 0 : Buffer::footprint(needs.output_bytes, copies);
   for (const OperandSource& source : sources) {
     if (find_operand(source, copies) == nullptr) {
-      new_bytes += Buffer::footprint(bytes_of(source), copies);
+      new_bytes += Buffer::footprint(size_of(source), copies);
     }
   }
   require_memory(device_, new_bytes);
@@ -66,14 +69,19 @@ const Workshop::Operand* Workshop::find_operand(const OperandSource& source, int
   return found == operands_.end() ? nullptr : &*found;
 }
 
-const Workshop::Operand& Workshop::generate(const OperandSource& source, int copies) {
-  Buffer buffer(device_, bytes_of(source), copies);
+Buffer Workshop::filled_buffer(const OperandSource& source, int copies) {
+  Buffer buffer(device_, size_of(source), copies);
   const std::uint64_t piece = std::uint64_t{1} << (device_ == DeviceKind::host ? 20U : 28U);
   for (std::uint64_t first = 0; first < source.elements; first += piece) {
     checkpoint_();
     fill_operand(device_, buffer.data(0), source, first, std::min(first + piece, source.elements));
   }
   buffer.replicate();
+  return buffer;
+}
+
+const Workshop::Operand& Workshop::generate(const OperandSource& source, int copies) {
+  const Buffer buffer = filled_buffer(source, copies);
 
   OperandScanner scanner(source.dtype);
   buffer.read_all([&](std::span<const std::byte> bytes) {
@@ -84,9 +92,54 @@ const Workshop::Operand& Workshop::generate(const OperandSource& source, int cop
   return operands_.back();
 }
 
+OperandContents Workshop::inspect(const ArrayView& array, bool changed) {
+  if (changed) inspected_.clear();
+  for (const auto& [known, contents] : inspected_) {
+    if (known == array) return contents;
+  }
+  constexpr std::size_t checkpoint_bytes = std::size_t{4} << 20U;
+  std::size_t unchecked_bytes = 0;
+  OperandScanner scanner(array.dtype());
+  array.read([&](std::span<const std::byte> bytes) {
+    scanner.add(bytes);
+    unchecked_bytes += bytes.size();
+    if (unchecked_bytes < checkpoint_bytes) return;
+    unchecked_bytes = 0;
+    checkpoint_();
+  });
+  const OperandContents& contents = inspected_.emplace_back(array, scanner.contents()).second;
+  fingerprints_.emplace_back(array, contents.fingerprint);
+  return contents;
+}
+
+OperandRecord Workshop::refill(const ArrayView& array, const Generator& generator,
+                               std::uint32_t sequence) {
+  const OperandSource source{generator, array.dtype(), array.elements(), seed_, sequence};
+  require_memory(DeviceKind::host, static_cast<double>(size_of(source)));
+  require_memory(device_, Buffer::footprint(size_of(source), 1));
+  std::vector<std::byte> values(size_of(source));
+  filled_buffer(source, 1).read(0, 0, values);
+  const std::byte* next = values.data();
+  array.write([&](std::span<std::byte> bytes) {
+    std::copy_n(next, bytes.size(), bytes.begin());
+    next += bytes.size();
+  });
+  const OperandContents contents = inspect(array, /*changed=*/true);
+  for (const auto& [known, fingerprint] : fingerprints_) {
+    if (known == array && fingerprint != contents.fingerprint) {
+      throw InputError(
+          "filling its operands changes another case's; give each case its own arrays");
+    }
+  }
+  return {.dtype = array.dtype(),
+          .generator = to_string(generator),
+          .seed = seed_,
+          .contents = contents};
+}
+
 Buffer Workshop::scratch(std::uint64_t bytes) {
   if (!scratch_.contains(bytes)) require_memory(device_, Buffer::footprint(bytes, 1));
   return scratch_.try_emplace(bytes, device_, bytes, 1).first->second;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

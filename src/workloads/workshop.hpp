@@ -10,10 +10,11 @@
 #include "core/case.hpp"
 #include "core/environment.hpp"
 #include "core/settings.hpp"
+#include "workloads/array_view.hpp"
 #include "workloads/buffer.hpp"
 #include "workloads/operands/fill.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The arrays that one call reads and writes.
 struct BufferNeeds {
@@ -41,12 +42,22 @@ class Workshop {
  public:
   /// `checkpoint` is called between long steps, and may throw to abandon the work.
   Workshop(
-      const DeviceInfo& device, const Settings& settings, std::function<void()> checkpoint = [] {});
+      const DeviceInfo& device, const Settings& settings, std::function<void()> checkpoint = [] {},
+      Stream stream = nullptr);
 
   DeviceKind device() const { return device_; }
 
+  /// The stream on which the workloads will run.
+  Stream stream() const { return stream_; }
+
   /// Also enters the bytes, copies and operands in `description`.
   Buffers supply(const BufferNeeds& needs, Description& description);
+
+  /// What a user's array holds. Cases often share one, so it is read once unless it `changed`.
+  OperandContents inspect(const ArrayView& array, bool changed);
+
+  /// Gives a user's array the values that a workload's operand number `sequence` would get.
+  OperandRecord refill(const ArrayView& array, const Generator& generator, std::uint32_t sequence);
 
   /// Scratch memory. Calls never overlap, so all workloads share it.
   Buffer scratch(std::uint64_t bytes);
@@ -64,16 +75,20 @@ class Workshop {
 
   const Operand* find_operand(const OperandSource& source, int copies) const;
   const Operand& generate(const OperandSource& source, int copies);
+  Buffer filled_buffer(const OperandSource& source, int copies);
 
   DeviceKind device_;
   std::uint64_t cache_bytes_;
   Cache cache_;
   std::uint64_t seed_;
   std::function<void()> checkpoint_;
+  Stream stream_;
   std::vector<Operand> operands_;
-  std::map<std::pair<std::uint64_t, int>, Buffer> outputs_;  // by bytes and copies
+  std::vector<std::pair<ArrayView, OperandContents>> inspected_;
+  std::vector<std::pair<ArrayView, std::string>> fingerprints_;  // as each case recorded them
+  std::map<std::pair<std::uint64_t, int>, Buffer> outputs_;      // by bytes and copies
   std::map<std::uint64_t, Buffer> scratch_;
   std::map<std::string, std::string> software_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,7 +3,7 @@
 #include "analysis/peaks.hpp"
 #include "support/expect.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 DeviceInfo card(const std::string& name, int compute_capability, int sms) {
@@ -95,4 +95,4 @@ TEST(NominalPeak, IsUnknownForACardOrATypeThatTheTableLacks) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

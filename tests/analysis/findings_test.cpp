@@ -3,7 +3,7 @@
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr Settings both = only(RegimeChoice::both);
@@ -164,4 +164,4 @@ TEST(Energy, IsUnknownWithNvmlsReasonWhereTheCounterIsUnsupported) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,7 +5,7 @@
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 TEST(RecordedH100, AGemmIsTheSameAsItselfAndTakesNsightComputesCycles) {
@@ -47,4 +47,4 @@ TEST(RecordedH100, LongCallsGetNoInterleavedWinner) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/dtype.hpp"
 #include "core/units.hpp"
 #include "core/wording.hpp"
+#include "perclock/types.hpp"
 #include "support/expect.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 TEST(Units, ReadsWhatPeopleType) {
@@ -75,4 +75,4 @@ TEST(Printable, KeepsTextAndDisarmsControls) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

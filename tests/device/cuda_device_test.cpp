@@ -6,7 +6,7 @@
 #include "support/real_devices.hpp"
 #include "support/runs.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // A workload whose every call is followed by something on the host.
@@ -49,8 +49,8 @@ TEST_P(CudaDevice, CountsTwiceTheCyclesForTwiceTheStepsWithEitherLaunch) {
 
 TEST_P(CudaDevice, ReturnsMoreWindowsThanItHasSlotsInOrderOnTheHostsTimeAxis) {
   const auto spin = build("spin,steps=100");
-  const EnqueueWindow window =
-      device_->prepare({.workload = spin.get(), .launch = device_->admit(*spin, std::nullopt)});
+  device_->run_once(*spin, 0);
+  const EnqueueWindow window = device_->prepare({.workload = spin.get(), .launch = Launch::graph});
   double earliest_s = device_->now_s() - 1e-3;
   for (int i = 0; i < 1000; ++i) window();
   const std::vector<Timing> timings = device_->collect();
@@ -65,7 +65,8 @@ TEST_P(CudaDevice, ReturnsMoreWindowsThanItHasSlotsInOrderOnTheHostsTimeAxis) {
 TEST_P(CudaDevice, GatesAWorkloadThatCannotBeCapturedAndNeverHangsOnOneThatWaits) {
   Followed waits(build("spin"),
                  [](Stream stream) { check_cuda(cudaStreamSynchronize(stream), "waiting"); });
-  ASSERT_EQ(device_->admit(waits, std::nullopt), Launch::gated);
+  device_->run_once(waits, 0);
+  ASSERT_FALSE(device_->can_capture(waits, 1));
   device_->prepare({.workload = &waits, .launch = Launch::gated})();
   EXPECT_TRUE(device_->collect().at(0).gate_timed_out);
 
@@ -82,6 +83,18 @@ TEST_P(CudaDevice, StaysUsableAfterALaunchThrowsBehindAGate) {
   EXPECT_EQ(run_once(*build("spin")).wrong, 0);
 }
 
+TEST_P(CudaDevice, TracesTheKernelOfACallAndNoneOfItsOwn) {
+  const auto spin = build("spin");
+  device_->run_once(*spin, 0);
+  const Known<Trace> trace =
+      device_->trace({.workload = spin.get(), .launch = Launch::gated, .flush = true});
+  ASSERT_TRUE(trace) << trace.reason();
+  ASSERT_EQ(trace->kernels.size(), 1U);
+  EXPECT_THAT(trace->kernels[0].name, HasSubstr("chain"));
+  EXPECT_THAT(trace->kernels[0].grid, ElementsAre(1, 1, 1));
+  EXPECT_EQ(trace->escaped, 0);
+}
+
 TEST_P(CudaDevice, IsFoundAgainByTheStartOfItsUuid) {
   const std::string uuid = *device_->info().uuid;
   EXPECT_EQ(*open_device(parse_device(uuid.substr(0, 12)))->info().uuid, uuid);
@@ -90,4 +103,4 @@ TEST_P(CudaDevice, IsFoundAgainByTheStartOfItsUuid) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

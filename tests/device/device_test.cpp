@@ -6,7 +6,7 @@
 #include "support/expect.hpp"
 #include "support/fake_kernel.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 TEST(Stamps, AreMatchedBySmWhateverBlockRanThere) {
@@ -59,7 +59,7 @@ TEST(HostDevice, RunsThePlannedCallsAndHasCyclesOrAReason) {
   window();
   const std::vector<Timing> timings = host->collect();
 
-  EXPECT_THAT(*kernel.history, ElementsAre(1, 1, 2, 0, 1));
+  EXPECT_THAT(*kernel.history, ElementsAre(1, 2, 0, 1, 2, 0, 1));
   ASSERT_EQ(timings.size(), 1U);
   EXPECT_LE(end_s(timings[0]), host->now_s());
   EXPECT_THAT(host->collect(), IsEmpty());
@@ -70,4 +70,4 @@ TEST(HostDevice, RunsThePlannedCallsAndHasCyclesOrAReason) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

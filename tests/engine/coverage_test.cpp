@@ -8,7 +8,7 @@
 #include "support/simulated_gpu.hpp"
 #include "support/trace_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr int runs = 1000;
@@ -133,4 +133,4 @@ TEST(RecordedTraces, ASelfComparisonNamesNoWinner) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

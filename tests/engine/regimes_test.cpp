@@ -6,7 +6,7 @@
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 double span_s(const Result& result) {
@@ -164,4 +164,4 @@ TEST(ClockSensitivity, IsUnknownIfTheClockBarelyMoves) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

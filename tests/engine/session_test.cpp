@@ -10,7 +10,7 @@
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr std::uint64_t l2_bytes = 50 << 20;
@@ -125,4 +125,4 @@ TEST(EarlyEnd, ADeviceFaultKeepsTheRegimeThatHadFinished) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -2,7 +2,7 @@
 
 #include "support/expect.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 TEST(Scalar, DecodesEveryFiniteCodeAsItsFieldsDefineAndEncodesItBack) {
@@ -38,4 +38,4 @@ TEST(Scalar, RoundsTiesToEvenAndSaturatesQuantizedTypes) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,7 +10,7 @@
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -107,4 +107,4 @@ TEST_F(OutputFile, IsRefusedAheadIfItCannotBeWritten) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 #include "support/expect.hpp"
 #include "support/fake_nvml.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 class Nvml : public testing::Test {
@@ -85,4 +85,4 @@ TEST_F(Nvml, SamplingLosesAnUnsupportedFieldAlone) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -8,7 +8,7 @@
 #include "stats/stopping.hpp"
 #include "support/expect.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 TEST(BalancedOrder, GivesEachCaseEveryPositionAndEveryPredecessorEquallyOften) {
@@ -116,4 +116,4 @@ TEST(Settling, IgnoresTheCycleAndSeesTheTrend) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,9 +7,9 @@
 #include <sstream>
 #include <string>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 using testing::AllOf;
 using testing::Contains;
@@ -41,4 +41,4 @@ void expect_property(Property property) {
   EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << report.str();
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

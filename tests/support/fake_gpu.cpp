@@ -2,9 +2,16 @@
 
 #include <utility>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
+namespace {
+
+const KernelModel& model_of(Workload& workload) {
+  return dynamic_cast<FakeKernel&>(workload).model;
+}
+
+}  // namespace
 
 FakeGpu::FakeGpu() {
   info_.kind = DeviceKind::cuda;
@@ -14,12 +21,31 @@ FakeGpu::FakeGpu() {
   info_.compute_capability = 90;
   info_.sm_count = 132;
   info_.cache_bytes = 50 << 20;
+  info_.dram_bytes_per_s = 3.35e12;
   info_.cycle_counter = std::string("simulated");
 }
 
-Launch FakeGpu::admit(Workload& workload, std::optional<Launch> preferred) {
-  run({.workload = &workload});
-  return preferred.value_or(Launch::graph);
+CallTimes FakeGpu::run_once(Workload& workload, int copy) {
+  const KernelModel& model = model_of(workload);
+  const double busy_s = run({.workload = &workload, .first_copy = copy}).elapsed_s;
+  return {.host_s = model.host_s + (model.waits ? busy_s : 0),
+          .overrun_s = model.escapes ? busy_s : 2e-6};
+}
+
+bool FakeGpu::can_capture(Workload& workload, int /*operations*/) {
+  const KernelModel& model = model_of(workload);
+  return model.capturable && !model.waits && model.kernel != nullptr;
+}
+
+Known<Trace> FakeGpu::trace(const WindowPlan& plan) {
+  if (!has_cupti) return Unknown{"another profiler holds CUPTI"};
+  const KernelModel& model = model_of(*plan.workload);
+  if (model.kernel == nullptr) return Trace{};
+  const double duration_s = model.cycles / 1980e6;
+  return Trace{.kernels = {{.name = model.kernel, .duration_s = duration_s}},
+               .escaped = model.escapes ? 1 : 0,
+               .escaped_s = model.escapes ? duration_s : 0,
+               .flushed = plan.flush};
 }
 
 EnqueueWindow FakeGpu::prepare(const WindowPlan& plan) {
@@ -36,14 +62,16 @@ Timing FakeGpu::run(const WindowPlan& plan) {
   idle(5e-6 + (plan.launch == Launch::gated ? host_s_per_call * plan.calls : 0));
   Timing timing{.start_s = now_s_, .elapsed_s = stamp_cost_s, .cycles = 1980, .sms = 132};
   if (auto* const kernel = dynamic_cast<FakeKernel*>(plan.workload)) {
+    KernelModel model = kernel->model;
+    kernel->set_up(nullptr);
     if (plan.flush) kernel->history->push_back(FakeKernel::flush);
-    if (plan.prime) {
-      kernel->launch(nullptr, plan.first_copy);
-      execute(kernel->model, 1);
-    }
+    launch_primers(plan, nullptr);
+    if (plan.prime) execute(model, 1);
+    if (plan.flush && !plan.prime) model.cycles += model.cold_cycles;
     timing.start_s = now_s_;
+    timing.gate_timed_out = plan.launch == Launch::gated && model.waits;
     launch_calls(plan, nullptr);
-    const double cycles = execute(kernel->model, plan.calls);
+    const double cycles = execute(model, plan.calls);
     const double busy_s = now_s_ - timing.start_s;
     timing.elapsed_s += busy_s;
     timing.cycles = cycles * timing.elapsed_s / busy_s;
@@ -52,4 +80,4 @@ Timing FakeGpu::run(const WindowPlan& plan) {
   return timing;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 #include "device/device.hpp"
 #include "support/fake_kernel.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// A Hopper card in virtual time, which runs FakeKernels. A subclass says what its clock does.
 /// No figure from it is ever shown as measured.
@@ -18,7 +18,9 @@ class FakeGpu : public Device {
 
   const DeviceInfo& info() const override { return info_; }
   std::map<std::string, std::string> software() const override { return {}; }
-  Launch admit(Workload& workload, std::optional<Launch> preferred) override;
+  CallTimes run_once(Workload& workload, int copy) override;
+  bool can_capture(Workload& workload, int operations) override;
+  Known<Trace> trace(const WindowPlan& plan) override;
   EnqueueWindow prepare(const WindowPlan& plan) override;
   std::vector<Timing> collect() override;
   double now_s() const override { return now_s_; }
@@ -28,6 +30,7 @@ class FakeGpu : public Device {
 
   double host_s_per_call = 0;  ///< how long the GPU waits at a gate for each call of a window
   double fails_at_s = std::numeric_limits<double>::infinity();
+  bool has_cupti = true;
 
  protected:
   /// Advances the time by the calls, and returns their cycles.
@@ -43,4 +46,4 @@ class FakeGpu : public Device {
   std::vector<Timing> finished_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

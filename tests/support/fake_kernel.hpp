@@ -5,13 +5,20 @@
 
 #include "device/workload.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// How a kernel behaves on a simulated GPU. The defaults are those of a hot BF16 8192³ GEMM.
 struct KernelModel {
   double cycles = 2.2e6;
   double memory_s = 0;  ///< a call takes at least this long, whatever the clock
   double draw = 1;      ///< its power at a given clock, relative to that GEMM's
+
+  double cold_cycles = 0;  ///< more for a call straight after a flush
+  double host_s = 10e-6;   ///< what the host spends in a call that is not replayed
+  bool waits = false;      ///< a call waits for the GPU
+  bool escapes = false;    ///< its work goes to another stream
+  bool capturable = true;
+  const char* kernel = "fake_kernel";  ///< null if it launches none
 };
 
 /// The draw at which a kernel holds `ratio` times the GEMM's clock: power goes with clock cubed.
@@ -20,6 +27,7 @@ constexpr double draw_for_clock_ratio(double ratio) { return 1 / (ratio * ratio 
 class FakeKernel : public Workload {
  public:
   static constexpr int flush = -1;
+  static constexpr int setup = -2;
 
   explicit FakeKernel(KernelModel behaviour = {}, Description about = {.workload = "fake"})
       : model(behaviour), description_(std::move(about)) {}
@@ -29,6 +37,10 @@ class FakeKernel : public Workload {
   void launch(Stream /*stream*/, int copy) override {
     history->push_back(copy);
     if (history->size() <= calls_before_it_stops_writing) poisoned_ = false;
+  }
+
+  void set_up(Stream /*stream*/) override {
+    if (description_.has_setup) history->push_back(setup);
   }
 
   void poison_outputs() override { poisoned_ = true; }
@@ -41,7 +53,7 @@ class FakeKernel : public Workload {
   KernelModel model;
   std::size_t calls_before_it_stops_writing = SIZE_MAX;
 
-  /// The copy of each call, and each flush before a window. Kernels that share buffers share this.
+  /// The copy of each call, and each flush and set-up. Kernels that share buffers share this.
   std::shared_ptr<std::vector<int>> history = std::make_shared<std::vector<int>>();
 
  private:
@@ -49,4 +61,4 @@ class FakeKernel : public Workload {
   bool poisoned_ = false;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

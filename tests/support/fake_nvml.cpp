@@ -7,15 +7,15 @@
 #include <cstdio>
 #include <span>
 
-using perclock::fake_nvml;
-using perclock::FakeNvml;
+using perclock::internal::fake_nvml;
+using perclock::internal::FakeNvml;
 
-FakeNvml& perclock::fake_nvml() {
+FakeNvml& perclock::internal::fake_nvml() {
   static FakeNvml state;
   return state;
 }
 
-std::atomic<int>& perclock::fake_nvml_energy_reads() {
+std::atomic<int>& perclock::internal::fake_nvml_energy_reads() {
   static std::atomic<int> reads;
   return reads;
 }
@@ -105,7 +105,7 @@ nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t /*device*/, unsigned* milliwat
 
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t /*device*/,
                                                  unsigned long long* millijoules) {
-  return answer(__func__, millijoules, 1000ULL * ++perclock::fake_nvml_energy_reads());
+  return answer(__func__, millijoules, 1000ULL * ++perclock::internal::fake_nvml_energy_reads());
 }
 
 // Like a driver from before nvmlDeviceGetTemperatureV, which this library leaves out.

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace perclock {
+namespace perclock::internal {
 
 inline constexpr const char* fake_nvml_file = "libfake_nvml.so";
 
@@ -33,4 +33,4 @@ FakeNvml& fake_nvml();
 /// How often the energy counter was read. Each read adds one joule.
 std::atomic<int>& fake_nvml_energy_reads();
 
-}  // namespace perclock
+}  // namespace perclock::internal

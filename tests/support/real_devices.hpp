@@ -7,7 +7,7 @@
 #include "support/expect.hpp"
 #include "workloads/catalog.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// A test on a real device. For "cuda" it skips, visibly, where there is no GPU.
 class OnDevice : public testing::TestWithParam<const char*> {
@@ -29,7 +29,7 @@ class OnDevice : public testing::TestWithParam<const char*> {
   /// Poisons, makes one call, and checks it.
   Check run_once(Workload& workload) const {
     workload.poison_outputs();
-    device_->admit(workload, std::nullopt);
+    device_->run_once(workload, 0);
     return workload.check_outputs(0);
   }
 
@@ -40,4 +40,4 @@ inline std::string device_label(const testing::TestParamInfo<const char*>& info)
   return info.param;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

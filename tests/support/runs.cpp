@@ -11,7 +11,7 @@
 #include "support/fake_gpu.hpp"
 #include "support/simulated_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 Result run_workloads(Device& device, const std::vector<Workload*>& workloads,
                      const Settings& settings, const Observer& observer) {
@@ -64,4 +64,4 @@ std::vector<std::string> finding_codes(const Result& result) {
   return codes;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

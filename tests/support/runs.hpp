@@ -8,7 +8,7 @@
 #include "engine/observer.hpp"
 #include "support/fake_kernel.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 inline constexpr KernelModel hot_gemm{};
 
@@ -37,4 +37,4 @@ std::string read_file(const std::string& path);
 /// The codes of its findings, each once.
 std::vector<std::string> finding_codes(const Result& result);
 
-}  // namespace perclock
+}  // namespace perclock::internal

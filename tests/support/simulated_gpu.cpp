@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr double clock_step_hz = 15e6;
@@ -105,4 +105,4 @@ double SimulatedGpu::capped_clock_hz() const {
   return std::min(model_.top_clock_hz, std::round(clock_hz / clock_step_hz) * clock_step_hz);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,7 +5,7 @@
 
 #include "support/fake_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The defaults follow tests/fixtures/h100_from_idle.csv and h200_from_idle.csv, and take the
 /// worse of the two. tests/support/simulated_gpu_test.cpp holds the model to those traces.
@@ -76,4 +76,4 @@ class SimulatedGpu final : public FakeGpu {
   Telemetry telemetry_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -9,7 +9,7 @@
 #include "support/runs.hpp"
 #include "support/trace_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::vector<TracedCall> simulate_from_idle(std::uint64_t seed) {
@@ -89,4 +89,4 @@ TEST(SimulatedGpu, HidesPowerInShortBlocksAndShowsItInLongOnes) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
-namespace perclock {
+namespace perclock::internal {
 
 std::vector<TracedCall> load_trace(const std::string& card) {
   std::ifstream file("tests/fixtures/" + card + "_from_idle.csv");
@@ -32,4 +32,4 @@ double TraceGpu::execute(const KernelModel& /*kernel*/, int calls) {
   return cycles;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 
 #include "support/fake_gpu.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 struct TracedCall {
   double time_s = 0;
@@ -30,4 +30,4 @@ class TraceGpu final : public FakeGpu {
   std::size_t loop_row_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

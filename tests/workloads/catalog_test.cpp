@@ -3,7 +3,7 @@
 #include "core/text.hpp"
 #include "support/expect.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::string spelt_out(const std::string& text) {
@@ -88,4 +88,4 @@ TEST(CaseNames, SayWhatSetsEachCaseApart) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 #include "support/runs.hpp"
 #include "workloads/operands/scanner.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 template <class T>
@@ -123,4 +123,4 @@ TEST_P(Operands, AreNamedWhenTheyDifferOrAreDegenerateAndOnlyThen) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

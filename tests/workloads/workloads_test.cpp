@@ -4,7 +4,7 @@
 #include "support/real_devices.hpp"
 #include "workloads/gemm/checked_gemm.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 class Workloads : public OnDevice {
@@ -61,7 +61,8 @@ TEST_P(Workloads, EveryCopyHoldsTheOperandsAndHasItsOwnOutput) {
   const auto gemm = build("gemm,dtype=f32,shape=160", {.cache = Cache::cold});
   const int last = gemm->description().copies - 1;
   ASSERT_GT(last, 0);
-  const Launch launch = device_->admit(*gemm, std::nullopt);
+  device_->run_once(*gemm, 0);
+  const Launch launch = on_gpu() ? Launch::graph : Launch::direct;
   gemm->poison_outputs();
   device_->prepare({.workload = gemm.get(), .launch = launch, .first_copy = last})();
   device_->collect();
@@ -170,4 +171,4 @@ TEST(GemmCheck, CatchesADroppedTermAWrongScaleAndAnUnwrittenEdge) {
 }
 
 }  // namespace
-}  // namespace perclock
+}  // namespace perclock::internal

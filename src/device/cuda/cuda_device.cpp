@@ -1,19 +1,22 @@
 #include "device/cuda/cuda_device.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "device/cuda/sampler.hpp"
+#include "device/cuda/trace.hpp"
 #include "device/cuda/window_queue.hpp"
 #include "device/stopwatch.hpp"
+#include "perclock/error.hpp"
+#include "runtime/caller_state.hpp"
 #include "runtime/cuda_error.hpp"
 #include "runtime/nvml.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr int oldest_compute_capability = 80;
@@ -38,32 +41,23 @@ std::string bare_uuid(const cudaDeviceProp& properties) {
   return text;
 }
 
-int index_of(const GpuId& id) {
-  const Known<int> count = count_gpus();
-  if (!count) {
-    throw DeviceError(
-        formatted("no usable GPU: {}; to time the CPU, pass --device host", count.reason()));
+Known<double> dram_peak_of(int index, const cudaDeviceProp& properties) {
+  int clock_khz = 0;
+  if (cudaDeviceGetAttribute(&clock_khz, cudaDevAttrMemoryClockRate, index) != cudaSuccess ||
+      clock_khz == 0 || properties.memoryBusWidth == 0 || properties.integrated != 0) {
+    cudaGetLastError();
+    return Unknown{"CUDA gives no clock and bus width for this GPU's own memory"};
   }
-  if (const int* const index = std::get_if<int>(&id)) {
-    if (*index < *count) return *index;
-    throw DeviceError(formatted("cuda:{}: no such GPU; the last is cuda:{}", *index, *count - 1));
-  }
-
-  const auto& uuid = std::get<std::string>(id);
-  const std::string wanted = lowercase(uuid.substr(uuid.find('-') + 1));
-  std::vector<int> matches;
-  for (int index = 0; index < *count; ++index) {
-    if (bare_uuid(properties_of(index)).starts_with(wanted)) matches.push_back(index);
-  }
-  if (matches.size() > 1) throw InputError(uuid + ": several GPUs match; give more of the UUID");
-  if (matches.empty()) {
-    throw DeviceError(uuid +
-                      ": CUDA sees no such GPU; check nvidia-smi -L and CUDA_VISIBLE_DEVICES");
-  }
-  return matches.front();
+  return 2 * 1e3 * clock_khz * properties.memoryBusWidth / 8;  // two transfers a cycle
 }
 
-DeviceInfo select_gpu(int index) {
+// Starting NVML takes longer than a short run, so a process does it once for each GPU.
+const NvmlGpu& nvml_of(const DeviceInfo& info) {
+  static auto* const gpus = new std::map<std::string, NvmlGpu>;  // NVML may be gone at exit
+  return gpus->try_emplace(*info.uuid, *info.uuid, *info.pci_bus_id).first->second;
+}
+
+DeviceInfo describe_gpu(int index) {
   const cudaDeviceProp properties = properties_of(index);
   DeviceInfo info;
   info.kind = DeviceKind::cuda;
@@ -75,18 +69,19 @@ DeviceInfo select_gpu(int index) {
   info.sm_count = properties.multiProcessorCount;
   info.memory_bytes = properties.totalGlobalMem;
   info.cache_bytes = static_cast<std::uint64_t>(properties.l2CacheSize);
+  info.dram_bytes_per_s = dram_peak_of(index, properties);
   info.cycle_counter = std::string("clock64");
   if (*info.compute_capability < oldest_compute_capability) {
     throw DeviceError(formatted("{} is sm_{}, and perclock needs sm_{} or newer", info.name,
                                 *info.compute_capability, oldest_compute_capability));
   }
-  check_cuda(cudaSetDevice(index), "opening " + info.name);
   return info;
 }
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int index) : info_(select_gpu(index)), queue_(stopwatch_) {
+  CudaDevice(int index, std::optional<Stream> given)
+      : info_(describe_gpu(index)), selection_(index), stream_(given), queue_(stream_, stopwatch_) {
     open_nvml();
     info_.timer_step_s = queue_.timer_step_s();
   }
@@ -98,22 +93,46 @@ class CudaDevice final : public Device {
     check_cuda(cudaDriverGetVersion(&driver), "reading the driver's version");
     std::map<std::string, std::string> versions{{"cuda_driver", cuda_version(driver)},
                                                 {"cuda_runtime", cuda_version(CUDART_VERSION)}};
-    if (nvml_) {
+    if (nvml_ != nullptr) {
       if (const auto version = nvml_->driver_version()) versions["driver"] = *version;
     }
     return versions;
   }
 
-  Launch admit(Workload& workload, std::optional<Launch> preferred) override {
-    workload.launch(queue_.stream(), 0);
-    queue_.wait();
-    if (preferred) return *preferred;
+  Stream stream() const override { return stream_.get(); }
+
+  CallTimes run_once(Workload& workload, int copy) override {
+    workload.set_up(stream());
+    wait_for_device();
+    const double start_s = now_s();
+    workload.launch(stream(), copy);
+    const double returned_s = now_s();
+    stream_.wait();
+    const double stream_idle_s = now_s();
+    wait_for_device();
+    return {.host_s = returned_s - start_s, .overrun_s = now_s() - stream_idle_s};
+  }
+
+  bool can_capture(Workload& workload, int operations) override {
+    return stream_.can_capture(workload, operations);
+  }
+
+  Known<Trace> trace(const WindowPlan& plan) override {
+    std::optional<ActivityLog> log;
     try {
-      capture_graph(queue_.stream(), [&] { workload.launch(queue_.stream(), 0); });
-      return Launch::graph;
-    } catch (const DeviceError&) {
-      return Launch::gated;  // it has just run, so it is only the capture that it cannot bear
+      log.emplace();
+    } catch (const DeviceError& error) {
+      return Unknown{error.what()};
     }
+    std::vector<Trace> traces;
+    for (int round = 0; round < 3; ++round) {
+      queue_.run_marked(plan);
+      Known<Trace> seen = read_trace(log->take());
+      if (!seen) return seen;
+      traces.emplace_back(*seen).flushed = plan.flush;
+    }
+    std::ranges::sort(traces, {}, kernel_time_s);
+    return traces[1];
   }
 
   EnqueueWindow prepare(const WindowPlan& plan) override { return queue_.prepare(plan); }
@@ -122,7 +141,7 @@ class CudaDevice final : public Device {
   void rest(double seconds) override { sleep_for(seconds); }
 
   void start_telemetry() override {
-    if (nvml_) sampler_.emplace(*nvml_, stopwatch_);
+    if (nvml_ != nullptr) sampler_.emplace(*nvml_, stopwatch_);
   }
 
   Known<Telemetry> stop_telemetry() override {
@@ -136,7 +155,8 @@ class CudaDevice final : public Device {
   // Cycles and time need no NVML, so a machine without it loses the telemetry alone.
   void open_nvml() {
     try {
-      const NvmlGpu& nvml = nvml_.emplace(*info_.uuid, *info_.pci_bus_id);
+      const NvmlGpu& nvml = nvml_of(info_);
+      nvml_ = &nvml;
       info_.power_limit_w = nvml.power_limit_w();
       info_.start_temperature_c = nvml.temperature_c();
       info_.lockable_clocks_mhz = nvml.lockable_clocks_mhz();
@@ -150,9 +170,11 @@ class CudaDevice final : public Device {
 
   Stopwatch stopwatch_;
   DeviceInfo info_;
+  GpuSelection selection_;
+  MeasuredStream stream_;
   WindowQueue queue_;
   Unknown no_nvml_{"telemetry was not started"};
-  std::optional<NvmlGpu> nvml_;
+  const NvmlGpu* nvml_ = nullptr;
   std::optional<Sampler> sampler_;
 };
 
@@ -173,8 +195,35 @@ Known<int> count_gpus() {
   return count;
 }
 
-std::unique_ptr<Device> open_cuda_device(const GpuId& id) {
-  return std::make_unique<CudaDevice>(index_of(id));
+int gpu_index(const GpuId& id) {
+  const Known<int> count = count_gpus();
+  if (!count) {
+    throw DeviceError(
+        formatted("no usable GPU: {}; to time the CPU, set device=\"host\" in a program, or pass "
+                  "--device host",
+                  count.reason()));
+  }
+  if (const int* const index = std::get_if<int>(&id)) {
+    if (*index < *count) return *index;
+    throw DeviceError(formatted("cuda:{}: no such GPU; the last is cuda:{}", *index, *count - 1));
+  }
+
+  const auto& uuid = std::get<std::string>(id);
+  const std::string wanted = lowercase(uuid.substr(uuid.find('-') + 1));
+  std::vector<int> matches;
+  for (int index = 0; index < *count; ++index) {
+    if (bare_uuid(properties_of(index)).starts_with(wanted)) matches.push_back(index);
+  }
+  if (matches.size() > 1) throw InputError(uuid + ": several GPUs match; give more of the UUID");
+  if (matches.empty()) {
+    throw DeviceError(uuid +
+                      ": CUDA sees no such GPU; check nvidia-smi -L and CUDA_VISIBLE_DEVICES");
+  }
+  return matches.front();
 }
 
-}  // namespace perclock
+std::unique_ptr<Device> open_cuda_device(const GpuId& id, std::optional<Stream> stream) {
+  return std::make_unique<CudaDevice>(gpu_index(id), stream);
+}
+
+}  // namespace perclock::internal

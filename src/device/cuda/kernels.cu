@@ -3,7 +3,7 @@
 #include "device/cuda/kernels.hpp"
 #include "runtime/cuda_error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 __device__ std::int64_t now_ns() {
@@ -90,4 +90,4 @@ void launch_timer_step(cudaStream_t stream, std::int64_t* step_ns) {
   check_cuda(cudaGetLastError(), "measuring the timer's step");
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -9,7 +9,7 @@
 
 #include "device/cuda/stamp.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Writes `count` stamps, from as many one-warp blocks, which an idle GPU spreads over its SMs.
 void launch_stamp(cudaStream_t stream, Stamp* stamps, int count);
@@ -28,4 +28,4 @@ void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, int sm_co
 /// Writes the smallest step that %globaltimer takes.
 void launch_timer_step(cudaStream_t stream, std::int64_t* step_ns);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -1,9 +1,12 @@
 #include "device/cuda/sampler.hpp"
 
+#include <chrono>
 #include <cmath>
+#include <condition_variable>
+#include <mutex>
 #include <utility>
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // The energy counter steps every 100 ms, and a step is placed in time to within one interval.
@@ -28,8 +31,13 @@ Telemetry Sampler::stop() {
 }
 
 void Sampler::sample_until(const std::stop_token& stop) {
-  for (int count = 1; !stop.stop_requested(); ++count) {
-    sleep_for(telemetry_.samples.back().time_s + interval_s - stopwatch_.seconds());
+  std::mutex mutex;
+  std::condition_variable_any alarm;  // a sleep that a stop cuts short
+  std::unique_lock lock(mutex);
+  for (int count = 1;; ++count) {
+    const std::chrono::duration<double> pause(telemetry_.samples.back().time_s + interval_s -
+                                              stopwatch_.seconds());
+    if (alarm.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); })) return;
     sample(count % samples_per_process_list == 0);
   }
 }
@@ -51,4 +59,4 @@ void Sampler::sample(bool with_processes) {
   telemetry_.samples.push_back(sample);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

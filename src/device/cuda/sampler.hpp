@@ -7,7 +7,7 @@
 #include "device/stopwatch.hpp"
 #include "runtime/nvml.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Samples NVML on a thread of its own, from construction until stop().
 class Sampler {
@@ -27,4 +27,4 @@ class Sampler {
   std::jthread thread_;  // last, so that it ends before the rest is destroyed
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

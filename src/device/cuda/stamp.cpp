@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/error.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 Timing timing_between(std::span<const Stamp> begin, std::span<const Stamp> end,
                       std::int64_t origin_ns) {
@@ -38,4 +38,4 @@ Timing timing_between(std::span<const Stamp> begin, std::span<const Stamp> end,
           .gate_timed_out = begin.front().gate_timed_out != 0};
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,7 +5,7 @@
 
 #include "core/window.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// What one block of a stamp kernel read on the SM where it ran.
 struct Stamp {
@@ -20,4 +20,4 @@ struct Stamp {
 Timing timing_between(std::span<const Stamp> begin, std::span<const Stamp> end,
                       std::int64_t origin_ns);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,13 +10,10 @@
 #include "device/cuda/kernels.hpp"
 #include "runtime/cuda_error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr std::size_t slots = 256;
-
-// Far longer than the host needs to queue a window, and well under a display's watchdog.
-constexpr double gate_timeout_s = 0.25;
 
 // Opens a gate on the way out of a scope, so that an exception cannot leave the stream blocked.
 class GateOpener {
@@ -33,8 +30,9 @@ class GateOpener {
 
 }  // namespace
 
-WindowQueue::WindowQueue(const Stopwatch& stopwatch)
-    : flush_bytes_(cold_cache_multiple * device_attribute(cudaDevAttrL2CacheSize)),
+WindowQueue::WindowQueue(const MeasuredStream& measured, const Stopwatch& stopwatch)
+    : stream_(measured),
+      flush_bytes_(cold_cache_multiple * device_attribute(cudaDevAttrL2CacheSize)),
       live_(allocate_on_device(2 * sizeof(Stamp) * sm_count_)),
       published_(allocate_mapped(slots * 2 * sizeof(Stamp) * sm_count_)),
       gate_(allocate_mapped(sizeof(std::uint64_t))) {
@@ -75,37 +73,84 @@ void WindowQueue::align_with(const Stopwatch& stopwatch) {
 }
 
 EnqueueWindow WindowQueue::prepare(const WindowPlan& plan) {
-  if (plan.flush && !flush_buffer_) {
-    flush_buffer_ = allocate_on_device(flush_bytes_);
-    check_cuda(cudaMemsetAsync(flush_buffer_.get(), 0, flush_bytes_, stream()),
-               "clearing the flush buffer");
-  }
-  if (plan.launch == Launch::gated) {
+  allocate_for(plan);
+  if (plan.launch != Launch::graph) {
     return [this, plan] {
-      launch_behind_gate(plan);
+      launch_lead_in(plan, stream());
+      if (plan.launch == Launch::gated) {
+        launch_behind_gate(plan);
+      } else {
+        launch_directly(plan);
+      }
       publish();
     };
   }
-  const std::shared_ptr graph = capture_graph(stream(), [&] { launch_window(plan); });
+  const auto launch_window = [&](Stream on) {
+    launch_lead_in(plan, on);
+    launch_stamped(plan, on);
+  };
+  const std::shared_ptr graph =
+      upload_graph(stream_.capture(plan.workload, launch_window), stream());
   return [this, graph] {
     check_cuda(cudaGraphLaunch(graph.get(), stream()), "launching a graph");
     publish();
   };
 }
 
-void WindowQueue::launch_window(const WindowPlan& plan) {
-  if (plan.flush) launch_flush(stream(), flush_buffer_.get(), flush_bytes_, sm_count_);
-  if (plan.prime) plan.workload->launch(stream(), plan.first_copy);
-  launch_stamp(stream(), live(), sm_count_);
-  launch_calls(plan, stream());
-  launch_stamp(stream(), live() + sm_count_, sm_count_);
+void WindowQueue::run_marked(const WindowPlan& plan) {
+  // Work on a stream that does not wait for ours starts meanwhile, and so shows itself.
+  constexpr double hold_s = 300e-6;
+  allocate_for(plan);
+  launch_lead_in(plan, stream());
+  wait_for_device();
+  launch_stamp(nullptr, live(), 1);
+  wait_for_device();
+  if (plan.launch == Launch::gated) {
+    launch_behind_gate(plan, hold_s);
+  } else {
+    launch_stamped(plan, stream());
+  }
+  publish();
+  wait_for_device();
+  collect();
 }
 
-void WindowQueue::launch_behind_gate(const WindowPlan& plan) {
+void WindowQueue::allocate_for(const WindowPlan& plan) {
+  if (!plan.flush || flush_buffer_) return;
+  flush_buffer_ = allocate_on_device(flush_bytes_);
+  check_cuda(cudaMemsetAsync(flush_buffer_.get(), 0, flush_bytes_, stream()),
+             "clearing the flush buffer");
+}
+
+void WindowQueue::launch_lead_in(const WindowPlan& plan, Stream on) {
+  if (plan.calls > 0) plan.workload->set_up(on);
+  if (plan.flush) launch_flush(on, flush_buffer_.get(), flush_bytes_, sm_count_);
+  launch_primers(plan, on);
+}
+
+void WindowQueue::launch_stamped(const WindowPlan& plan, Stream on) {
+  // The flush evicted the stamps' own memory too, and their cost was calibrated warm.
+  if (plan.flush) launch_stamp(on, live(), 2 * sm_count_);
+  launch_stamp(on, live(), sm_count_);
+  launch_calls(plan, on);
+  launch_stamp(on, live() + sm_count_, sm_count_);
+}
+
+void WindowQueue::launch_behind_gate(const WindowPlan& plan, double hold_s) {
   auto* const opened = static_cast<std::uint64_t*>(gate_.get());
   const GateOpener opener(*opened, ++tickets_);
-  launch_gate(stream(), opened, tickets_, gate_timeout_s, live());
-  launch_window(plan);
+  launch_gate(stream(), opened, tickets_, plan.gate_timeout_s, live());
+  launch_stamped(plan, stream());
+  sleep_for(hold_s);
+}
+
+// The device is idle at both stamps, so all that the calls did, on any stream, lies between them.
+void WindowQueue::launch_directly(const WindowPlan& plan) {
+  wait_for_device();
+  launch_stamp(stream(), live(), sm_count_);
+  launch_calls(plan, stream());
+  wait_for_device();
+  launch_stamp(stream(), live() + sm_count_, sm_count_);
 }
 
 void WindowQueue::publish() {
@@ -128,12 +173,8 @@ std::vector<Timing> WindowQueue::collect() {
   return std::exchange(finished_, {});
 }
 
-void WindowQueue::wait() const {
-  check_cuda(cudaStreamSynchronize(stream()), "running a workload");
-}
-
 Stamp* WindowQueue::slot(std::size_t index) const {
   return static_cast<Stamp*>(published_.get()) + index * 2 * sm_count_;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

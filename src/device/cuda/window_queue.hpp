@@ -6,30 +6,39 @@
 #include <vector>
 
 #include "core/window.hpp"
+#include "device/cuda/measured_stream.hpp"
 #include "device/cuda/stamp.hpp"
 #include "device/device.hpp"
 #include "device/stopwatch.hpp"
 #include "runtime/cuda_handles.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
-/// Stamped windows on one stream of the current GPU, which never waits for the host inside one:
-/// a window is either a single graph, or queued whole behind a gate kernel.
+/// Stamped windows on one stream of the current GPU. Unless a window is direct, the GPU never waits
+/// for the host inside it: it is either a single graph, or queued whole behind a gate kernel.
 class WindowQueue {
  public:
   /// Windows' start times are put on the axis of `stopwatch`.
-  explicit WindowQueue(const Stopwatch& stopwatch);
+  WindowQueue(const MeasuredStream& stream, const Stopwatch& stopwatch);
 
-  cudaStream_t stream() const { return stream_.get(); }
   double timer_step_s() const { return timer_step_s_; }
 
   EnqueueWindow prepare(const WindowPlan& plan);
   std::vector<Timing> collect();
-  void wait() const;
+
+  /// Runs a gated or direct window for a profiler to see, and waits for the whole device. A stamp
+  /// on the default stream marks the end of its lead-in. The queue must be empty.
+  void run_marked(const WindowPlan& plan);
 
  private:
-  void launch_window(const WindowPlan& plan);
-  void launch_behind_gate(const WindowPlan& plan);
+  Stream stream() const { return stream_.get(); }
+  void wait() const { stream_.wait(); }
+
+  void allocate_for(const WindowPlan& plan);
+  void launch_lead_in(const WindowPlan& plan, Stream on);
+  void launch_stamped(const WindowPlan& plan, Stream on);
+  void launch_behind_gate(const WindowPlan& plan, double hold_s = 0);
+  void launch_directly(const WindowPlan& plan);
   void publish();
   void read_published();
   void load_kernels();
@@ -38,7 +47,7 @@ class WindowQueue {
   Stamp* live() const { return static_cast<Stamp*>(live_.get()); }
   Stamp* slot(std::size_t index) const;
 
-  CudaStream stream_ = create_stream();
+  const MeasuredStream& stream_;
   int sm_count_ = device_attribute(cudaDevAttrMultiProcessorCount);
   std::size_t flush_bytes_;
   DeviceMemory live_;       // the running window's two stamps
@@ -52,4 +61,4 @@ class WindowQueue {
   double timer_step_s_ = 0;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

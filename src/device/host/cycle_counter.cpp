@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::string explain(int error) {
@@ -49,4 +49,4 @@ std::optional<std::uint64_t> CycleCounter::read() const {
   return cycles;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 
 #include "core/known.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The core cycles that the constructing thread spends in user mode, where the kernel allows.
 /// The time-stamp counter is no substitute: it ticks at one rate whatever the core's clock.
@@ -27,4 +27,4 @@ class CycleCounter {
   Known<std::string> source_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

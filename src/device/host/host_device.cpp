@@ -9,7 +9,7 @@
 #include "device/host/machine.hpp"
 #include "device/stopwatch.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 class HostDevice final : public Device {
@@ -22,6 +22,7 @@ class HostDevice final : public Device {
     info_.compute_capability = info_.sm_count = not_a_gpu;
     info_.power_limit_w = info_.start_temperature_c = not_a_gpu;
     info_.lockable_clocks_mhz = not_a_gpu;
+    info_.dram_bytes_per_s = not_a_gpu;
     info_.memory_bytes = total_memory_bytes();
     info_.cache_bytes = last_level_cache_bytes();
     info_.cycle_counter = counter_.source();
@@ -33,9 +34,12 @@ class HostDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   std::map<std::string, std::string> software() const override { return {}; }
 
-  Launch admit(Workload& workload, std::optional<Launch> /*preferred*/) override {
-    workload.launch(nullptr, 0);
-    return Launch::direct;
+  CallTimes run_once(Workload& workload, int copy) override {
+    return {.host_s = run({.workload = &workload, .first_copy = copy}).elapsed_s};
+  }
+
+  Known<Trace> trace(const WindowPlan& /*plan*/) override {
+    return Unknown{"the host launches no kernels"};
   }
 
   EnqueueWindow prepare(const WindowPlan& plan) override {
@@ -52,8 +56,9 @@ class HostDevice final : public Device {
 
  private:
   Timing run(const WindowPlan& plan) {
+    if (plan.calls > 0) plan.workload->set_up(nullptr);
     if (plan.flush) flush();
-    if (plan.prime) plan.workload->launch(nullptr, plan.first_copy);
+    launch_primers(plan, nullptr);
 
     const auto first_cycle = counter_.read();
     const double start_s = now_s();
@@ -86,4 +91,4 @@ class HostDevice final : public Device {
 
 std::unique_ptr<Device> open_host_device() { return std::make_unique<HostDevice>(); }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,9 +4,9 @@
 
 #include "device/device.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The CPU, on the calling thread.
 std::unique_ptr<Device> open_host_device();
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,7 +10,7 @@
 
 #include "core/text.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // The rest of the first line that starts with `key`.
@@ -70,4 +70,4 @@ std::uint64_t available_memory_bytes() {
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

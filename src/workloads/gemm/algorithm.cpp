@@ -5,12 +5,12 @@
 #include <limits>
 #include <vector>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 AlgorithmChoice parse_algorithm(std::string_view text) {
   if (text.find(':') == std::string_view::npos) {
@@ -48,4 +48,4 @@ std::string to_string(const AlgorithmChoice& choice) {
   return joined(parts, ":");
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -9,7 +9,7 @@
 
 #include "core/names.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// The settings that make up one of cuBLASLt's algorithms.
 enum class AlgorithmField : std::uint8_t {
@@ -41,4 +41,4 @@ AlgorithmChoice parse_algorithm(std::string_view text);
 
 std::string to_string(const AlgorithmChoice& choice);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 #include "workloads/gemm/problem.hpp"
 #include "workloads/recipe.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
                                              const AlgorithmChoice& algorithm,
@@ -17,4 +17,4 @@ std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
 std::unique_ptr<Workload> make_eigen_gemm(const GemmProblem& problem, Workshop& workshop,
                                           Description description);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,7 +10,7 @@
 #include "core/format.hpp"
 #include "formats/scalar.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 BufferNeeds needs_of(const GemmProblem& problem) {
@@ -141,4 +141,4 @@ Check CheckedGemm::check_outputs(int copy) const {
   return check;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,7 +3,7 @@
 #include "workloads/gemm/problem.hpp"
 #include "workloads/recipe.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// A GEMM's buffers, and the check of sampled elements against FP64. A backend adds the launch.
 class CheckedGemm : public BufferedWorkload {
@@ -22,4 +22,4 @@ class CheckedGemm : public BufferedWorkload {
   bool rounds_partial_sums_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -7,7 +7,7 @@
 #include "workloads/gemm/checked_gemm.hpp"
 #include "workloads/gemm/cublaslt_matmul.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 class CublasLtGemm final : public CheckedGemm {
@@ -47,4 +47,4 @@ std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
                                         std::move(description));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

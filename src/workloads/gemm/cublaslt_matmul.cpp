@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "formats/scalar.hpp"
+#include "perclock/error.hpp"
 #include "runtime/cublaslt.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 cudaDataType_t cuda_type(DType dtype) {
@@ -21,7 +21,11 @@ cudaDataType_t cuda_type(DType dtype) {
     case DType::f32: return CUDA_R_32F;
     case DType::f64: return CUDA_R_64F;
     case DType::e4m3: return CUDA_R_8F_E4M3;
+    case DType::e5m2: return CUDA_R_8F_E5M2;
     case DType::int8: return CUDA_R_8I;
+    case DType::uint8: return CUDA_R_8U;
+    case DType::int16: return CUDA_R_16I;
+    case DType::int64: return CUDA_R_64I;
     case DType::int32: break;
   }
   return CUDA_R_32I;
@@ -214,4 +218,4 @@ void CublasLtMatmul::launch(Stream stream, const std::byte* a, const std::byte* 
                "launching a GEMM");
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -14,7 +14,7 @@
 #include "workloads/gemm/algorithm.hpp"
 #include "workloads/gemm/problem.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// One problem and one algorithm, described to cuBLASLt. It owns no matrix.
 class CublasLtMatmul {
@@ -57,4 +57,4 @@ class CublasLtMatmul {
   std::optional<std::size_t> rank_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -6,7 +6,7 @@
 #include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/checked_gemm.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 class EigenGemm final : public CheckedGemm {
@@ -61,4 +61,4 @@ std::unique_ptr<Workload> make_eigen_gemm(const GemmProblem& problem, Workshop& 
   return std::make_unique<EigenGemm>(problem, workshop, std::move(description));
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

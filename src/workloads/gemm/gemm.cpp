@@ -13,7 +13,7 @@
 #include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/problem.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 DType parse_dtype(std::string_view text, DeviceKind device) {
@@ -26,11 +26,6 @@ DType parse_dtype(std::string_view text, DeviceKind device) {
     throw InputError("this type needs a GPU; the host has f32 and f64");
   }
   return dtype;
-}
-
-DType usual_accumulator(DType dtype) {
-  if (dtype == DType::int8) return DType::int32;
-  return dtype == DType::f64 ? DType::f64 : DType::f32;
 }
 
 DType parse_accumulator(std::string_view text, DType dtype) {
@@ -132,4 +127,4 @@ Recipe gemm_recipe(const Spec& spec, DeviceKind device) {
   return recipe;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

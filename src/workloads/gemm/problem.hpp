@@ -7,7 +7,7 @@
 #include "workloads/operands/generator.hpp"
 #include "workloads/workshop.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Whether A and B are stored as they are or transposed. All storage is row-major, so `nt` is
 /// A·Bᵀ with A stored M×K and B stored N×K: the layout of a linear layer, and cuBLAS's "TN".
@@ -41,4 +41,4 @@ constexpr DType output_type(DType input) {
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -5,7 +5,7 @@
 #include "runtime/cuda_handles.hpp"
 #include "workloads/memory/kernels.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 constexpr int threads = 512;
@@ -81,4 +81,4 @@ void launch_copy(Stream stream, const std::byte* from, std::byte* to, std::size_
   check_cuda(cudaGetLastError(), "launching copy");
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

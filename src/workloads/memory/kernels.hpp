@@ -5,7 +5,7 @@
 
 #include "device/workload.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Both kernels move words of this size, and take a multiple of it.
 inline constexpr std::size_t memory_word_bytes = 16;
@@ -20,4 +20,4 @@ void launch_read(Stream stream, const std::byte* data, std::size_t bytes, std::u
 /// A kernel, not cudaMemcpy, whose copy engine would leave the SMs out of it.
 void launch_copy(Stream stream, const std::byte* from, std::byte* to, std::size_t bytes);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -12,7 +12,7 @@
 #include "formats/scalar.hpp"
 #include "workloads/memory/kernels.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::uint32_t sum_words(std::span<const std::byte> bytes) {
@@ -25,7 +25,7 @@ std::uint32_t sum_words(std::span<const std::byte> bytes) {
   return sum;
 }
 
-std::size_t bytes_of(const BufferNeeds::Input& source) {
+std::size_t size_of(const BufferNeeds::Input& source) {
   return source.elements * bytes_of(source.dtype);
 }
 
@@ -33,7 +33,7 @@ class Read final : public BufferedWorkload {
  public:
   Read(Workshop& workshop, const BufferNeeds::Input& source, Description description)
       : Read(workshop, source, std::move(description),
-             workshop.device() == DeviceKind::cuda ? read_blocks(bytes_of(source)) : 1) {}
+             workshop.device() == DeviceKind::cuda ? read_blocks(size_of(source)) : 1) {}
 
   void launch(Stream stream, int copy) override {
     auto* const sums = reinterpret_cast<std::uint32_t*>(output().data(copy));
@@ -55,7 +55,7 @@ class Read final : public BufferedWorkload {
       : BufferedWorkload(workshop, {{source}, blocks * sizeof(std::uint32_t)},
                          std::move(description)),
         device_(workshop.device()),
-        bytes_(bytes_of(source)),
+        bytes_(size_of(source)),
         blocks_(blocks) {
     input(0).read_all([&](std::span<const std::byte> piece) { expected_ += sum_words(piece); });
   }
@@ -69,9 +69,9 @@ class Read final : public BufferedWorkload {
 class Copy final : public BufferedWorkload {
  public:
   Copy(Workshop& workshop, const BufferNeeds::Input& source, Description description)
-      : BufferedWorkload(workshop, {{source}, bytes_of(source)}, std::move(description)),
+      : BufferedWorkload(workshop, {{source}, size_of(source)}, std::move(description)),
         device_(workshop.device()),
-        bytes_(bytes_of(source)) {}
+        bytes_(size_of(source)) {}
 
   void launch(Stream stream, int copy) override {
     if (device_ == DeviceKind::cuda) {
@@ -141,4 +141,4 @@ Recipe copy_memory_recipe(const Spec& spec, DeviceKind device) {
   return memory_recipe<Copy>(spec, device);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -10,7 +10,7 @@
 #include "runtime/cuda_error.hpp"
 #include "workloads/operands/fill.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 // In (0, 1).
@@ -23,7 +23,9 @@ __host__ __device__ std::uint64_t low_bits(std::uint64_t bits, int count) {
 // Real data is scaled before it is quantized, so that its largest magnitude fills the type's range.
 __host__ __device__ std::uint64_t quantize(DType dtype, double value, double largest) {
   if (dtype == DType::e4m3) return encode(dtype, value * 448 / largest);
+  if (dtype == DType::e5m2) return encode(dtype, value * 57344 / largest);
   if (dtype == DType::int8) return encode(dtype, value * 127 / largest);
+  if (dtype == DType::uint8) return encode(dtype, 128 + value * 127 / largest);
   return encode(dtype, value);
 }
 
@@ -45,9 +47,10 @@ __host__ __device__ std::uint64_t code(DType dtype, uint4 random) {
   const std::uint64_t bits = std::uint64_t{random.y} << 32U | random.x;
   if (is_integer(dtype)) return low_bits(bits, format_of(dtype).bits);
   if (dtype == DType::e4m3) return (random.z & 0x80U) | random.x % 0x7FU;
-  // 2^-14 to 2^1 for f16, whose results are f16 too; otherwise 2^-32 to 2^31.
-  const std::uint64_t exponent =
-      dtype == DType::f16 ? 1 + random.w % 16 : exponent_bias(dtype) - 32 + random.w % 64;
+  // 2^-14 to 2^1 with f16's exponent, since its results are f16 too; otherwise 2^-32 to 2^31.
+  const std::uint64_t exponent = format_of(dtype).exponent_bits == 5
+                                     ? 1 + random.w % 16
+                                     : exponent_bias(dtype) - 32 + random.w % 64;
   return assemble(dtype, random.z, exponent, bits);
 }
 
@@ -116,4 +119,4 @@ void fill_operand(DeviceKind device, std::byte* data, const OperandSource& sourc
   }
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -3,11 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/dtype.hpp"
 #include "core/environment.hpp"
+#include "perclock/types.hpp"
 #include "workloads/operands/generator.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Everything that decides an operand's bits. Element i depends on these and on i alone.
 struct OperandSource {
@@ -23,4 +23,4 @@ struct OperandSource {
 void fill_operand(DeviceKind device, std::byte* data, const OperandSource& source,
                   std::uint64_t first, std::uint64_t end);
 
-}  // namespace perclock
+}  // namespace perclock::internal

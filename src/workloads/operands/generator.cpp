@@ -1,11 +1,11 @@
 #include "workloads/operands/generator.hpp"
 
-#include "core/error.hpp"
 #include "core/format.hpp"
 #include "core/units.hpp"
 #include "formats/scalar.hpp"
+#include "perclock/error.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 Generator parse_generator(std::string_view text, DType dtype) {
   const std::size_t colon = text.find(':');
@@ -31,4 +31,4 @@ std::string to_string(const Generator& generator) {
   return formatted("zeros:{:.15g}", generator.zero_share);
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
-#include "core/dtype.hpp"
 #include "core/names.hpp"
+#include "perclock/types.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 enum class OperandKind : std::uint8_t {
   normal,
@@ -36,4 +36,4 @@ Generator parse_generator(std::string_view text, DType dtype);
 
 std::string to_string(const Generator& generator);
 
-}  // namespace perclock
+}  // namespace perclock::internal

@@ -11,7 +11,7 @@
 #include "core/format.hpp"
 #include "formats/scalar.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 double binary_entropy(double p) {
@@ -102,4 +102,4 @@ OperandContents OperandScanner::contents() const {
   return held;
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

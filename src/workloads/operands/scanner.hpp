@@ -11,7 +11,7 @@
 
 struct XXH3_state_s;  // NOLINT(readability-identifier-naming): xxHash's name
 
-namespace perclock {
+namespace perclock::internal {
 
 /// Finds out what a buffer really holds, from all its elements, a piece at a time.
 class OperandScanner {
@@ -49,4 +49,4 @@ class OperandScanner {
   std::shared_ptr<XXH3_state_s> hash_;
 };
 
-}  // namespace perclock
+}  // namespace perclock::internal

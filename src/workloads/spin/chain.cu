@@ -1,7 +1,7 @@
 #include "runtime/cuda_error.hpp"
 #include "workloads/spin/chain.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 __global__ void chain_kernel(Chain chain, std::uint32_t* result) {
@@ -23,4 +23,4 @@ void launch_chain(Stream stream, const Chain& chain, std::uint32_t* result) {
   check_cuda(cudaGetLastError(), "launching spin");
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

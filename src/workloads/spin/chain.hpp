@@ -4,7 +4,7 @@
 
 #include "device/workload.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 
 /// x = x * multiplier + increment (mod 2^32), `steps` times from x = 0.
 struct Chain {
@@ -16,4 +16,4 @@ struct Chain {
 /// On one thread of the GPU.
 void launch_chain(Stream stream, const Chain& chain, std::uint32_t* result);
 
-}  // namespace perclock
+}  // namespace perclock::internal

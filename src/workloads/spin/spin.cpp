@@ -7,7 +7,7 @@
 #include "core/units.hpp"
 #include "workloads/spin/chain.hpp"
 
-namespace perclock {
+namespace perclock::internal {
 namespace {
 
 std::uint32_t walk(const Chain& chain) {
@@ -76,4 +76,4 @@ Recipe spin_recipe(const Spec& spec) {
           }};
 }
 
-}  // namespace perclock
+}  // namespace perclock::internal

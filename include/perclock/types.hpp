@@ -1,0 +1,83 @@
+#pragma once
+
+// The words that requests and results share.
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#define PERCLOCK_API [[gnu::visibility("default")]]
+
+struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
+
+namespace perclock {
+
+/// A cudaStream_t. It is null on the host.
+using Stream = CUstream_st*;
+
+/// One call of the code to measure. On a GPU it enqueues its work on the stream, and returns.
+using Call = std::function<void(Stream)>;
+
+/// A value with its 95% interval. One sample gives no interval: its bounds are not finite.
+struct Estimate {
+  double value = 0;
+  double low = 0;
+  double high = 0;
+};
+
+enum class Regime : std::uint8_t {
+  interleaved,  ///< which is faster at the same clock?
+  sustained,    ///< which is faster when it runs for minutes?
+};
+
+enum class RegimeChoice : std::uint8_t { interleaved, sustained, both };
+
+enum class Cache : std::uint8_t { cold, warm };
+
+/// How timed calls reach the device.
+enum class Launch : std::uint8_t {
+  graph,   ///< captured once, and replayed
+  gated,   ///< queued behind a kernel that holds the stream until all are there
+  direct,  ///< as they are, so the time includes the host's part
+};
+
+enum class Verdict : std::uint8_t { faster, slower, same, unresolved, invalid };
+
+/// tf32 is stored as f32, and multiplied with a 10-bit mantissa.
+enum class DType : std::uint8_t {
+  bf16,
+  f16,
+  tf32,
+  f32,
+  f64,
+  e4m3,
+  int8,
+  int32,
+  e5m2,
+  uint8,
+  int16,
+  int64,
+};
+
+/// A view of the caller's memory, on the measured device or on the host.
+struct Array {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+  std::vector<std::int64_t> shape = {};
+  std::vector<std::int64_t> strides = {};  ///< in elements; empty if it is contiguous
+  std::string name = {};                   ///< by default a, b, c and so on
+};
+
+/// One launch, as CUPTI recorded it.
+struct Kernel {
+  std::string name;
+  std::array<int, 3> grid = {};
+  std::array<int, 3> block = {};
+  int registers = 0;     ///< for each thread
+  int shared_bytes = 0;  ///< for each block
+  double duration_s = 0;
+};
+
+}  // namespace perclock

@@ -1,0 +1,38 @@
+"""Is your kernel faster, or was it the clock?
+
+result = perclock.compare({"old": lambda: old(x), "new": lambda: new(x)})
+print(result)
+"""
+
+from pathlib import Path as _Path
+
+from perclock import _native
+from perclock._api import compare, measure
+from perclock._case import Case
+from perclock._do_bench import do_bench
+from perclock._errors import DeviceError, FindingWarning, InputError
+from perclock._result import Comparison, Estimate, Finding, Kernel, Measurement, Result
+
+__version__ = _native.version()
+
+__all__ = [
+    "Case",
+    "Comparison",
+    "DeviceError",
+    "Estimate",
+    "Finding",
+    "FindingWarning",
+    "InputError",
+    "Kernel",
+    "Measurement",
+    "Result",
+    "compare",
+    "do_bench",
+    "get_include",
+    "measure",
+]
+
+
+def get_include() -> str:
+    """The folder to give a compiler, so that a plug-in can include <perclock/plugin.h>."""
+    return str(_Path(__file__).parent / "include")

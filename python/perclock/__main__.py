@@ -1,0 +1,20 @@
+"""The perclock command, in a process that can run `py` workloads."""
+
+import os
+import sys
+
+from perclock import _native
+from perclock._frameworks import Frameworks
+from perclock._script import Scripts
+
+
+def main() -> int:
+    """Runs the command line, and returns its exit code."""
+    words = [b"perclock", *map(os.fsencode, sys.argv[1:])]
+    del sys.argv[1:]  # a script that parses its own arguments must not find ours
+    with Frameworks() as frameworks, Scripts(frameworks) as scripts:
+        return _native.command_line(words, scripts.load)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

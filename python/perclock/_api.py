@@ -1,0 +1,151 @@
+"""measure and compare."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from perclock._case import Arrays, Call, Case, Check, Work
+from perclock._errors import InputError
+from perclock._options import read_options, wrong_type
+from perclock._result import Result
+from perclock._run import run
+
+_T = TypeVar("_T")
+PerCase: TypeAlias = _T | Mapping[str, _T | None] | None
+Regimes: TypeAlias = Literal["interleaved", "sustained", "both"]
+
+
+def measure(
+    work: Work | Case,
+    *,
+    name: str | None = None,
+    setup: Call | None = None,
+    check: Check | None = None,
+    outputs: Arrays = None,
+    operands: Arrays = None,
+    flops: float | None = None,
+    bytes: float | None = None,
+    units: float | None = None,
+    dtype: object = None,
+    accumulate: object = None,
+    device: object = None,
+    stream: object = None,
+    regime: Regimes | None = None,
+    budget: float | str | None = None,
+    calls: int | None = None,
+    margin: float | str = 0.005,
+    cache: Literal["cold", "warm"] | None = None,
+    launch: Literal["graph", "gated"] | None = None,
+    seed: int = 0,
+    expect_clock: float | None = None,
+) -> Result:
+    """Measures the time, cycles, clock and energy of one call.
+
+    On a GPU this runs sustained for about 20 s. For a quick figure, give `budget=0.3`.
+    `Case` explains `work`, and the options from `name` to `accumulate`.
+
+    Args:
+        device: "cuda:N", a GPU's UUID, or "host" to time CPU code. By default the current GPU.
+        stream: A PyTorch or CuPy stream, or a stream's address. By default the current one.
+        regime: "interleaved" (short windows), "sustained" (until the clock settles) or "both".
+        budget: The time to spend, in seconds or as "300ms". By default, until it is precise.
+        calls: In place of a budget, the exact number of timed calls. The run is interleaved.
+        margin: Smaller differences count as the same: a fraction, or as "0.5%".
+        cache: "cold" by default, but "warm" for callables on the host.
+        launch: By default calls are replayed from a CUDA graph where they can be captured, so
+            their Python code runs only a few times. With "gated" it runs for every call.
+        seed: Seeds the run order, and the operands of workload strings.
+        expect_clock: Checks each window against a clock, in MHz, that an administrator has locked.
+
+    Raises:
+        InputError: The request was wrong.
+        DeviceError: There is no usable GPU, or it failed.
+        BaseException: Whatever the callable raised, or KeyboardInterrupt. If measuring had begun,
+            the exception's `perclock_result` holds what was measured.
+    """
+    details = {
+        "name": name, "setup": setup, "check": check, "outputs": outputs, "operands": operands,
+        "flops": flops, "bytes": bytes, "units": units, "dtype": dtype, "accumulate": accumulate,
+    }  # fmt: skip
+    options = read_options(
+        device=device, stream=stream, regime=regime, budget=budget, calls=calls, margin=margin,
+        cache=cache, launch=launch, seed=seed, expect_clock=expect_clock,
+    )  # fmt: skip
+    if isinstance(work, Mapping):
+        raise TypeError("measure takes one callable; compare takes a mapping of them")
+    return Result(run("measure", [_case(work, details)], options))
+
+
+def compare(
+    cases: Mapping[str, Work | Case] | Sequence[Work | Case],
+    *,
+    setup: PerCase[Call] = None,
+    check: PerCase[Check] = None,
+    outputs: Arrays = None,
+    operands: Arrays = None,
+    flops: PerCase[float] = None,
+    bytes: PerCase[float] = None,
+    units: PerCase[float] = None,
+    dtype: object = None,
+    accumulate: object = None,
+    device: object = None,
+    stream: object = None,
+    regime: Regimes | None = None,
+    budget: float | str | None = None,
+    calls: int | None = None,
+    margin: float | str = 0.005,
+    cache: Literal["cold", "warm"] | None = None,
+    launch: Literal["graph", "gated"] | None = None,
+    seed: int = 0,
+    expect_clock: float | None = None,
+) -> Result:
+    """Says which of 2 to 64 cases is faster, and why. The first is the baseline.
+
+    On a GPU this runs both regimes, for about 12 s a case. For a quick answer, give
+    `regime="interleaved"`.
+
+    The options are those of `measure`. Each from `setup` to `accumulate` is either one value for
+    every callable, or a mapping from the names of cases to their own:
+
+        compare({"old": f, "new": g}, flops=2 * m * n * k, operands={"old": [a, b], "new": [a, c]})
+    """
+    details = {
+        "setup": setup, "check": check, "outputs": outputs, "operands": operands,
+        "flops": flops, "bytes": bytes, "units": units, "dtype": dtype, "accumulate": accumulate,
+    }  # fmt: skip
+    options = read_options(
+        device=device, stream=stream, regime=regime, budget=budget, calls=calls, margin=margin,
+        cache=cache, launch=launch, seed=seed, expect_clock=expect_clock,
+    )  # fmt: skip
+    if isinstance(cases, Mapping):
+        named = [_case(work, {"name": str(name)}) for name, work in cases.items()]
+    elif isinstance(cases, Sequence) and not isinstance(cases, str):
+        named = [_case(work, {}) for work in cases]
+    else:
+        raise wrong_type("cases", 'a mapping such as {"old": f, "new": g}, or a list', cases)
+    _check_names(details, [case.name for case in named if case.name is not None])
+    return Result(run("compare", [_case(case, _share(details, case)) for case in named], options))
+
+
+def _case(work: Work | Case, details: Mapping[str, Any]) -> Case:
+    given = {key: value for key, value in details.items() if value is not None}
+    return replace(work, **given) if isinstance(work, Case) else Case(work, **given)
+
+
+def _check_names(details: Mapping[str, object], names: list[str]) -> None:
+    for option, value in details.items():
+        for name in value if isinstance(value, Mapping) else ():
+            if str(name) not in names:
+                known = ", ".join(names) or "none, so give the cases as a mapping too"
+                raise InputError(f'{option}: no case is named "{name}"; the names are {known}')
+
+
+def _share(details: Mapping[str, object], case: Case) -> dict[str, object]:
+    """One case's part of compare's options. What it says of itself comes before a common value."""
+    share = {}
+    for option, value in details.items():
+        if isinstance(value, Mapping):
+            share[option] = {str(name): own for name, own in value.items()}.get(case.name or "")
+        elif not isinstance(case.work, str) and getattr(case, option) is None:
+            share[option] = value
+    return share

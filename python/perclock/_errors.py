@@ -1,0 +1,33 @@
+"""What perclock raises and warns of, and how it words the user's own exceptions."""
+
+import traceback
+from pathlib import Path
+
+from perclock._native import DeviceError, InputError
+
+__all__ = ["DeviceError", "FindingWarning", "InputError", "describe"]
+
+InputError.__doc__ = "The request was wrong, or asks for what this device lacks."
+DeviceError.__doc__ = "The request was sound, but the device or its environment failed."
+InputError.__module__ = DeviceError.__module__ = "perclock"
+
+
+class FindingWarning(UserWarning):
+    """A finding from `do_bench`, which has no result to put it in. It starts with the code."""
+
+
+def describe(error: BaseException) -> str:
+    """One line, such as "ValueError: too wide (bench.py, line 12)"."""
+    text = " ".join(traceback.format_exception_only(error)[-1].split())
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if Path(frame.filename).parent != Path(__file__).parent
+    ]
+    if isinstance(error, SyntaxError) and error.filename:
+        text += f" ({Path(error.filename).name}, line {error.lineno})"
+    elif frames:
+        # The deepest line of the file that was entered first is the user's own.
+        own = [frame for frame in frames if frame.filename == frames[0].filename][-1]
+        text += f" ({Path(own.filename).name}, line {own.lineno})"
+    return text.encode(errors="replace").decode()

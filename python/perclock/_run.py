@@ -1,0 +1,54 @@
+"""Hands a run to the engine."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from perclock import _native
+from perclock._case import Case, Prepared, details_of
+from perclock._errors import InputError
+from perclock._frameworks import Frameworks, current_device
+from perclock._options import Options, text
+from perclock._result import Result
+from perclock._script import Scripts
+
+# The engine has a lock too, but a thread would wait for that one while holding the interpreter's.
+_turn = threading.RLock()
+
+
+def run(job: str, cases: Sequence[Case], options: Options) -> _native.Outcome:
+    """Raises whatever ended the run early, with what it had measured as `perclock_result`."""
+    device = options.device or current_device()
+    with _turn, Frameworks() as frameworks, Scripts(frameworks) as scripts:
+        on_host = device.strip().lower() == "host"
+        requests = [(text("name", case.name), _work(case, on_host, frameworks)) for case in cases]
+        gpu, stream = _native.gpu_index(device), options.stream
+        if gpu is not None and any(_calls_python(case) for case in cases):
+            stream = frameworks.bind(gpu, stream)
+        outcome = _native.run(job, requests, options, device, stream, scripts.load)
+    try:
+        outcome.raise_failure()
+    except BaseException as error:
+        with suppress(AttributeError):
+            error.perclock_result = Result(outcome)  # type: ignore[attr-defined]
+        raise
+    return outcome
+
+
+def _calls_python(case: Case) -> bool:
+    return not isinstance(case.work, str) or case.work.split(",")[0].strip().lower() == "py"
+
+
+def _work(case: Case, on_host: bool, frameworks: Frameworks) -> Prepared | str:
+    if not isinstance(case.work, str):
+        try:
+            return Prepared(case, on_host=on_host, redirect=frameworks.redirect)
+        except (InputError, TypeError) as error:
+            if case.name is None:
+                raise
+            raise type(error)(f'"{case.name}": {error}') from None
+    if details := details_of(case):
+        raise InputError(
+            f"{case.work}: a workload string describes itself, and takes no {details[0]}"
+        )
+    return case.work.encode(errors="replace").decode()

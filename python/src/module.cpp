@@ -1,0 +1,171 @@
+// perclock._native. python/perclock/_native.pyi describes it.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <system_error>
+
+#include "analysis/analyse.hpp"
+#include "analysis/blocks.hpp"
+#include "app/job.hpp"
+#include "app/options.hpp"
+#include "app/provenance.hpp"
+#include "cli/command_line.hpp"
+#include "core/lookup.hpp"
+#include "core/units.hpp"
+#include "io/result_file.hpp"
+#include "io/terminal.hpp"
+#include "python_case.hpp"
+#include "tensor.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using Text = std::optional<std::string>;
+
+struct Outcome {
+  Result result;
+  std::exception_ptr failure;
+};
+
+template <NamedEnum E>
+std::optional<E> choice(const char* what, const Text& text) {
+  return text ? std::optional(parse_name<E>(what, *text)) : std::nullopt;
+}
+
+Options options_of(nb::handle given, const std::string& device,
+                   std::optional<std::uintptr_t> stream) {
+  const auto text = [&](const char* name) { return nb::cast<Text>(given.attr(name)); };
+  Options options{
+      .device = device,
+      .regime = choice<RegimeChoice>("regime", text("regime")),
+      .budget_s = nb::cast<std::optional<double>>(given.attr("budget_s")),
+      .calls = nb::cast<std::optional<std::int64_t>>(given.attr("calls")),
+      .margin = nb::cast<double>(given.attr("margin")),
+      .cache = choice<Cache>("cache state", text("cache")),
+      .seed = nb::cast<std::uint64_t>(given.attr("seed")),
+      .expect_clock_hz = nb::cast<std::optional<double>>(given.attr("expect_clock_hz"))};
+  if (const Text launch = text("launch")) options.launch = parse_launch(*launch);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address
+  if (stream) options.stream = reinterpret_cast<Stream>(*stream);
+  return options;
+}
+
+Outcome run(const std::string& job, const std::vector<std::pair<Text, nb::object>>& cases,
+            nb::handle options, const std::string& device, std::optional<std::uintptr_t> stream,
+            nb::handle load_script) {
+  Crossing crossing;
+  Request request = request_from(parse_name<Job>("job", job), options_of(options, device, stream));
+  request.load_script = script_loader(load_script, crossing);
+  if (const auto burst =
+          nb::cast<std::optional<std::pair<double, double>>>(options.attr("burst_s"))) {
+    request.burst = Burst{burst->first, burst->second};
+  }
+  for (const auto& [name, work] : cases) {
+    if (nb::isinstance<nb::str>(work)) {
+      request.cases.push_back({nb::cast<std::string>(work), name});
+    } else {
+      request.cases.push_back({callable_of(work, crossing), name});
+    }
+  }
+
+  // On the host, taking the lock back for each call would be timed with it.
+  const bool calls_python =
+      needs_python(request) || std::ranges::any_of(cases, [](const auto& each) {
+        return !nb::isinstance<nb::str>(each.second);
+      });
+  std::optional<nb::gil_scoped_release> unlocked;
+  if (kind_of(request.device) == DeviceKind::cuda || !calls_python) unlocked.emplace();
+  Result result =
+      run_job(request, {.stop_requested = [&] { return crossing.stop_requested(); },
+                        .on_failure = [&](const std::exception_ptr& e) { crossing.keep(e); }});
+  return {std::move(result), crossing.failure()};
+}
+
+int command_line(const std::vector<nb::bytes>& words, nb::handle load_script) {
+  std::vector<std::string> command;
+  for (const nb::bytes& word : words) command.emplace_back(word.c_str(), word.size());
+  Crossing crossing;
+  return run_command_line(command, script_loader(load_script, crossing));
+}
+
+std::optional<int> index_of(const std::string& device) {
+  const DeviceChoice chosen = request_from(Job::measure, {.device = device}).device;
+  return chosen.gpu ? std::optional(gpu_index(*chosen.gpu)) : std::nullopt;
+}
+
+void translate(const std::exception_ptr& failure, void* /*payload*/) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const PythonFailure& error) {
+    error.restore();
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
+  }
+}
+
+void bind_outcome(nb::module_& module) {
+  nb::class_<Outcome>(module, "Outcome")
+      .def_static(
+          "from_json",
+          [](const std::string& text) { return Outcome{analyse(recording_from_json(text))}; })
+      .def("raise_failure",
+           [](Outcome& self) {
+             if (self.failure) std::rethrow_exception(std::exchange(self.failure, nullptr));
+           })
+      .def("json", [](const Outcome& self) { return result_to_json(self.result); })
+      .def("estimates_json", [](const Outcome& self) { return estimates_to_json(self.result); })
+      .def(
+          "text",
+          [](const Outcome& self, std::optional<std::size_t> width) {
+            return render_for_terminal(self.result, width);
+          },
+          nb::arg().none())
+      .def("save", [](const Outcome& self,
+                      const std::filesystem::path& path) { save_result(self.result, path); })
+      .def(
+          "measurement_index",
+          [](const Outcome& self, const std::string& name, const Text& regime) {
+            return measurement_index(self.result, name, choice<Regime>("regime", regime));
+          },
+          nb::arg(), nb::arg().none())
+      .def(
+          "comparison_index",
+          [](const Outcome& self, const std::string& name, const Text& regime) {
+            return comparison_index(self.result, name, choice<Regime>("regime", regime));
+          },
+          nb::arg(), nb::arg().none())
+      .def("call_times_s", [](const Outcome& self) {
+        return series_of(blocks_of(self.result.recording, 0, Regime::interleaved)).time_s;
+      });
+}
+
+void bind(nb::module_& module) {
+  nb::set_leak_warnings(false);  // a result that a traceback holds at exit is no leak
+  const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
+  const nb::exception<DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
+  nb::register_exception_translator(translate);
+
+  nb::class_<Tensor>(module, "Tensor")
+      .def(nb::init<nb::handle>(), nb::arg().none())
+      .def_prop_ro("is_writable", &Tensor::is_writable)
+      .def_prop_ro("is_on_host", &Tensor::is_on_host);
+  bind_outcome(module);
+
+  module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("command_line", command_line);
+  module.def("gpu_index", index_of);
+  module.def("parse_seconds", [](const std::string& text) { return parse_seconds(text); });
+  module.def("parse_percent", [](const std::string& text) { return parse_percent(text); });
+  module.def("version", version);
+}
+
+}  // namespace
+}  // namespace perclock::internal
+
+NB_MODULE(_native, module) { perclock::internal::bind(module); }

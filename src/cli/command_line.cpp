@@ -1,0 +1,109 @@
+#include "cli/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <new>
+
+#include "app/audit.hpp"
+#include "app/provenance.hpp"
+#include "cli/command.hpp"
+#include "cli/execute.hpp"
+#include "cli/python_handover.hpp"
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "perclock/error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr const char* overview =
+    R"(With no command, perclock runs an audit, on the CPU if there is no GPU.
+Each command has its own --help.
+
+Examples:
+  perclock
+  perclock measure gemm,dtype=bf16,shape=4096x4096x8192
+  perclock compare gemm,algo=0 gemm,algo=1 --json result.json
+
+Exit codes: 0 done; 1 a wrong output; 2 bad usage or input; 3 the device or environment failed;
+130 interrupted.)";
+
+// For the first argument that nothing accepted, the nearest flag or command that would have been.
+std::string explain_extra(const CLI::App& app) {
+  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+  const std::string extra = app.remaining(/*recurse=*/true).front();
+  std::vector<std::string> known;
+  if (extra.starts_with('-')) {
+    for (const CLI::Option* const option : command.get_options()) {
+      if (option->nonpositional()) known.push_back(option->get_name());
+    }
+  } else if (&command == &app) {
+    for (const CLI::App* const each : app.get_subcommands({})) known.push_back(each->get_name());
+  } else {
+    return formatted("unexpected {}; see perclock {} --help", in_quotes(extra), command.get_name());
+  }
+  return unknown_choice(extra.starts_with('-') ? "flag" : "command", extra,
+                        std::vector<std::string_view>(known.begin(), known.end()));
+}
+
+ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_script) {
+  Invocation invocation{.request = {.load_script = load_script, .command = command}};
+  Request& request = invocation.request;
+
+  CLI::App app("Is your kernel faster, or was it the clock?", "perclock");
+  app.set_version_flag("--version", "perclock " + version());
+  app.require_subcommand(0, 1);
+  add_common_flags(app, invocation);
+  add_audit_command(app, invocation);
+  add_measure_command(app, invocation);
+  add_compare_command(app, invocation);
+  app.footer(overview);
+  try {
+    app.parse(std::vector<std::string>(command.rbegin(), command.rend() - 1));
+  } catch (const CLI::Success& help_or_version) {
+    app.exit(help_or_version);
+    return ExitCode::done;
+  } catch (const CLI::ExtrasError&) {
+    if (app.remaining() == std::vector<std::string>{"help"}) {
+      std::fputs(app.help().c_str(), stdout);
+      return ExitCode::done;
+    }
+    throw InputError(explain_extra(app));
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+
+  // Only here: anywhere else a broken driver must fail a CI job, not time the CPU.
+  if (app.get_subcommands().empty()) {
+    if (!invocation.device_given) fall_back_to_host(request);
+    plan_audit(request, "gemm", {});
+  }
+  for (const std::string& workload : invocation.workloads) request.cases.push_back({workload});
+  if (needs_python(request)) {
+    if (!load_script) hand_over_to_python(command);
+    // Where a framework launches until it is told otherwise.
+    if (kind_of(request.device) == DeviceKind::cuda) request.stream = Stream{};
+  }
+  return execute(invocation);
+}
+
+int fail(ExitCode code, const char* message) {
+  std::fprintf(stderr, "error: %s\n", printable(message).c_str());
+  return static_cast<int>(code);
+}
+
+}  // namespace
+
+int run_command_line(const std::vector<std::string>& command, const ScriptLoader& load_script) {
+  try {
+    return static_cast<int>(run(command, load_script));
+  } catch (const InputError& error) {
+    return fail(ExitCode::bad_input, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(ExitCode::environment_failed, "too little memory on the host");
+  } catch (const std::exception& error) {
+    return fail(ExitCode::environment_failed, error.what());
+  }
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,36 @@
+#include "cli/python_handover.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "perclock/error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr const char* program = R"(
+import sys
+try:
+    from perclock.__main__ import main
+except ImportError:
+    print(f"error: py workloads need perclock's Python package, which {sys.executable} lacks; "
+          "run pip install . in perclock's source", file=sys.stderr)
+    sys.exit(3)
+sys.exit(main())
+)";
+
+}  // namespace
+
+void hand_over_to_python(const std::vector<std::string>& command) {
+  std::vector<std::string> words{"python3", "-c", program};
+  words.insert(words.end(), command.begin() + 1, command.end());
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  throw DeviceError("py workloads need python3: " + std::generic_category().message(errno));
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,21 @@
+#pragma once
+
+// What happens to a case outside its timed windows: it is checked, watched and given a launch.
+
+#include "engine/session.hpp"
+
+namespace perclock::internal {
+
+/// Before timing: runs each case and checks it, watches the user's code through a few plain calls,
+/// and chooses how each case is launched. No count of calls depends on a time, so that the ranks of
+/// a collective stay in step.
+void admit_cases(Session& session, bool with_traces);
+
+/// After timing: poisons each case's outputs, and checks one more call, launched as the timed ones
+/// were. A kernel that has stopped doing its work fails here.
+void check_outputs_again(Session& session);
+
+/// After timing, since nothing depends on them: the kernels of perclock's own workloads.
+void trace_built_in_cases(Session& session);
+
+}  // namespace perclock::internal

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/session.hpp"
+
+namespace perclock::internal {
+
+/// Runs each case whose figure in `regime` is warm both after a flush and after itself. The gap
+/// between the two is what the cache gives it.
+void probe_cache_residence(Session& session, Regime regime);
+
+}  // namespace perclock::internal

@@ -1,0 +1,55 @@
+#include "runtime/caller_state.hpp"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+// Null if there is no driver.
+template <class Function>
+Function* driver_function(const char* name) {
+  constexpr unsigned first_version = 4000;
+  void* address = nullptr;
+  cudaGetDriverEntryPointByVersion(name, &address, first_version, cudaEnableDefault, nullptr);
+  cudaGetLastError();
+  return reinterpret_cast<Function*>(address);
+}
+
+}  // namespace
+
+int current_gpu() {
+  int index = 0;
+  if (cudaGetDevice(&index) == cudaSuccess) return index;
+  cudaGetLastError();
+  return 0;
+}
+
+GpuSelection::GpuSelection(int index) {
+  if (const auto get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent")) {
+    get_context(&previous_);
+  }
+  // The caller's context may not be the GPU's primary one, and its kernels are loaded there.
+  if (previous_ != nullptr && current_gpu() == index) return;
+  check_cuda(cudaSetDevice(index), "opening the GPU");
+}
+
+GpuSelection::~GpuSelection() {
+  const auto set_context = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  if (previous_ != nullptr && set_context != nullptr) set_context(previous_);
+}
+
+void clear_callers_cuda_error() {
+  for (const char* const file : {"libcudart.so.13", "libcudart.so.12"}) {
+    void* const library = dlopen(file, RTLD_NOW | RTLD_NOLOAD);
+    if (library == nullptr) continue;
+    if (void* const clear = dlsym(library, "cudaGetLastError")) {
+      reinterpret_cast<decltype(&cudaGetLastError)>(clear)();
+    }
+    dlclose(library);
+  }
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,155 @@
+#include "workloads/user/callable.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "device/rotation.hpp"
+#include "formats/scalar.hpp"
+#include "perclock/error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+// Named as gemm names its own, so that a callable's operands pair with those.
+std::string operand_name(const Array& array, std::size_t index) {
+  if (!array.name.empty()) return array.name;
+  return index < 26 ? std::string(1, static_cast<char>('a' + index)) : std::to_string(index + 1);
+}
+
+std::vector<ArrayView> views_of(const std::vector<Array>& arrays, const char* what,
+                                DeviceKind device) {
+  std::vector<ArrayView> views;
+  for (const Array& array : arrays) {
+    try {
+      views.emplace_back(device, array);
+    } catch (const InputError& error) {
+      throw InputError(formatted("{} {}: {}", what, views.size() + 1, error.what()));
+    }
+  }
+  return views;
+}
+
+void check_callable(const Callable& callable, DeviceKind device) {
+  if (callable.calls.empty() || !std::ranges::all_of(callable.calls, &Call::operator bool)) {
+    throw InputError("there is nothing to call");
+  }
+  if (callable.calls.size() > max_copies) {
+    throw InputError(formatted("a case rotates over at most {} callables, and this has {}",
+                               max_copies, callable.calls.size()));
+  }
+  check_amounts(callable.amounts);
+  views_of(callable.operands, "operand", device);
+  views_of(callable.outputs, "output", device);
+}
+
+// Wide integers are indices more often than values, and random ones would point anywhere.
+bool holds_values(DType dtype) { return !is_integer(dtype) || bytes_of(dtype) == 1; }
+
+std::vector<OperandRecord> record_operands(const Callable& callable, const Spec* spec,
+                                           Workshop& workshop) {
+  const auto given = [&](const std::string& key) { return spec != nullptr && spec->has(key); };
+  std::set<std::string> used;
+  std::vector<OperandRecord> records;
+  for (const ArrayView& view : views_of(callable.operands, "operand", workshop.device())) {
+    const auto index = static_cast<std::uint32_t>(records.size());
+    const std::string name = operand_name(callable.operands[index], index);
+    const bool own_key = chooses_operands(name) && given(name);
+    if (own_key || (given("operands") && holds_values(view.dtype()))) {
+      if (!callable.operands_are_writable) throw InputError("a read-only operand cannot be filled");
+      const auto parse = [&](std::string_view text) { return parse_generator(text, view.dtype()); };
+      records.push_back(
+          workshop.refill(view, spec->get(own_key ? name : "operands", "", parse), index));
+      used.insert({own_key ? name : "", "operands"});
+    } else {
+      const bool changed = callable.setup != nullptr;
+      records.push_back({.dtype = view.dtype(), .contents = workshop.inspect(view, changed)});
+    }
+    records.back().name = name;
+  }
+  if (spec == nullptr) return records;
+  for (const auto& [key, value] : spec->values()) {
+    if (!chooses_operands(key) || used.contains(key)) continue;
+    throw InputError(formatted("{}={} has no operand to fill; return a perclock.Case with operands",
+                               key, value));
+  }
+  return records;
+}
+
+class CallableWorkload final : public Workload {
+ public:
+  CallableWorkload(Callable callable, DeviceKind device, Description description)
+      : callable_(std::move(callable)),
+        outputs_(views_of(callable_.outputs, "output", device)),
+        description_(std::move(description)) {}
+
+  const Description& description() const override { return description_; }
+  void launch(Stream stream, int copy) override { callable_.calls[copy](stream); }
+
+  void set_up(Stream stream) override {
+    if (callable_.setup) callable_.setup(stream);
+  }
+
+  void redirected(Stream stream, bool capturing, const std::function<void()>& launches) override {
+    if (callable_.redirected) {
+      callable_.redirected(stream, capturing, launches);
+    } else {
+      launches();
+    }
+  }
+
+  void poison_outputs() override {
+    for (const ArrayView& output : outputs_) output.poison();
+  }
+
+  Check check_outputs(int /*copy*/) const override {
+    return callable_.check ? check_by_user(callable_.check()) : check_written(outputs_);
+  }
+
+ private:
+  Callable callable_;
+  std::vector<ArrayView> outputs_;
+  Description description_;
+};
+
+}  // namespace
+
+Recipe callable_recipe(Callable callable, DeviceKind device) {
+  check_callable(callable, device);
+  Recipe recipe{.terms = {callable.label}, .is_callable = true};
+  recipe.build = [callable = std::move(callable)](Workshop& workshop, Description description) {
+    description.code_id = callable.code_id;
+    return make_callable_workload(callable, nullptr, workshop, std::move(description));
+  };
+  return recipe;
+}
+
+std::unique_ptr<Workload> make_callable_workload(Callable callable, const Spec* spec,
+                                                 Workshop& workshop, Description description) {
+  check_callable(callable, workshop.device());
+  description.bytes.reset();
+  describe_amounts(callable.amounts, description);
+  description.copies = static_cast<int>(callable.calls.size());
+  description.user_code = description.user_buffers = true;
+  description.has_setup = callable.setup != nullptr;
+  // It may be the set-up that gives the operands their values.
+  if (callable.setup && !callable.operands.empty()) callable.setup(workshop.stream());
+  description.operands = record_operands(callable, spec, workshop);
+  return std::make_unique<CallableWorkload>(std::move(callable), workshop.device(),
+                                            std::move(description));
+}
+
+Check check_by_user(std::optional<std::string> fault) {
+  return {.elements = 1, .wrong = fault ? 1 : 0, .first_wrong = std::move(fault)};
+}
+
+Check check_written(const std::vector<ArrayView>& outputs) {
+  if (outputs.empty()) return {};
+  const auto unwritten = std::ranges::find_if(outputs, &ArrayView::holds_only_poison);
+  if (unwritten == outputs.end()) return check_by_user(std::nullopt);
+  return check_by_user(formatted("it wrote nothing to output {}", unwritten - outputs.begin() + 1));
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "perclock/types.hpp"
+#include "workloads/recipe.hpp"
+#include "workloads/spec.hpp"
+#include "workloads/user/amounts.hpp"
+
+namespace perclock::internal {
+
+/// The user's code as either API hands it over. perclock::Case explains the common parts.
+struct Callable {
+  std::string label;  ///< names the case, unless the user did
+  std::optional<std::string> code_id;
+  std::vector<Call> calls;
+  Call setup;
+  std::function<std::optional<std::string>()> check;  ///< says what is wrong, if anything is
+  std::vector<Array> operands;
+  bool operands_are_writable = true;
+  std::vector<Array> outputs;
+  Amounts amounts;
+
+  /// As Workload::redirected. It may be empty.
+  std::function<void(Stream, bool capturing, const std::function<void()>&)> redirected;
+  std::shared_ptr<void> owner;  ///< keeps the arrays' memory alive
+};
+
+/// Needs no device, so a mistake is refused (InputError) before any work.
+Recipe callable_recipe(Callable callable, DeviceKind device);
+
+/// As that recipe builds it, but first refills the operands for which `spec` names a kind.
+std::unique_ptr<Workload> make_callable_workload(Callable callable, const Spec* spec,
+                                                 Workshop& workshop, Description description);
+
+/// A check of the user's outputs that `fault` describes, if it failed.
+Check check_by_user(std::optional<std::string> fault);
+
+/// The check that is left when the user gives outputs and no way to judge them.
+Check check_written(const std::vector<ArrayView>& outputs);
+
+}  // namespace perclock::internal

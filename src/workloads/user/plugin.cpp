@@ -1,0 +1,187 @@
+#include "workloads/user/plugin.hpp"
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <set>
+#include <utility>
+
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "perclock/error.hpp"
+#include "workloads/user/callable.hpp"
+#include "workloads/user/plugin_library.hpp"
+#include "workloads/user/user_file.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr std::uint64_t most_elements = std::uint64_t{1} << 48U;
+
+std::uint32_t flag_of(DeviceKind device) {
+  return device == DeviceKind::cuda ? PERCLOCK_ON_CUDA : PERCLOCK_ON_HOST;
+}
+
+// Answers the plug-in's set_up, and takes down what it asks for.
+class SetupDialogue : public PerclockSetup {
+ public:
+  SetupDialogue(const Spec& spec, DeviceKind kind)
+      : PerclockSetup{.device = flag_of(kind), .option = on_option, .add_input = on_input},
+        spec_(spec),
+        values_(spec.values()) {}
+
+  // Throws what could not be thrown through the plug-in's C.
+  BufferNeeds needs() const {
+    if (failure_) std::rethrow_exception(failure_);
+    spec_.allow_only({known_keys_.begin(), known_keys_.end()});
+    if (output_bytes > most_elements) throw InputError("its output has more than 2^48 bytes");
+    return {inputs_, output_bytes};
+  }
+
+  Amounts amounts() const {
+    const auto amount = [](double x) { return x != 0 ? std::optional(x) : std::nullopt; };
+    const auto type = [](const char* name) {
+      return name != nullptr ? std::optional(parse_name<DType>("type", name)) : std::nullopt;
+    };
+    const Amounts result{amount(flops), amount(bytes), amount(units), type(dtype),
+                         type(accumulate)};
+    check_amounts(result);
+    return result;
+  }
+
+ private:
+  static const char* on_option(PerclockSetup* setup, const char* key) {
+    auto& self = *static_cast<SetupDialogue*>(setup);
+    const auto found = self.values_.find(*self.known_keys_.insert(lowercase(key)).first);
+    return found != self.values_.end() ? found->second.c_str() : nullptr;
+  }
+
+  static void on_input(PerclockSetup* setup, const char* name, const char* type,
+                       std::uint64_t elements) {
+    auto& self = *static_cast<SetupDialogue*>(setup);
+    try {
+      if (name == nullptr || type == nullptr || elements == 0 || elements > most_elements) {
+        throw InputError("an input needs a name, a type, and from 1 to 2^48 elements");
+      }
+      self.add(lowercase(name), parse_name<DType>("type", type), elements);
+    } catch (const InputError&) {
+      self.failure_ = std::current_exception();
+    }
+  }
+
+  void add(const std::string& name, DType type, std::uint64_t elements) {
+    known_keys_.insert({name, "operands"});
+    const auto parse = [&](std::string_view text) { return parse_generator(text, type); };
+    inputs_.push_back(
+        {name, spec_.get(spec_.has(name) ? name : "operands", "normal", parse), type, elements});
+  }
+
+  const Spec& spec_;
+  std::map<std::string, std::string> values_;
+  std::set<std::string> known_keys_{"path"};
+  std::vector<BufferNeeds::Input> inputs_;
+  std::exception_ptr failure_;
+};
+
+// A plug-in that has been set up, until it is torn down.
+class Instance {
+ public:
+  Instance(const PerclockPlugin& plugin, SetupDialogue& dialogue) : plugin_(plugin) {
+    if (plugin.set_up == nullptr) return;
+    if (const char* const error = plugin.set_up(&dialogue, &state_)) {
+      throw InputError(formatted("its set_up failed: {}", error));
+    }
+  }
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance() {
+    if (plugin_.tear_down != nullptr) plugin_.tear_down(state_);
+  }
+
+  const PerclockPlugin& plugin() const { return plugin_; }
+  void* state() const { return state_; }
+
+ private:
+  const PerclockPlugin& plugin_;
+  void* state_ = nullptr;
+};
+
+// A plug-in that asks for no input may have its own, which only a flush can make cold.
+Buffers buffers_for(const SetupDialogue& dialogue, Workshop& workshop, Description& description) {
+  const BufferNeeds needs = dialogue.needs();
+  const Amounts amounts = dialogue.amounts();
+  description.user_code = true;
+  description.user_buffers = needs.inputs.empty();
+  description.bytes.reset();
+  Buffers buffers = description.user_buffers
+                        ? Buffers{.output = workshop.scratch(needs.output_bytes)}
+                        : workshop.supply(needs, description);
+  describe_amounts(amounts, description);
+  return buffers;
+}
+
+class PluginWorkload final : public Workload {
+ public:
+  PluginWorkload(const PerclockPlugin& plugin, SetupDialogue dialogue, Workshop& workshop,
+                 Description description)
+      : instance_(plugin, dialogue),
+        description_(std::move(description)),
+        buffers_(buffers_for(dialogue, workshop, description_)),
+        device_(workshop.device()),
+        output_bytes_(static_cast<std::int64_t>(dialogue.output_bytes)) {
+    for (int copy = 0; copy < description_.copies; ++copy) {
+      for (const Buffer& input : buffers_.inputs) inputs_.push_back(input.data(copy));
+    }
+  }
+
+  const Description& description() const override { return description_; }
+  void poison_outputs() override { buffers_.output.poison(); }
+
+  void launch(Stream stream, int copy) override {
+    const PerclockBuffers buffers = buffers_of(copy);
+    if (const char* const error = instance_.plugin().launch(instance_.state(), &buffers, stream)) {
+      throw DeviceError(formatted("the plug-in's launch failed: {}", error));
+    }
+  }
+
+  Check check_outputs(int copy) const override {
+    const PerclockBuffers buffers = buffers_of(copy);
+    if (instance_.plugin().check != nullptr) {
+      const char* const fault = instance_.plugin().check(instance_.state(), &buffers);
+      return check_by_user(fault != nullptr ? std::optional<std::string>(fault) : std::nullopt);
+    }
+    if (output_bytes_ == 0) return {};
+    return check_written({ArrayView(device_, {buffers.output, DType::uint8, {output_bytes_}})});
+  }
+
+ private:
+  PerclockBuffers buffers_of(int copy) const {
+    return {inputs_.data() + copy * buffers_.inputs.size(), buffers_.output.data(copy)};
+  }
+
+  Instance instance_;
+  Description description_;
+  Buffers buffers_;
+  DeviceKind device_;
+  std::int64_t output_bytes_;
+  std::vector<const void*> inputs_;  // those of each copy in turn
+};
+
+}  // namespace
+
+Recipe plugin_recipe(const Spec& spec) {
+  if (!spec.has("path")) throw InputError("so needs a path, as in so,path=kernel.so");
+  const std::string path = spec.get("path", "", existing_file);
+  return {.terms = terms_of(spec), .build = [=](Workshop& workshop, Description description) {
+            const PerclockPlugin& plugin = load_plugin(path);
+            if ((plugin.devices & flag_of(workshop.device())) == 0) {
+              throw InputError(workshop.device() == DeviceKind::host
+                                   ? "the plug-in does not run on the host"
+                                   : "the plug-in does not run on a GPU; choose the host");
+            }
+            return std::make_unique<PluginWorkload>(plugin, SetupDialogue(spec, workshop.device()),
+                                                    workshop, std::move(description));
+          }};
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,187 @@
+// How the engine treats code that it knows nothing of, on the simulated GPU.
+
+#include <algorithm>
+#include <deque>
+
+#include "analysis/analyse.hpp"
+#include "analysis/blocks.hpp"
+#include "engine/record.hpp"
+#include "io/result_file.hpp"
+#include "support/expect.hpp"
+#include "support/runs.hpp"
+#include "support/simulated_gpu.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr Settings quick = only(RegimeChoice::interleaved, 0.05);
+constexpr KernelModel honest{.cycles = 400e3, .draw = 0.1};
+
+Description callable() { return {.bytes = std::nullopt, .user_code = true, .user_buffers = true}; }
+
+Result run_callables(const std::vector<KernelModel>& models, const Settings& settings = quick,
+                     const Description& about = callable(), bool has_cupti = true) {
+  std::deque<FakeKernel> owners;
+  std::vector<Workload*> workloads;
+  for (const KernelModel& model : models) workloads.push_back(&owners.emplace_back(model, about));
+  SimulatedGpu gpu(1);
+  gpu.has_cupti = has_cupti;
+  return run_workloads(gpu, workloads, settings);
+}
+
+template <class Change>
+KernelModel honest_but(Change change) {
+  KernelModel model = honest;
+  change(model);
+  return model;
+}
+
+std::vector<Window> measured_windows(const Result& result) {
+  std::vector<Window> windows = result.recording.windows;
+  std::erase_if(windows, [](const Window& each) { return each.phase != Phase::measured; });
+  return windows;
+}
+
+TEST(UserCode, AnHonestCallableIsReplayedColdAndRaisesNothing) {
+  const Result result = run_callables({honest, honest});
+  EXPECT_THAT(finding_codes(result), IsEmpty());
+  EXPECT_EQ(result.recording.cases[1].launch, Launch::graph);
+  EXPECT_EQ(result.measurements[0].cache, Cache::cold);
+  for (const Window& window : measured_windows(result)) {
+    EXPECT_TRUE(window.flushed);
+    EXPECT_EQ(window.calls, 1);
+  }
+}
+
+TEST(UserCode, IfOneCannotBeCapturedAllAreGated) {
+  const Result result = run_callables({honest, honest_but([](auto& m) { m.capturable = false; })});
+  for (const Case& each : result.recording.cases) EXPECT_EQ(each.launch, Launch::gated);
+  EXPECT_THAT(finding_codes(result), IsEmpty());
+}
+
+TEST(UserCode, WorkOnAnotherStreamIsCaughtWithOrWithoutCupti) {
+  for (const bool has_cupti : {true, false}) {
+    const Result result = run_callables({honest, honest_but([](auto& m) { m.escapes = true; })},
+                                        quick, callable(), has_cupti);
+    EXPECT_THAT(finding_codes(result), ElementsAre("escaped_stream"));
+    EXPECT_EQ(result.findings[0].subject, "b");
+    EXPECT_EQ(result.recording.cases[1].launch, Launch::direct);
+    EXPECT_FALSE(names_a_winner(result.comparisons[0].verdict));
+  }
+}
+
+TEST(UserCode, ACallThatWaitsIsHostBoundAndMeetsNoGateWhileTimed) {
+  const Result result = run_callables({honest_but([](auto& m) { m.waits = true; })});
+  EXPECT_THAT(finding_codes(result), ElementsAre("host_bound"));
+  EXPECT_EQ(result.recording.cases[0].launch, Launch::direct);
+}
+
+TEST(UserCode, ASleepThatTheGraphHidesIsHostBoundButPythonsLaunchCostIsNot) {
+  const Result sleeps = run_callables({honest_but([](auto& m) { m.host_s = 1e-3; })});
+  EXPECT_EQ(sleeps.recording.cases[0].launch, Launch::graph);
+  EXPECT_THAT(finding_codes(sleeps), ElementsAre("host_bound"));
+  EXPECT_THAT(finding_codes(run_callables({{.cycles = 2e3, .host_s = 40e-6}})), IsEmpty());
+}
+
+TEST(UserCode, ACallThatLaunchesNothingIsInvalid) {
+  const Result result = run_callables({honest, {.cycles = 1, .kernel = nullptr}});
+  EXPECT_THAT(finding_codes(result), ElementsAre("no_work"));
+  EXPECT_EQ(result.comparisons[0].verdict, Verdict::invalid);
+}
+
+TEST(UserCode, IsCacheResidentOnlyWhereItIsWarmAndAFlushSlowsIt) {
+  const KernelModel reads{.cycles = 6e3, .draw = 0.1, .cold_cycles = 4e3};
+  Settings warm = quick;
+  warm.cache = Cache::warm;
+  EXPECT_THAT(finding_codes(run_callables({reads}, warm)), ElementsAre("cache_resident"));
+  EXPECT_THAT(finding_codes(run_callables({reads}, quick)), IsEmpty());
+  EXPECT_THAT(finding_codes(run_callables({honest}, warm)), IsEmpty());
+
+  const Result sustained = run_callables({reads}, only(RegimeChoice::sustained, 7));
+  EXPECT_EQ(sustained.measurements[0].cache, Cache::warm);
+  EXPECT_THAT(finding_codes(sustained), Contains("cache_resident"));
+}
+
+TEST(UserCode, ARateBeyondTheHardwareIsAbovePeak) {
+  // In 400,000 cycles, 132 SMs do 2.16e11 BF16 FLOPs, and at 1980 MHz the memory moves 677 MB.
+  Description about = callable();
+  about.arithmetic = {DType::bf16, DType::f32};
+  for (const auto& [flops, bytes, codes] :
+       {std::tuple(2.1e11, 650e6, 0U), std::tuple(2.3e11, 650e6, 1U),
+        std::tuple(2.1e11, 720e6, 1U)}) {
+    about.flops = flops;
+    about.bytes = static_cast<std::uint64_t>(bytes);
+    EXPECT_EQ(finding_codes(run_callables({honest}, quick, about)),
+              std::vector<std::string>(codes, "above_peak"));
+  }
+}
+
+TEST(UserCode, DifferentKernelsAreAFindingOnlyForOneCode) {
+  const std::vector models{honest, honest_but([](auto& m) { m.kernel = "unaligned_kernel"; })};
+  EXPECT_THAT(finding_codes(run_callables(models)), IsEmpty());
+  Description about = callable();
+  about.code_id = "the same";
+  const Result result = run_callables(models, quick, about);
+  ASSERT_THAT(finding_codes(result), ElementsAre("kernels_differ"));
+  EXPECT_THAT(result.findings[0].message, HasSubstr("unaligned_kernel"));
+}
+
+TEST(UserCode, UnitsGiveCyclesOverAllSms) {
+  Description about = callable();
+  about.units = 1e6;
+  const Result result = run_callables({honest}, quick, about);
+  EXPECT_NEAR(result.measurements[0].cycles_per_unit->value, 400e3 * 132 / 1e6, 0.2);
+}
+
+TEST(UserCode, ASetUpComesBeforeEveryCallAndRulesOutTheSustainedRegime) {
+  Description about = callable();
+  about.has_setup = true;
+  FakeKernel kernel(honest, about);
+  SimulatedGpu gpu(1);
+  const Result result = run_workloads(gpu, {&kernel}, {});
+  std::erase(*kernel.history, FakeKernel::flush);
+  for (std::size_t i = 0; i < kernel.history->size(); ++i) {
+    ASSERT_EQ((*kernel.history)[i], i % 2 == 0 ? FakeKernel::setup : 0) << i;
+  }
+  EXPECT_EQ(result.measurements.at(0).regime, Regime::interleaved);
+  EXPECT_THAT(result.recording.notes, ElementsAre(HasSubstr("set-up")));
+  EXPECT_THAT(error_of([&] { run_workloads(gpu, {&kernel}, only(RegimeChoice::sustained)); }),
+              HasSubstr("cannot be sustained"));
+}
+
+TEST(UserCode, WithACountOfCallsRanksOfUnlikeSpeedMakeEquallyMany) {
+  std::vector<std::size_t> totals;
+  for (const double cycles : {3e3, 400e3, 900e6}) {
+    FakeKernel kernel({.cycles = cycles}, callable());
+    SimulatedGpu gpu(1);
+    const Result result = run_workloads(gpu, {&kernel}, {.calls = 13});
+    EXPECT_EQ(measured_windows(result).size(), 13U);
+    totals.push_back(std::ranges::count(*kernel.history, 0));
+  }
+  EXPECT_THAT(totals, Each(totals[0]));
+}
+
+TEST(UserCode, ItsFindingsSurviveTheResultFile) {
+  const Result result = run_callables(
+      {honest_but([](auto& m) { m.escapes = true; }), honest_but([](auto& m) { m.waits = true; })});
+  const std::string json = result_to_json(result);
+  EXPECT_EQ(result_to_json(analyse(recording_from_json(json))), json);
+}
+
+TEST(Burst, GivesOneFigureFromIdleAndStraightAfterHeavyLoad) {
+  SimulatedGpu gpu(1);
+  const auto burst_s = [&] {
+    FakeKernel kernel(hot_gemm, callable());
+    Recording recording{.environment = {.device = gpu.info()}};
+    record(gpu, {.interleaved = true, .burst = Burst{0.025, 0.1}}, {{"a", &kernel}}, Unknown{}, {},
+           recording);
+    return median_time_s(blocks_of(recording, 0, Regime::interleaved));
+  };
+  const double from_idle_s = burst_s();
+  const Result sustained = run_on(gpu, {hot_gemm}, only(RegimeChoice::sustained, 7));
+  EXPECT_NEAR(burst_s() / from_idle_s, 1, 0.01);
+  EXPECT_GT(sustained.measurements[0].time_s->value, 1.1 * from_idle_s);
+}
+
+}  // namespace
+}  // namespace perclock::internal
