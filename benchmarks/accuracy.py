@@ -5,7 +5,6 @@
 All checks together take about six minutes. docs/accuracy.md has the current figures.
 """
 
-import argparse
 import json
 import re
 import statistics
@@ -13,17 +12,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bars import TRIALS, Figure, hold, parser_for
+
 Json = dict[str, Any]
-Figure = tuple[str, bool]  # what was measured, and whether it meets its bar
 
 GEMM = "gemm,dtype=bf16,shape=8192,layout=nt,algo=0,workspace=32MiB"
 BURST = ("--regime", "interleaved", "--budget", "0.3s")
-TRIALS = 20
 
 
 @dataclass
@@ -180,41 +179,18 @@ def neighbour(bench: Bench) -> Iterator[Figure]:
     yield f"beside a second process: {sorted(codes(result))}", "shared_device" in codes(result)
 
 
-CHECKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    check.__name__: check
-    for check in (
-        audit,
-        self_interleaved,
-        self_small,
-        self_sustained,
-        spin,
-        regimes,
-        cycles,
-        neighbour,
-    )
-}
+CHECKS = (audit, self_interleaved, self_small, self_sustained, spin, regimes, cycles, neighbour)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}")
+    parser = parser_for(__doc__, CHECKS)
     parser.add_argument("--perclock", default="build/release/perclock", help="the binary")
     parser.add_argument("--keep", type=Path, help="keep the result files in this folder")
     args = parser.parse_args()
-    if unknown := set(args.checks) - set(CHECKS):
-        parser.error(f"unknown check: {', '.join(sorted(unknown))}")
-
-    missed = 0
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.perclock, args.keep or Path(scratch))
         bench.folder.mkdir(parents=True, exist_ok=True)
-        for name in args.checks or CHECKS:
-            for figure, met in CHECKS[name](bench):
-                print(f"{'ok  ' if met else 'MISS'} {name}: {figure}", flush=True)
-                missed += not met
-    return 1 if missed else 0
+        return hold(args.checks or CHECKS, bench)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,28 @@ include(FetchContent)
 find_package(Threads REQUIRED)
 find_package(CUDAToolkit 13 REQUIRED)
 
+# FetchContent's own error would not say what else can be done.
+function(perclock_require_reachable name repository)
+  string(TOUPPER ${name} key)
+  if(FETCHCONTENT_SOURCE_DIR_${key} OR EXISTS ${FETCHCONTENT_BASE_DIR}/${name}-src)
+    return()
+  endif()
+  execute_process(COMMAND git ls-remote ${repository} HEAD RESULT_VARIABLE failed TIMEOUT 60
+                  OUTPUT_QUIET ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "${name} is not installed, and git cannot reach ${repository}. On Debian or "
+                        "Ubuntu, install libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev "
+                        "libeigen3-dev libxxhash-dev; in a checkout, ./run --version does that.")
+  endif()
+endfunction()
+
 # Defines the target deps::NAME.
 function(perclock_header_library name header repository tag include_folder)
   find_path(PERCLOCK_${name}_INCLUDE_DIR ${header} PATH_SUFFIXES eigen3)
   set(folder ${PERCLOCK_${name}_INCLUDE_DIR})
   if(NOT folder)
     message(STATUS "Fetching ${name} ${tag} from ${repository}")
+    perclock_require_reachable(${name} ${repository})
     # A SOURCE_SUBDIR without a CMakeLists.txt keeps the library's own build out of ours.
     FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON
                          SOURCE_SUBDIR headers-only)

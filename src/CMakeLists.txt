@@ -26,6 +26,9 @@ target_link_libraries(perclock_core
   PUBLIC perclock_headers deps::cuda deps::fmt
   PRIVATE deps::boost_math deps::eigen deps::json deps::xxhash perclock_warnings)
 cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
+if(SKBUILD)
+  set(cupti_library_dir ${CUDAToolkit_LIBRARY_DIR})  # pip's copy is in a temporary folder
+endif()
 set_property(SOURCE runtime/shared_library.cpp PROPERTY COMPILE_DEFINITIONS
   PERCLOCK_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
   PERCLOCK_CUPTI_LIBRARY_DIR="${cupti_library_dir}")

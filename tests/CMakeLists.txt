@@ -12,10 +12,10 @@ add_library(fake_nvml SHARED support/fake_nvml.cpp)
 target_include_directories(fake_nvml SYSTEM PRIVATE ${PERCLOCK_NVML_INCLUDE_DIR})
 target_include_directories(fake_nvml PUBLIC .)
 target_link_libraries(fake_nvml PRIVATE perclock_warnings)
-set_target_properties(fake_nvml PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(fake_nvml PROPERTIES CXX_VISIBILITY_PRESET default)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(support/fake_nvml|plugins/)")
+list(FILTER sources EXCLUDE REGEX "/tests/(support/fake_nvml|outside/)")
 add_executable(perclock_tests ${sources})
 target_link_libraries(perclock_tests PRIVATE
   perclock_core perclock_library fake_nvml deps::json GTest::gmock_main rapidcheck

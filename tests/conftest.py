@@ -49,6 +49,13 @@ def gpu(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def plugins():
+    """The two builds of tests/plugins/chain.cu, which lie beside the binary."""
+    folder = Path(Perclock(None, None).path).parent
+    return [folder / "plugin_100.so", folder / "plugin_102.so"]
+
+
+@pytest.fixture(scope="session")
 def validate():
     import jsonschema
 

@@ -16,7 +16,7 @@ def label(function: Callable[..., object]) -> str:
 
 
 def code_id(function: Callable[..., object]) -> str:
-    """Equal, within a process, for the same code on arrays of the same shapes, strides and types."""
+    """Equal, within a process, for the same code on arrays of equal shapes, strides and types."""
     return hashlib.sha256(repr(_outline(function)).encode()).hexdigest()[:16]
 
 

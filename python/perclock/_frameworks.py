@@ -1,4 +1,4 @@
-"""Points PyTorch and CuPy at perclock's streams. Neither is imported unless the user has done so."""
+"""Points PyTorch and CuPy at perclock's streams, if the user has imported them."""
 
 import gc
 import sys

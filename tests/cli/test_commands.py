@@ -3,6 +3,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 
 import pytest
 from conftest import ROOT
@@ -65,7 +66,7 @@ def test_the_result_records_how_it_was_made(perclock, validate):
 
 def test_every_null_estimate_has_a_reason(perclock):
     (m,) = perclock.result("measure", "spin", *HOST)["measurements"]
-    nulls = {key for key, value in m.items() if value is None} - {"flops", "arithmetic"}
+    nulls = {key for key, value in m.items() if value is None} - {"flops", "arithmetic", "units"}
     assert "energy_j" in nulls
     assert nulls == set(m["unknown"])
 
@@ -101,6 +102,15 @@ def test_progress_shows_on_a_terminal_and_is_erased(perclock):
     assert shown.endswith("\r\x1b[K")
 
 
+@pytest.fixture
+def users_files(perclock, plugins):
+    """Those that the examples name."""
+    for name in "old.so", "new.so", "scale.so":
+        shutil.copy(plugins[0], perclock.folder / name)
+    (perclock.folder / "bench.py").write_text("def make(**keys): return int")
+
+
+@pytest.mark.usefixtures("users_files")
 @pytest.mark.parametrize("command", [(), ("audit",), ("measure",), ("compare",)])
 def test_help_gives_examples_that_parse(perclock, command):
     done = perclock.run(*command, "--help")
@@ -112,6 +122,7 @@ def test_help_gives_examples_that_parse(perclock, command):
         assert tried.returncode == 0 or "no usable GPU" in tried.stderr, example
 
 
+@pytest.mark.usefixtures("users_files")
 def test_the_docs_commands_parse(perclock):
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     pattern = re.compile(r"^(?:\./run|perclock) ((?:audit|measure|compare)[^#\n]*)", re.MULTILINE)

@@ -70,18 +70,19 @@ TEST(ColdCache, LeavesEnergyUnknownWhereFlushesWouldBeCounted) {
   EXPECT_THAT(result.measurements[0].energy_j.reason(), HasSubstr("flushes"));
 }
 
-TEST(WarmCache, PrimesEachInterleavedWindowAndNeverFlushes) {
+TEST(WarmCache, PrimesEachInterleavedWindowAndFlushesOnlyToProbeTheCache) {
   FakeKernel a({.cycles = 2e6}, touching(10'000'000, Cache::warm));
   FakeKernel b({.cycles = 2e6}, touching(10'000'000, Cache::warm));
   SimulatedGpu gpu(1);
   Settings settings = only(RegimeChoice::interleaved, 0.2);
   settings.cache = Cache::warm;
   const Result result = run_workloads(gpu, {&a, &b}, settings);
-  const auto windows = std::ranges::count_if(result.recording.windows, [](const Window& w) {
-    return w.case_index == 0 && w.phase != Phase::pilot;
-  });
-  EXPECT_THAT(*a.history, Each(0));
-  EXPECT_EQ(a.history->size(), 2U * windows + 4);  // two calls to check it, and two to pilot it
+  std::ptrdiff_t calls = 2;  // those that check it
+  for (const Window& w : result.recording.windows) {
+    EXPECT_EQ(w.flushed, w.phase == Phase::flushed || w.phase == Phase::primed);
+    if (w.case_index == 0) calls += w.phase == Phase::pilot || w.phase == Phase::flushed ? 1 : 2;
+  }
+  EXPECT_EQ(std::ranges::count(*a.history, 0), calls);
 }
 
 TEST(Outputs, AKernelThatStopsWritingAfterItsFirstCallsIsInvalid) {

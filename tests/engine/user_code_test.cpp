@@ -103,12 +103,12 @@ TEST(UserCode, IsCacheResidentOnlyWhereItIsWarmAndAFlushSlowsIt) {
 }
 
 TEST(UserCode, ARateBeyondTheHardwareIsAbovePeak) {
-  // In 400,000 cycles, 132 SMs do 2.16e11 BF16 FLOPs, and at 1980 MHz the memory moves 677 MB.
+  // In 400,000 cycles, 132 SMs do 2.16e11 BF16 FLOPs, and at 1650 MHz the memory moves 812 MB.
   Description about = callable();
   about.arithmetic = {DType::bf16, DType::f32};
   for (const auto& [flops, bytes, codes] :
-       {std::tuple(2.1e11, 650e6, 0U), std::tuple(2.3e11, 650e6, 1U),
-        std::tuple(2.1e11, 720e6, 1U)}) {
+       {std::tuple(2.1e11, 790e6, 0U), std::tuple(2.3e11, 790e6, 1U),
+        std::tuple(2.1e11, 850e6, 1U)}) {
     about.flops = flops;
     about.bytes = static_cast<std::uint64_t>(bytes);
     EXPECT_EQ(finding_codes(run_callables({honest}, quick, about)),

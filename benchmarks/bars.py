@@ -1,0 +1,37 @@
+"""What the benchmarks share: named checks that yield figures, each held to its bar."""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Figure = tuple[str, bool]  # what was measured, and whether it meets its bar
+Context = TypeVar("Context")
+Check = Callable[[Context], Iterator[Figure]]
+
+TRIALS = 20
+
+
+def parser_for(about: str, checks: Sequence[Check[Context]]) -> argparse.ArgumentParser:
+    """Its `checks` are those that were named, or none."""
+    known = {check.__name__: check for check in checks}
+
+    def named(name: str) -> Check[Context]:
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"unknown check: {name}")
+        return known[name]
+
+    parser = argparse.ArgumentParser(
+        description=about, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("checks", nargs="*", type=named, metavar="CHECK", help=", ".join(known))
+    return parser
+
+
+def hold(checks: Sequence[Check[Context]], context: Context) -> int:
+    """Prints each figure, and returns the exit code."""
+    missed = 0
+    for check in checks:
+        for figure, met in check(context):
+            print(f"{'ok  ' if met else 'MISS'} {check.__name__}: {figure}", flush=True)
+            missed += not met
+    return 1 if missed else 0

@@ -1,0 +1,81 @@
+"""`py` workloads, which the binary hands over to the Python package."""
+
+import json
+
+import pytest
+
+SCRIPT = """
+import numpy as np
+import perclock
+
+print("a script may print")
+
+def make(n=64, label="x"):
+    assert isinstance(n, int) and isinstance(label, str)
+    a, out = np.random.default_rng(0).normal(size=(n, n)), np.empty((n, n))
+    return perclock.Case(lambda: np.dot(a, a, out), operands=[a], outputs=[out], flops=2 * n**3)
+
+def bare():
+    return lambda: None
+
+def number():
+    return 7
+
+def raises():
+    return lambda: 1 / 0
+"""
+QUICK = ("--device", "host", "--calls", "8")
+
+
+@pytest.fixture(autouse=True)
+def script(perclock):
+    (perclock.folder / "my bench.py").write_text(SCRIPT)
+
+
+def test_keys_become_arguments_and_standard_output_holds_the_json_alone(perclock, validate):
+    cases = "py,file=my bench.py,n=16,label=Wide", "py,file=my bench.py,fn=bare", "spin"
+    result = perclock.result("compare", *cases, *QUICK)
+    validate(result)
+    assert [m["flops"] for m in result["measurements"]] == [2 * 16**3, None, None]
+    assert result["measurements"][0]["check"]["elements"] == 2
+
+
+def test_audit_refills_a_scripts_operands(perclock):
+    result = perclock.result("audit", "py,file=my bench.py", "--operands", "sign,zeros", *QUICK)
+    operands = [m["operands"][0] for m in result["measurements"]]
+    assert [each["distinct_values"] for each in operands] == [2, 1]
+
+
+def test_scripts_in_two_folders_each_import_their_own_neighbour(perclock):
+    for folder, flops in ("old", 10), ("new", 20):
+        (perclock.folder / folder).mkdir()
+        (perclock.folder / folder / "kernel.py").write_text(f"FLOPS = {flops}")
+        (perclock.folder / folder / "b.py").write_text(
+            "import kernel, perclock\ndef make(): return perclock.Case(int, flops=kernel.FLOPS)"
+        )
+    result = perclock.result("compare", "py,file=old/b.py", "py,file=new/b.py", *QUICK)
+    assert [m["flops"] for m in result["measurements"]] == [10, 20]
+
+
+@pytest.mark.parametrize(
+    ("keys", "says"),
+    [
+        ("fn=absent", "no function named absent"),
+        ("fn=number", "returned int"),
+        ("m=3", "unexpected keyword argument 'm'"),
+        ("n=wide", "AssertionError (my bench.py, line 8)"),
+        ("fn=bare,operands=zeros", "no operand to fill"),
+    ],
+)
+def test_a_script_that_gives_no_case_is_bad_input(perclock, keys, says):
+    done = perclock.run("measure", f"py,file=my bench.py,{keys}", *QUICK)
+    assert done.returncode == 2
+    (line,) = done.stderr.splitlines()
+    assert says in line
+
+
+def test_a_callable_that_raises_leaves_a_file_that_says_where(perclock):
+    done = perclock.run("measure", "py,file=my bench.py,fn=raises", *QUICK, "--json", "-")
+    assert done.returncode == 3
+    assert "ZeroDivisionError" in json.loads(done.stdout)["stop"]["message"]
+    assert "my bench.py, line 19" in done.stderr
