@@ -29,7 +29,7 @@ struct Options {
   /// Cold, except for callables on the host.
   std::optional<Cache> cache = {};
 
-  /// Graph where every case can be captured, and else gated.
+  /// Graph where every case can be captured, and else gated. With `calls`, your code is gated.
   std::optional<Launch> launch = {};
 
   /// Seeds the run order, and the operands of workload strings.

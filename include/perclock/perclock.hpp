@@ -41,6 +41,7 @@ struct Case {
   std::vector<Array> operands = {};
 
   /// Overwritten with NaNs before each checked call, so that a call that skips its work fails.
+  /// They must not also be inputs.
   std::vector<Array> outputs = {};
 
   // For one call.

@@ -36,7 +36,7 @@ struct Measurement {
   std::optional<Estimate> power_w;
   std::optional<Estimate> clock_sensitivity;  ///< 1 is SM-bound, 0 is memory-bound
   std::optional<double> host_s;               ///< what the host spends in one call
-  std::optional<double> kernel_s;             ///< the sum of the kernels' own durations
+  std::optional<double> kernel_s;             ///< the kernels' own durations, on a rested GPU
   std::optional<std::vector<Kernel>> kernels;
 };
 
@@ -71,6 +71,9 @@ class PERCLOCK_API Result {
   std::vector<Measurement> measurements() const;
   std::vector<Comparison> comparisons() const;
   std::vector<Finding> findings() const;
+
+  /// Choices that perclock made for you.
+  std::vector<std::string> notes() const;
 
   // The name may be left out where there is only one to choose. The regime is by default
   // sustained, where that ran. Asking for what the run lacks throws InputError.

@@ -37,7 +37,7 @@ def measure(
     cache: Literal["cold", "warm"] | None = None,
     launch: Literal["graph", "gated"] | None = None,
     seed: int = 0,
-    expect_clock: float | None = None,
+    expect_clock_hz: float | None = None,
 ) -> Result:
     """Measures the time, cycles, clock and energy of one call.
 
@@ -49,13 +49,13 @@ def measure(
         stream: A PyTorch or CuPy stream, or a stream's address. By default the current one.
         regime: "interleaved" (short windows), "sustained" (until the clock settles) or "both".
         budget: The time to spend, in seconds or as "300ms". By default, until it is precise.
-        calls: In place of a budget, the exact number of timed calls. The run is interleaved.
+        calls: In place of a budget, the exact number of timed calls, interleaved and gated.
         margin: Smaller differences count as the same: a fraction, or as "0.5%".
         cache: "cold" by default, but "warm" for callables on the host.
         launch: By default calls are replayed from a CUDA graph where they can be captured, so
             their Python code runs only a few times. With "gated" it runs for every call.
         seed: Seeds the run order, and the operands of workload strings.
-        expect_clock: Checks each window against a clock, in MHz, that an administrator has locked.
+        expect_clock_hz: Checks each window against a clock that an administrator has locked.
 
     Raises:
         InputError: The request was wrong.
@@ -69,7 +69,7 @@ def measure(
     }  # fmt: skip
     options = read_options(
         device=device, stream=stream, regime=regime, budget=budget, calls=calls, margin=margin,
-        cache=cache, launch=launch, seed=seed, expect_clock=expect_clock,
+        cache=cache, launch=launch, seed=seed, expect_clock_hz=expect_clock_hz,
     )  # fmt: skip
     if isinstance(work, Mapping):
         raise TypeError("measure takes one callable; compare takes a mapping of them")
@@ -97,7 +97,7 @@ def compare(
     cache: Literal["cold", "warm"] | None = None,
     launch: Literal["graph", "gated"] | None = None,
     seed: int = 0,
-    expect_clock: float | None = None,
+    expect_clock_hz: float | None = None,
 ) -> Result:
     """Says which of 2 to 64 cases is faster, and why. The first is the baseline.
 
@@ -115,7 +115,7 @@ def compare(
     }  # fmt: skip
     options = read_options(
         device=device, stream=stream, regime=regime, budget=budget, calls=calls, margin=margin,
-        cache=cache, launch=launch, seed=seed, expect_clock=expect_clock,
+        cache=cache, launch=launch, seed=seed, expect_clock_hz=expect_clock_hz,
     )  # fmt: skip
     if isinstance(cases, Mapping):
         named = [_case(work, {"name": str(name)}) for name, work in cases.items()]
@@ -123,7 +123,7 @@ def compare(
         named = [_case(work, {}) for work in cases]
     else:
         raise wrong_type("cases", 'a mapping such as {"old": f, "new": g}, or a list', cases)
-    _check_names(details, [case.name for case in named if case.name is not None])
+    _check_reach(details, named)
     return Result(run("compare", [_case(case, _share(details, case)) for case in named], options))
 
 
@@ -132,8 +132,12 @@ def _case(work: Work | Case, details: Mapping[str, Any]) -> Case:
     return replace(work, **given) if isinstance(work, Case) else Case(work, **given)
 
 
-def _check_names(details: Mapping[str, object], names: list[str]) -> None:
+def _check_reach(details: Mapping[str, object], cases: list[Case]) -> None:
+    """An option that reaches no case is a mistake."""
+    names = [case.name for case in cases if case.name is not None]
     for option, value in details.items():
+        if value is not None and cases and all(isinstance(case.work, str) for case in cases):
+            raise InputError(f"{option}: it is for callables; workload strings describe themselves")
         for name in value if isinstance(value, Mapping) else ():
             if str(name) not in names:
                 known = ", ".join(names) or "none, so give the cases as a mapping too"

@@ -41,7 +41,7 @@ class Case:
         setup: Runs before each call, and is not timed.
         check: Returns False or raises AssertionError if the outputs are wrong. It is asked after
             the first call and again after timing. If it takes an argument, that is what the call
-            returned.
+            returned. With a list, it is asked once all have run, and gets the last one's.
         outputs: Arrays to fill with NaNs before each checked call, so that a call that skips its
             work fails. They must not also be inputs.
         operands: The input arrays, which are read so that unrealistic or unequal values are named.
@@ -82,6 +82,7 @@ class Prepared:
         self.label = label(self.calls[0])
         self.code_id = code_id(self.calls[0])
         self.redirect = redirect
+        self.enter: Call | None = None  # comes before each window, untimed
         self.setup = None if case.setup is None else _call("setup", case.setup)
         self.check = None if case.check is None else self._judge(case.check)
         self.operands = _tensors("operands", case.operands, on_host)

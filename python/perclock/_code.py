@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -56,7 +57,8 @@ def _value(value: Any) -> object:
         return value
     if isinstance(value, MethodType):
         return id(value.__func__), id(value.__self__)
-    if hasattr(type(value), "__dlpack__") and hasattr(value, "shape"):
-        strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
-        return type(value).__name__, tuple(value.shape), strides, str(value.dtype)
+    if hasattr(type(value), "__dlpack__"):
+        with suppress(Exception):  # sparse and nested tensors refuse these
+            strides = value.stride() if hasattr(value, "stride") else value.strides
+            return type(value).__name__, tuple(value.shape), strides, str(value.dtype)
     return "object", id(value)

@@ -35,7 +35,7 @@ def read_options(
     cache: object,
     launch: object,
     seed: object,
-    expect_clock: object,
+    expect_clock_hz: object,
 ) -> Options:
     return Options(
         device=None if device is None else _device(device),
@@ -48,8 +48,8 @@ def read_options(
         launch=text("launch", launch),
         seed=_integer("seed", seed, 64),
         expect_clock_hz=None
-        if expect_clock is None
-        else 1e6 * number("expect_clock", expect_clock),
+        if expect_clock_hz is None
+        else number("expect_clock_hz", expect_clock_hz),
     )
 
 

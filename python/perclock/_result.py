@@ -55,7 +55,7 @@ class Measurement:
         cycles_per_unit: cycles × SMs / units.
         clock_sensitivity: 1 is SM-bound, and 0 is memory-bound.
         host_s: What the host spends in one call.
-        kernel_s: The sum of the kernels' own durations in one call, without the gaps around them.
+        kernel_s: The sum of the kernels' own durations in one call, on a rested GPU.
         operands: What each input held, with the keys of the result file.
     """
 
@@ -146,7 +146,7 @@ class Result:
 
     @property
     def verdict(self) -> Verdict | None:
-        """That of `comparison()`, or None if nothing was compared."""
+        """That of the one candidate, or None if nothing was compared. Of several, name one."""
         return self.comparison().verdict if self.comparisons else None
 
     def to_dict(self) -> dict[str, Any]:

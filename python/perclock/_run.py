@@ -1,8 +1,8 @@
 """Hands a run to the engine."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from perclock import _native
 from perclock._case import Case, Prepared, details_of
@@ -13,13 +13,28 @@ from perclock._result import Result
 from perclock._script import Scripts
 
 # The engine has a lock too, but a thread would wait for that one while holding the interpreter's.
-_turn = threading.RLock()
+_lock = threading.RLock()
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    # A thread that Python did not start, such as autograd's, is one that the run is waiting for.
+    may_wait = not threading.current_thread().name.startswith("Dummy-")
+    if not _lock.acquire(blocking=may_wait):
+        raise InputError(
+            "a run cannot start inside another's backward pass; if a kernel tunes itself there, "
+            "call it once before you measure it"
+        )
+    try:
+        yield
+    finally:
+        _lock.release()
 
 
 def run(job: str, cases: Sequence[Case], options: Options) -> _native.Outcome:
     """Raises whatever ended the run early, with what it had measured as `perclock_result`."""
     device = options.device or current_device()
-    with _turn, Frameworks() as frameworks, Scripts(frameworks) as scripts:
+    with _turn(), Frameworks() as frameworks, Scripts(frameworks) as scripts:
         on_host = device.strip().lower() == "host"
         requests = [(text("name", case.name), _work(case, on_host, frameworks)) for case in cases]
         gpu, stream = _native.gpu_index(device), options.stream

@@ -11,6 +11,7 @@ from typing import Any
 from perclock._case import Case, Prepared
 from perclock._errors import InputError, describe
 from perclock._frameworks import Frameworks
+from perclock._imports import Imports
 
 _numbers = itertools.count()
 
@@ -20,15 +21,12 @@ class Scripts(AbstractContextManager["Scripts"]):
 
     def __init__(self, frameworks: Frameworks) -> None:
         self._frameworks = frameworks
-        self._folders: list[Path] = []
+        self._imports: dict[Path, Imports] = {}
+        self._entered: Imports | None = None
         self._modules: list[str] = []
-        self._imported_before = set(sys.modules)
 
     def __exit__(self, *_: object) -> None:
-        self._forget_neighbours()
-        for folder in self._folders:
-            if str(folder) in sys.path:
-                sys.path.remove(str(folder))
+        self._enter(None)
         for name in self._modules:
             sys.modules.pop(name, None)
 
@@ -36,13 +34,18 @@ class Scripts(AbstractContextManager["Scripts"]):
         self, file: str, function: str, arguments: dict[str, str], on_host: bool
     ) -> Prepared | str:
         """Returns the case, or says why there is none."""
+        path = Path(file).absolute()
+        imports = self._imports.setdefault(path.parent.resolve(), Imports(path.parent))
+        self._enter(imports)
         try:
-            make = getattr(self._run(Path(file).absolute()), function, None)
+            make = getattr(self._run(path), function, None)
             if not callable(make):
                 return f"{file} has no function named {function}; name one with fn="
             made = make(**{key: _literal(value) for key, value in arguments.items()})
         except (Exception, SystemExit) as error:
             return describe(error)
+        if clash := imports.shadowed():
+            return f"{clash}; keep each version's script in a folder of its own"
 
         case = made if isinstance(made, Case) else Case(made)
         if not callable(case.work) and not isinstance(case.work, list | tuple):
@@ -51,31 +54,28 @@ class Scripts(AbstractContextManager["Scripts"]):
                 "a list of them, or a perclock.Case"
             )
         try:
-            return Prepared(case, on_host=on_host, redirect=self._frameworks.redirect)
+            prepared = Prepared(case, on_host=on_host, redirect=self._frameworks.redirect)
         except (InputError, TypeError) as error:
             return str(error)
+        prepared.enter = lambda: self._enter(imports)  # a call may import, too
+        return prepared
+
+    def _enter(self, imports: Imports | None) -> None:
+        if imports is self._entered:
+            return
+        if self._entered is not None:
+            self._entered.leave()
+        if imports is not None:
+            imports.enter()
+        self._entered = imports
 
     def _run(self, path: Path) -> ModuleType:
-        if self._folders[-1:] != [path.parent]:
-            self._forget_neighbours()
-            self._folders.append(path.parent)
-            sys.path.insert(0, str(path.parent))
         module = ModuleType(f"perclock_script_{next(_numbers)}")
         module.__file__ = str(path)
         sys.modules[module.__name__] = module
         self._modules.append(module.__name__)
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         return module
-
-    def _forget_neighbours(self) -> None:
-        """Or old/bench.py and new/bench.py would both import the first one's kernel.py."""
-        if not self._folders:
-            return
-        for name in sys.modules.keys() - self._imported_before:
-            top = self._folders[-1] / name.partition(".")[0]
-            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-            if file == top.with_suffix(".py") or top in file.parents:
-                del sys.modules[name]
 
 
 def _literal(text: str) -> Any:

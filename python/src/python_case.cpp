@@ -78,6 +78,9 @@ Callable callable_of(nb::handle prepared, Crossing& crossing) {
       return crossing([&] { return nb::cast<std::optional<std::string>>(check()); });
     };
   }
+  if (const auto enter = field<nb::object>(prepared, "enter"); !enter.is_none()) {
+    callable.enter = [call = call_of(enter, crossing)] { call(nullptr); };
+  }
   const auto redirect = field<nb::object>(prepared, "redirect");
   callable.redirected = [redirect = nb::handle(redirect), &crossing](
                             Stream stream, bool capturing, const std::function<void()>& launches) {

@@ -23,7 +23,10 @@ std::optional<std::string> degeneracy(const OperandRecord& operand) {
   if (held.zero_share >= nearly_all) return format_percent(held.zero_share) + " zeros";
   if (held.denormal_share >= nearly_all) return format_percent(held.denormal_share) + " denormals";
 
-  // A small buffer has few values by nature.
+  // The user's lengths, indices and masks have few values by nature, and so has a small buffer.
+  const bool is_mask = operand.dtype == DType::uint8 && held.mean <= 1;
+  const bool counts = is_integer(operand.dtype) && bytes_of(operand.dtype) > 1;
+  if (!operand.generator && (is_mask || counts)) return std::nullopt;
   const int few = std::min(32, 1 << std::min(format_of(operand.dtype).bits / 2, 8));
   if (held.distinct_values > few || held.elements < 4 * static_cast<std::uint64_t>(few)) {
     return std::nullopt;
@@ -58,6 +61,17 @@ std::optional<std::string> difference(const OperandRecord& ours, const OperandRe
                      *b.mean, *b.spread);
   }
   return std::nullopt;
+}
+
+// The baseline's operand of the same name; or, if the two cases share no name, in the same place.
+const OperandRecord* counterpart(const std::vector<OperandRecord>& ours, std::size_t index,
+                                 const std::vector<OperandRecord>& baseline) {
+  const auto named = [&](const OperandRecord& operand) -> const OperandRecord* {
+    const auto found = std::ranges::find(baseline, operand.name, &OperandRecord::name);
+    return found == baseline.end() ? nullptr : &*found;
+  };
+  if (std::ranges::any_of(ours, named)) return named(ours[index]);
+  return index < baseline.size() ? &baseline[index] : nullptr;
 }
 
 // Gathers what is said about a case's operands. Operands of which the same is said are named once.
@@ -122,10 +136,11 @@ Findings find_operands_differ(const Result& result) {
   for (std::size_t candidate = 1; candidate < cases.size(); ++candidate) {
     const std::vector<OperandRecord>& baseline = cases[0].description.operands;
     Remarks remarks;
-    for (const OperandRecord& ours : cases[candidate].description.operands) {
-      const auto theirs = std::ranges::find(baseline, ours.name, &OperandRecord::name);
-      if (theirs == baseline.end()) continue;
-      if (const auto remark = difference(ours, *theirs)) remarks.add(ours, *remark);
+    const std::vector<OperandRecord>& ours = cases[candidate].description.operands;
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+      const OperandRecord* const theirs = counterpart(ours, i, baseline);
+      if (theirs == nullptr) continue;
+      if (const auto remark = difference(ours[i], *theirs)) remarks.add(ours[i], *remark);
     }
     if (remarks.empty()) continue;
     findings.push_back(

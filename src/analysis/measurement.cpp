@@ -59,6 +59,9 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
   m.cache = cache_state(recording, its_case.description, regime);
   m.kernel_s = its_case.trace.transform(kernel_time_s);
   if (its_case.trace && its_case.trace->kernels.empty()) m.kernel_s = Unknown{"it ran no kernel"};
+  if (its_case.trace && its_case.trace->flushed != (m.cache == Cache::cold)) {
+    m.kernel_s = Unknown{"its kernels were traced in the other regime's cache state"};
+  }
   m.blocks = static_cast<int>(blocks.size());
   m.time_s = estimate(series.time_s);
   m.cycles = estimate(series.cycles);

@@ -68,6 +68,8 @@ std::vector<Finding> Result::findings() const {
   return all;
 }
 
+std::vector<std::string> Result::notes() const { return result_->recording.notes; }
+
 Measurement Result::measurement(std::string_view name, std::optional<Regime> regime) const {
   return published(*result_, result_->measurements[measurement_index(*result_, name, regime)]);
 }

@@ -122,8 +122,9 @@ struct Case {
 /// Whether some of a case's work runs where the measured stream does not wait for it.
 inline bool escapes(const Case& each) {
   constexpr double longest_idle_overrun_s = 30e-6;
-  return (each.trace && each.trace->escaped > 0) ||
-         (each.eager && each.eager->overrun_s > longest_idle_overrun_s);
+  // A slow driver overruns too, so a trace that saw the work decides.
+  if (each.trace && operations_in(*each.trace) > 0) return each.trace->escaped > 0;
+  return each.eager && each.eager->overrun_s > longest_idle_overrun_s;
 }
 
 }  // namespace perclock::internal

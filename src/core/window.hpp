@@ -28,7 +28,7 @@ enum class Phase : std::uint8_t {
   rested,    ///< clock sensitivity: after idling
   heated,    ///< clock sensitivity: between calls of the heater
   flushed,   ///< cache residence: straight after a flush
-  primed,    ///< cache residence: after a flush, and then the same calls untimed
+  primed,    ///< cache residence: after a flush, and then the same calls or a neighbour
 };
 constexpr auto names(Phase /*tag*/) {
   return name_list("pilot", "warmup", "measured", "rested", "heated", "flushed", "primed");

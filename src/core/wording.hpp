@@ -41,9 +41,14 @@ inline std::string format_extents(const std::array<int, 3>& extents) {
 /// A templated kernel's name can run to thousands of characters. The result file has them all.
 inline std::string short_name(const Kernel& kernel) {
   constexpr std::size_t longest = 60;
-  std::string_view name = kernel.name;
-  if (name.starts_with("void ")) name.remove_prefix(5);
-  return name.size() <= longest ? std::string(name) : std::string(name.substr(0, longest)) + "…";
+  constexpr std::string_view anonymous = "(anonymous namespace)::";
+  std::string name = kernel.name;
+  for (auto at = name.find(anonymous); at != std::string::npos; at = name.find(anonymous)) {
+    name.erase(at, anonymous.size());
+  }
+  if (name.starts_with("void ")) name.erase(0, 5);
+  if (name.ends_with(')')) name = name.substr(0, name.rfind('('));  // its parameters
+  return name.size() <= longest ? name : name.substr(0, longest) + "…";
 }
 
 inline std::string describe_launch(const Kernel& kernel) {

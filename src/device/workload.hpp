@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "core/case.hpp"
 #include "perclock/types.hpp"
@@ -31,13 +32,16 @@ class Workload {
     launches();
   }
 
-  // The next two run outside timed windows, while the device is idle.
+  // The rest run outside timed windows, while the device is idle.
 
   /// Overwrites the outputs of every copy with values that no correct call leaves.
   virtual void poison_outputs() = 0;
 
   /// Compares what the last call on a copy wrote with an independent reference.
   virtual Check check_outputs(int copy) const = 0;
+
+  /// After timing: what each operand now holds, or nothing if calls cannot have changed them.
+  virtual std::vector<OperandContents> reread_operands() { return {}; }
 };
 
 /// How many calls it takes to run all of a workload's code. The user's copies are callables of

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/cache_state.hpp"
+#include "core/format.hpp"
 #include "core/text.hpp"
 #include "engine/calibration.hpp"
 #include "perclock/error.hpp"
@@ -73,7 +74,10 @@ bool may_try_capture(const Case& each, const Settings& settings) {
   // that fills the driver's queue only seems to wait.
   if (each.trace && each.trace->on_default_stream) return false;
   const bool fills_the_queue = each.trace && operations_in(*each.trace) > most_gated_launches;
-  return !each.eager || !each.eager->waits || fills_the_queue;
+  if (!each.eager || fills_the_queue) return true;
+  // How many calls an attempt makes depends on how it goes.
+  if (settings.calls && !settings.launch) return false;
+  return !each.eager->waits;
 }
 
 Launch best_launch(Session& session, std::size_t index) {
@@ -88,12 +92,12 @@ Launch best_launch(Session& session, std::size_t index) {
   return defeats_a_gate(each) ? Launch::direct : Launch::gated;
 }
 
-void admit_to_gpu(Session& session, std::size_t index, bool with_trace) {
+void admit_to_gpu(Session& session, std::size_t index) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
   if (each.description.user_code) {
     each.eager = watch(session.device(), session.workload(index));
-    if (with_trace) each.trace = trace_case(session, index);
+    each.trace = trace_case(session, index);
   }
   each.launch = best_launch(session, index);
   if (recording.settings.launch == Launch::graph && each.launch != Launch::graph) {
@@ -111,7 +115,7 @@ void level_launches(std::vector<Case>& cases) {
 
 }  // namespace
 
-void admit_cases(Session& session, bool with_traces) {
+void admit_cases(Session& session) {
   Device& device = session.device();
   std::vector<Case>& cases = session.recording().cases;
   for (std::size_t i = 0; i < cases.size(); ++i) {
@@ -120,7 +124,7 @@ void admit_cases(Session& session, bool with_traces) {
     cases[i].check +=
         checked_calls(workload, cases[i].name, distinct_calls(cases[i].description) - 1,
                       [&](int copy) { device.run_once(workload, copy); });
-    if (device.info().kind == DeviceKind::cuda) admit_to_gpu(session, i, with_traces);
+    if (device.info().kind == DeviceKind::cuda) admit_to_gpu(session, i);
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
   level_launches(cases);
@@ -154,6 +158,24 @@ void check_outputs_again(Session& session) {
     });
     if (again.first_wrong) again.first_wrong = "after a good first call, " + *again.first_wrong;
     each.check += again;
+  }
+}
+
+void reread_operands(Session& session) {
+  Recording& recording = session.recording();
+  for (std::size_t i = 0; i < session.case_count(); ++i) {
+    Case& each = recording.cases[i];
+    std::vector<std::string> changed;
+    for (std::size_t j = 0; const OperandContents& now : session.workload(i).reread_operands()) {
+      OperandRecord& operand = each.description.operands.at(j++);
+      if (operand.contents.fingerprint != now.fingerprint) changed.push_back(operand.name);
+      operand.contents = now;
+    }
+    if (changed.empty()) continue;
+    recording.notes.push_back(
+        formatted("The operands of {} changed during the run ({}), and are described as they "
+                  "ended. A set-up can restore them before each call.",
+                  in_quotes(each.name), listed(changed)));
   }
 }
 

@@ -7,13 +7,16 @@
 namespace perclock::internal {
 
 /// Before timing: runs each case and checks it, watches the user's code through a few plain calls,
-/// and chooses how each case is launched. No count of calls depends on a time, so that the ranks of
-/// a collective stay in step.
-void admit_cases(Session& session, bool with_traces);
+/// and chooses how each case is launched. Given a count of calls, it makes equally many whatever it
+/// sees, so that the ranks of a collective stay in step.
+void admit_cases(Session& session);
 
 /// After timing: poisons each case's outputs, and checks one more call, launched as the timed ones
 /// were. A kernel that has stopped doing its work fails here.
 void check_outputs_again(Session& session);
+
+/// After timing: calls that work in place drift to other values, and those are what was timed.
+void reread_operands(Session& session);
 
 /// After timing, since nothing depends on them: the kernels of perclock's own workloads.
 void trace_built_in_cases(Session& session);

@@ -92,7 +92,7 @@ void run_regimes(Session& session, const Plan& plan) {
 
 void run_plan(Session& session, Plan& plan) {
   Recording& recording = session.recording();
-  admit_cases(session, /*with_traces=*/!plan.burst);
+  admit_cases(session);
   session.run_pilots(recording.regimes.front().regime);
   if (plan.burst) {
     recording.regimes.front().ending = run_burst(session, *plan.burst);
@@ -104,6 +104,7 @@ void run_plan(Session& session, Plan& plan) {
   }
   run_regimes(session, plan);
   trace_built_in_cases(session);
+  reread_operands(session);
 }
 
 // Runs a step, and keeps its windows however it ends.

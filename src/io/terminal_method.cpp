@@ -134,10 +134,13 @@ void add_footnotes(Page& page, const Result& result) {
     }
     const Known<Trace>& trace = result.recording.cases[m.case_index].trace;
     if (m.kernel_s) {
-      say_once(formatted("A kernel's own time is from one call by itself, with a {} cache.",
+      say_once(formatted("A kernel's own time is from one call on a rested GPU, with a {} cache.",
                          trace->flushed ? "cold" : "warm"));
     } else if (on_gpu && !trace && !result.recording.stop) {
       say_once("Kernel names are unknown: " + trace.reason() + ".");
+      if (result.recording.cases[m.case_index].description.user_code) {
+        say_once("So short work on another stream would go unseen.");
+      }
     }
     if (!m.cycles) say_once("Cycles and clock are unknown: " + m.cycles.reason() + ".");
     if (m.peak) {

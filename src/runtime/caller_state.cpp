@@ -10,8 +10,7 @@ namespace {
 
 // Null if there is no driver.
 template <class Function>
-Function* driver_function(const char* name) {
-  constexpr unsigned first_version = 4000;
+Function* driver_function(const char* name, unsigned first_version = 4000) {
   void* address = nullptr;
   cudaGetDriverEntryPointByVersion(name, &address, first_version, cudaEnableDefault, nullptr);
   cudaGetLastError();
@@ -25,6 +24,18 @@ int current_gpu() {
   if (cudaGetDevice(&index) == cudaSuccess) return index;
   cudaGetLastError();
   return 0;
+}
+
+unsigned long long current_context_id() {
+  // A context that has been reset comes back at the runtime's next real call.
+  cudaStreamCaptureStatus status{};
+  cudaStreamIsCapturing(cudaStreamPerThread, &status);
+  const auto get_id = driver_function<decltype(cuCtxGetId)>("cuCtxGetId", 12000);
+  unsigned long long id = 0;
+  if (get_id == nullptr || get_id(nullptr, &id) != CUDA_SUCCESS) {
+    throw DeviceError("the GPU's context is not usable");
+  }
+  return id;
 }
 
 GpuSelection::GpuSelection(int index) {

@@ -9,6 +9,9 @@ namespace perclock::internal {
 /// The GPU of the calling thread's context, or 0 if it has none.
 int current_gpu();
 
+/// Tells the calling thread's context from every other, past ones included.
+unsigned long long current_context_id();
+
 /// Makes a GPU the calling thread's current one, and at its end gives the thread its context back.
 class GpuSelection {
  public:

@@ -20,6 +20,7 @@ class ArrayView {
   ArrayView(DeviceKind device, const Array& array);
 
   DType dtype() const { return dtype_; }
+  const void* lowest() const { return lowest_; }
   std::uint64_t elements() const;
 
   // Each hands over all the elements, a piece at a time, in the host's memory.

@@ -112,6 +112,10 @@ OperandContents Workshop::inspect(const ArrayView& array, bool changed) {
   return contents;
 }
 
+OperandContents Workshop::inspect_after_timing(const ArrayView& array) {
+  return inspect(array, /*changed=*/!std::exchange(timing_is_over_, true));
+}
+
 OperandRecord Workshop::refill(const ArrayView& array, const Generator& generator,
                                std::uint32_t sequence) {
   const OperandSource source{generator, array.dtype(), array.elements(), seed_, sequence};

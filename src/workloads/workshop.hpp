@@ -55,6 +55,7 @@ class Workshop {
 
   /// What a user's array holds. Cases often share one, so it is read once unless it `changed`.
   OperandContents inspect(const ArrayView& array, bool changed);
+  OperandContents inspect_after_timing(const ArrayView& array);
 
   /// Gives a user's array the values that a workload's operand number `sequence` would get.
   OperandRecord refill(const ArrayView& array, const Generator& generator, std::uint32_t sequence);
@@ -85,6 +86,7 @@ class Workshop {
   Stream stream_;
   std::vector<Operand> operands_;
   std::vector<std::pair<ArrayView, OperandContents>> inspected_;
+  bool timing_is_over_ = false;
   std::vector<std::pair<ArrayView, std::string>> fingerprints_;  // as each case recorded them
   std::map<std::pair<std::uint64_t, int>, Buffer> outputs_;      // by bytes and copies
   std::map<std::uint64_t, Buffer> scratch_;

@@ -80,7 +80,7 @@ def test_a_plugin_that_forgets_its_stream_is_still_timed(gpu, plugins):
     assert result["comparisons"][0]["cycle_speedup"]["value"] == pytest.approx(1, abs=0.1)
 
 
-def build(folder, body):
+def build(folder, body, *flags):
     source = f"""
         #include <perclock/plugin.h>
         static const char* launch(void* s, const PerclockBuffers* b, struct CUstream_st* t) {{
@@ -88,7 +88,26 @@ def build(folder, body):
         }}
         {body}"""
     command = ["cc", "-std=c99", "-shared", "-fPIC", f"-I{INCLUDE}", "-xc", "-", "-o", "c.so"]
-    subprocess.run(command, input=source, text=True, cwd=folder, check=True)
+    subprocess.run([*command, *flags], input=source, text=True, cwd=folder, check=True)
+
+
+def test_two_plugins_that_link_their_own_library_of_one_name_are_refused(perclock):
+    body = """
+        int kernel(void);
+        int use(void) { return kernel(); }
+        const PerclockPlugin perclock_plugin = {1, 2, .launch = launch};"""
+    for version in "old", "new":
+        folder = perclock.folder / version
+        folder.mkdir()
+        build(folder, f"int kernel(void) {{ return {ord(version[0])}; }}")
+        (folder / "c.so").rename(folder / "libkernel.so")
+        build(folder, body, "-L.", "-lkernel", "-Wl,-rpath,$ORIGIN")
+
+    quick = "--device", "host", "--calls", "4"
+    assert perclock.result("compare", "so,path=old/c.so", "so,path=old/c.so", *quick)["complete"]
+    done = perclock.run("compare", "so,path=old/c.so", "so,path=new/c.so", *quick)
+    assert done.returncode == 2
+    assert "old/libkernel.so, which would run in its place" in done.stderr
 
 
 def test_a_c_plugin_needs_only_a_launch(perclock):

@@ -24,6 +24,18 @@ def number():
 def raises():
     return lambda: 1 / 0
 """
+CHECKOUT = """
+import sys
+
+def make(root):
+    sys.path.insert(0, root)
+    import kernel
+
+    def call():
+        import helper
+        assert kernel.VERSION == helper.VERSION == root
+    return call
+"""
 QUICK = ("--device", "host", "--calls", "8")
 
 
@@ -46,15 +58,27 @@ def test_audit_refills_a_scripts_operands(perclock):
     assert [each["distinct_values"] for each in operands] == [2, 1]
 
 
-def test_scripts_in_two_folders_each_import_their_own_neighbour(perclock):
-    for folder, flops in ("old", 10), ("new", 20):
-        (perclock.folder / folder).mkdir()
-        (perclock.folder / folder / "kernel.py").write_text(f"FLOPS = {flops}")
-        (perclock.folder / folder / "b.py").write_text(
-            "import kernel, perclock\ndef make(): return perclock.Case(int, flops=kernel.FLOPS)"
-        )
-    result = perclock.result("compare", "py,file=old/b.py", "py,file=new/b.py", *QUICK)
-    assert [m["flops"] for m in result["measurements"]] == [10, 20]
+@pytest.fixture
+def checkouts(perclock):
+    for version in "old", "new":
+        (perclock.folder / version / "bench").mkdir(parents=True)
+        (perclock.folder / version / "kernel.py").write_text(f"VERSION = {version!r}")
+        (perclock.folder / version / "bench/helper.py").write_text(f"VERSION = {version!r}")
+        (perclock.folder / version / "bench/b.py").write_text(CHECKOUT)
+
+
+@pytest.mark.usefixtures("checkouts")
+def test_scripts_in_two_checkouts_each_import_their_own_modules_even_inside_a_call(perclock):
+    cases = "py,file=old/bench/b.py,root=old", "py,file=new/bench/b.py,root=new"
+    assert perclock.result("compare", *cases, cases[0], *QUICK)["complete"]
+
+
+@pytest.mark.usefixtures("checkouts")
+def test_a_module_that_would_stand_in_for_another_is_refused(perclock):
+    cases = "py,file=old/bench/b.py,root=old", "py,file=old/bench/b.py,root=new"
+    done = perclock.run("compare", *cases, *QUICK)
+    assert done.returncode == 2
+    assert "old/kernel.py is already imported" in done.stderr
 
 
 @pytest.mark.parametrize(

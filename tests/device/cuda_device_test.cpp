@@ -95,6 +95,13 @@ TEST_P(CudaDevice, TracesTheKernelOfACallAndNoneOfItsOwn) {
   EXPECT_EQ(trace->escaped, 0);
 }
 
+TEST_P(CudaDevice, LeavesItsStreamAliveForLibrariesThatRememberIt) {
+  const Stream stream = device_->stream();
+  device_.reset();
+  EXPECT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+  EXPECT_EQ(open_device(parse_device("cuda"))->stream(), stream);
+}
+
 TEST_P(CudaDevice, IsFoundAgainByTheStartOfItsUuid) {
   const std::string uuid = *device_->info().uuid;
   EXPECT_EQ(*open_device(parse_device(uuid.substr(0, 12)))->info().uuid, uuid);

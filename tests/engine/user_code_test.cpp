@@ -102,6 +102,17 @@ TEST(UserCode, IsCacheResidentOnlyWhereItIsWarmAndAFlushSlowsIt) {
   EXPECT_THAT(finding_codes(sustained), Contains("cache_resident"));
 }
 
+TEST(UserCode, AColdListWhoseCallablesWarmEachOtherIsCacheResident) {
+  Description about = callable();
+  about.copies = 16;
+  about.bytes = 10'000'000;
+  const Result shared = run_callables({{.cycles = 8e3, .cold_cycles = 6e3}}, quick, about);
+  EXPECT_EQ(shared.measurements[0].cache, Cache::cold);
+  EXPECT_THAT(finding_codes(shared), ElementsAre("cache_resident"));
+  EXPECT_THAT(finding_codes(run_callables({{.cycles = 8e3, .cold_cycles = 1e3}}, quick, about)),
+              IsEmpty());
+}
+
 TEST(UserCode, ARateBeyondTheHardwareIsAbovePeak) {
   // In 400,000 cycles, 132 SMs do 2.16e11 BF16 FLOPs, and at 1650 MHz the memory moves 812 MB.
   Description about = callable();
@@ -151,8 +162,9 @@ TEST(UserCode, ASetUpComesBeforeEveryCallAndRulesOutTheSustainedRegime) {
 
 TEST(UserCode, WithACountOfCallsRanksOfUnlikeSpeedMakeEquallyMany) {
   std::vector<std::size_t> totals;
-  for (const double cycles : {3e3, 400e3, 900e6}) {
-    FakeKernel kernel({.cycles = cycles}, callable());
+  for (const KernelModel& model :
+       {KernelModel{.cycles = 3e3}, {.cycles = 900e6}, {.waits = true}, {.escapes = true}}) {
+    FakeKernel kernel(model, callable());
     SimulatedGpu gpu(1);
     const Result result = run_workloads(gpu, {&kernel}, {.calls = 13});
     EXPECT_EQ(measured_windows(result).size(), 13U);

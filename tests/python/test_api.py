@@ -1,8 +1,11 @@
 """The Python package, on the host."""
 
+import _thread
 import json
 import os
 import pickle
+import queue
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from conftest import ROOT
 
 import perclock
 
@@ -35,6 +39,13 @@ def test_importing_loads_no_framework_and_no_driver():
         "assert 'libcuda' not in open('/proc/self/maps').read()"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_manuals_first_example_runs():
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    names = {}
+    exec(example[1], names)
+    assert (names["result"].complete, names["result"].findings) == (True, [])
 
 
 def test_a_result_agrees_with_its_file(tmp_path, validate):
@@ -122,6 +133,44 @@ def test_operands_are_read_from_the_real_buffers(other, expected):
     assert codes(result) == expected
 
 
+def test_operands_with_other_names_pair_by_place():
+    operands = {"old": [normal()], "new": {"w": normal() * 0.02}}
+    result = perclock.compare({"old": nothing, "new": nothing}, operands=operands, **QUICK)
+    assert codes(result) == ["operands_differ"]
+
+
+def test_lengths_and_masks_are_not_degenerate_but_zeroed_packed_weights_are():
+    honest = [np.full(1000, 512, np.int32), normal() > 0]
+    assert codes(perclock.measure(nothing, operands=honest, **QUICK)) == []
+    zeroed = perclock.measure(nothing, operands=np.zeros(1000, np.int32), **QUICK)
+    assert codes(zeroed) == ["degenerate_operands"]
+
+
+def test_operands_that_decay_in_place_are_named_unless_a_setup_restores_them():
+    x = normal()
+
+    def decay():
+        np.multiply(x, 1e-9, x)
+
+    result = perclock.measure(decay, operands=[x], **QUICK)
+    assert codes(result) == ["degenerate_operands"]
+    assert "changed during the run" in result.notes[0]
+    result = perclock.measure(decay, operands=[x], setup=lambda: np.copyto(x, normal()), **QUICK)
+    assert (codes(result), result.notes) == ([], [])
+
+
+def test_a_check_that_forgets_to_answer_does_not_excuse_an_unwritten_output():
+    result = perclock.measure(nothing, outputs=[normal()], check=nothing, **QUICK)
+    assert codes(result) == ["wrong_output"]
+
+
+def test_an_operand_is_never_poisoned():
+    x = normal()
+    with pytest.raises(perclock.InputError, match="an operand too"):
+        perclock.measure(nothing, operands=[x], outputs=[x.T], **QUICK)
+    assert np.array_equal(x, normal())
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i2", "i4", "i8"])
 def test_the_statistics_of_a_strided_read_only_operand_are_numpys(dtype):
     view = np.abs(normal() * 3).astype(dtype)[::-3, 1::2]
@@ -172,6 +221,22 @@ def test_runs_may_nest_and_start_from_several_threads():
     assert all(run.result().complete for run in runs)
 
 
+def test_a_run_from_a_frameworks_own_thread_is_refused_and_does_not_hang():
+    errors = queue.Queue()
+
+    def inner():
+        with pytest.raises(perclock.InputError) as caught:
+            perclock.measure(nothing, **QUICK)
+        errors.put(caught.value)
+
+    def backward():
+        _thread.start_new_thread(inner, ())
+        raise errors.get(timeout=60)
+
+    with pytest.raises(perclock.InputError, match="call it once"):
+        perclock.measure(backward, **QUICK)
+
+
 def test_a_run_keeps_no_reference_to_its_callable_or_arrays():
     array = normal()
     before = sys.getrefcount(array), sys.getrefcount(nothing)
@@ -219,7 +284,9 @@ def test_bad_requests_are_refused_by_name(work, options, error, says):
         perclock.measure(work, device="host", **options)
 
 
-def test_an_option_for_a_case_that_is_not_there_is_refused():
+def test_an_option_that_reaches_no_case_is_refused():
+    with pytest.raises(perclock.InputError, match="check: it is for callables"):
+        perclock.compare(["spin", "spin"], check=nothing, **QUICK)
     with pytest.raises(perclock.InputError, match='no case is named "nwe"'):
         perclock.compare({"old": nothing, "new": nothing}, flops={"nwe": 1}, **QUICK)
 

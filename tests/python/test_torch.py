@@ -1,5 +1,6 @@
 """PyTorch and Triton on a GPU: each trap, beside its honest version."""
 
+import inspect
 import signal
 import time
 import warnings
@@ -91,6 +92,10 @@ def test_work_on_a_side_stream_escapes_unless_it_forks_and_joins(gemm, forks, jo
     result = perclock.compare([gemm, on_side], **QUICK)
     assert codes(result) == (set() if forks and joins else {"escaped_stream"})
     assert result.comparison().cycle_speedup.value < 1.1, "its work was not counted"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        perclock.do_bench(on_side, rep=5)
+    assert any("escaped_stream" in str(each.message) for each in caught) != bool(forks and joins)
 
 
 def test_the_current_stream_or_a_given_one_is_measured(gemm):
@@ -162,6 +167,19 @@ def test_a_warm_10_mb_input_is_cache_resident_and_a_cold_or_rotating_one_is_not(
     assert (lone.measurement().cache, "cache_resident" in codes(lone)) == ("warm", True)
     rotating = perclock.measure(calls, bytes=10e6, budget=7)
     assert (rotating.measurement().cache, codes(rotating) - {"not_settled"}) == ("cold", set())
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_rotating_callables_that_share_their_weights_are_cache_resident(shared):
+    x, weights = randn(1, 4096), [randn(2048, 4096) for _ in range(16)]
+    calls = [lambda w=weights[0] if shared else each: x @ w.T for each in weights]
+    result = perclock.measure(calls, bytes=weights[0].nbytes, **QUICK)
+    assert ("cache_resident" in codes(result)) == shared
+
+
+def test_a_sparse_tensor_can_be_measured():
+    sparse, x = torch.eye(64, device="cuda").to_sparse_csr(), torch.ones(64, 64, device="cuda")
+    assert perclock.measure(lambda: sparse @ x, **QUICK).measurement().time_s
 
 
 def test_a_warm_kernel_that_reads_nothing_is_not_cache_resident():
@@ -264,8 +282,6 @@ def test_pytorchs_profiler_keeps_its_records_and_works_afterwards(gemm):
 
 
 def test_do_bench_has_tritons_signature_and_return_values(gemm):
-    import inspect
-
     def defaults(function):
         return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
 

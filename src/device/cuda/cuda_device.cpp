@@ -119,18 +119,24 @@ class CudaDevice final : public Device {
 
   Known<Trace> trace(const WindowPlan& plan) override {
     std::optional<ActivityLog> log;
+    std::optional<Unknown> unknown;
     try {
       log.emplace();
     } catch (const DeviceError& error) {
-      return Unknown{error.what()};
+      unknown = {error.what()};
     }
+    // Three calls whatever happens, or a collective's ranks would fall out of step.
     std::vector<Trace> traces;
     for (int round = 0; round < 3; ++round) {
       queue_.run_marked(plan);
-      Known<Trace> seen = read_trace(log->take());
-      if (!seen) return seen;
-      traces.emplace_back(*seen).flushed = plan.flush;
+      if (!log) continue;
+      if (const Known<Trace> seen = read_trace(log->take())) {
+        traces.emplace_back(*seen).flushed = plan.flush;
+      } else {
+        unknown = {seen.reason()};
+      }
     }
+    if (unknown) return *unknown;
     std::ranges::sort(traces, {}, kernel_time_s);
     return traces[1];
   }

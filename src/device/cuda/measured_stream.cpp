@@ -12,11 +12,11 @@
 namespace perclock::internal {
 namespace {
 
-// Frameworks keep memory for each stream that they have seen, such as cuBLAS's workspace. A new
-// stream for each run would leak it.
+// Libraries remember the streams that they have seen, and keep memory for each, as cuBLAS does.
+// A new stream for each run would leak that, and leave their handles on a dead stream.
 Stream lasting_stream() {
-  static std::map<int, Stream> streams;
-  Stream& stream = streams[current_gpu()];
+  static std::map<unsigned long long, Stream> streams;
+  Stream& stream = streams[current_context_id()];
   if (stream == nullptr) stream = create_stream().release();
   return stream;
 }
@@ -26,8 +26,7 @@ bool is_default(Stream stream) { return stream == nullptr || stream == cudaStrea
 }  // namespace
 
 MeasuredStream::MeasuredStream(std::optional<Stream> given)
-    : owned_(given ? nullptr : create_stream()),
-      stream_(given.value_or(owned_.get())),
+    : stream_(given ? *given : lasting_stream()),
       capture_stream_(is_default(stream_) ? lasting_stream() : stream_) {
   cudaStreamCaptureStatus status{};
   check_cuda(cudaStreamIsCapturing(stream_, &status), "opening the stream");

@@ -11,7 +11,7 @@ namespace perclock::internal {
 /// The stream of a run, on the current GPU, and the capture of graphs for it.
 class MeasuredStream {
  public:
-  /// Takes the user's stream, which may be the default one, or else makes its own.
+  /// Takes the user's stream, which may be the default one, or else perclock's own.
   explicit MeasuredStream(std::optional<Stream> given);
 
   Stream get() const { return stream_; }
@@ -24,7 +24,6 @@ class MeasuredStream {
   bool can_capture(Workload& workload, int operations) const;
 
  private:
-  CudaStream owned_;
   Stream stream_;
   Stream capture_stream_;  // the same, unless that is the default stream, which cannot capture
 };

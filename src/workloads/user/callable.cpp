@@ -41,8 +41,12 @@ void check_callable(const Callable& callable, DeviceKind device) {
                                max_copies, callable.calls.size()));
   }
   check_amounts(callable.amounts);
-  views_of(callable.operands, "operand", device);
-  views_of(callable.outputs, "output", device);
+  const std::vector<ArrayView> operands = views_of(callable.operands, "operand", device);
+  for (const ArrayView& output : views_of(callable.outputs, "output", device)) {
+    if (std::ranges::count(operands, output.lowest(), &ArrayView::lowest) == 0) continue;
+    throw InputError(
+        "an output is an operand too, and poison would destroy it; leave it out of outputs");
+  }
 }
 
 // Wide integers are indices more often than values, and random ones would point anywhere.
@@ -80,19 +84,22 @@ std::vector<OperandRecord> record_operands(const Callable& callable, const Spec*
 
 class CallableWorkload final : public Workload {
  public:
-  CallableWorkload(Callable callable, DeviceKind device, Description description)
+  CallableWorkload(Callable callable, Workshop& workshop, Description description)
       : callable_(std::move(callable)),
-        outputs_(views_of(callable_.outputs, "output", device)),
+        workshop_(workshop),
+        outputs_(views_of(callable_.outputs, "output", workshop.device())),
         description_(std::move(description)) {}
 
   const Description& description() const override { return description_; }
   void launch(Stream stream, int copy) override { callable_.calls[copy](stream); }
 
   void set_up(Stream stream) override {
+    if (callable_.enter) callable_.enter();
     if (callable_.setup) callable_.setup(stream);
   }
 
   void redirected(Stream stream, bool capturing, const std::function<void()>& launches) override {
+    if (callable_.enter) callable_.enter();
     if (callable_.redirected) {
       callable_.redirected(stream, capturing, launches);
     } else {
@@ -105,11 +112,26 @@ class CallableWorkload final : public Workload {
   }
 
   Check check_outputs(int /*copy*/) const override {
-    return callable_.check ? check_by_user(callable_.check()) : check_written(outputs_);
+    if (!callable_.check) return check_written(outputs_);
+    Check by_user = check_by_user(callable_.check());
+    if (by_user.wrong > 0) return by_user;
+    // A check can pass without looking. Poison is a fair value only for an integer.
+    const bool all_floating = std::ranges::none_of(outputs_, is_integer, &ArrayView::dtype);
+    return all_floating && !outputs_.empty() ? check_written(outputs_) : by_user;
+  }
+
+  std::vector<OperandContents> reread_operands() override {
+    std::vector<OperandContents> contents;
+    if (callable_.setup) return contents;
+    for (const ArrayView& view : views_of(callable_.operands, "operand", workshop_.device())) {
+      contents.push_back(workshop_.inspect_after_timing(view));
+    }
+    return contents;
   }
 
  private:
   Callable callable_;
+  Workshop& workshop_;
   std::vector<ArrayView> outputs_;
   Description description_;
 };
@@ -137,8 +159,7 @@ std::unique_ptr<Workload> make_callable_workload(Callable callable, const Spec* 
   // It may be the set-up that gives the operands their values.
   if (callable.setup && !callable.operands.empty()) callable.setup(workshop.stream());
   description.operands = record_operands(callable, spec, workshop);
-  return std::make_unique<CallableWorkload>(std::move(callable), workshop.device(),
-                                            std::move(description));
+  return std::make_unique<CallableWorkload>(std::move(callable), workshop, std::move(description));
 }
 
 Check check_by_user(std::optional<std::string> fault) {

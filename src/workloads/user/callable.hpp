@@ -27,6 +27,7 @@ struct Callable {
 
   /// As Workload::redirected. It may be empty.
   std::function<void(Stream, bool capturing, const std::function<void()>&)> redirected;
+  std::function<void()> enter;  ///< comes before each window, untimed. It may be empty.
   std::shared_ptr<void> owner;  ///< keeps the arrays' memory alive
 };
 

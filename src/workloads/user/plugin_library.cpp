@@ -1,58 +1,43 @@
 #include "workloads/user/plugin_library.hpp"
 
 #include <dlfcn.h>
-#include <elf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <string_view>
 #include <utility>
 
 #include "core/format.hpp"
 #include "perclock/error.hpp"
+#include "workloads/user/elf_image.hpp"
 
 namespace perclock::internal {
 namespace {
 
-std::string read_image(const std::string& path) {
-  constexpr std::uintmax_t largest = std::uintmax_t{2} << 30U;
-  const std::uintmax_t bytes = std::filesystem::file_size(path);
-  if (bytes > largest) throw InputError("a plug-in has at most 2 GiB");
-  std::string image(bytes, '\0');
-  std::ifstream(path, std::ios::binary).read(image.data(), static_cast<std::streamsize>(bytes));
-  return image;
-}
+struct Dependency {
+  std::filesystem::path file;
+  std::filesystem::file_time_type written;
+};
 
-template <class T>
-T read_at(const std::string& image, std::size_t offset) {
-  if (offset > image.size() || image.size() - offset < sizeof(T)) {
-    throw InputError("the library is cut short; build it again");
-  }
-  T value{};
-  std::memcpy(&value, &image[offset], sizeof(T));
-  return value;
-}
-
-// GCC marks the statics of templates and inline functions as unique in the process, even in a
-// library that is opened locally. Two builds of one source would then share their tables.
-void make_unique_symbols_local(std::string& image) {
-  if (!image.starts_with(ELFMAG) || read_at<Elf64_Ehdr>(image, 0).e_type != ET_DYN) {
-    throw InputError("not a shared library; build it with -shared -fPIC");
-  }
-  const auto header = read_at<Elf64_Ehdr>(image, 0);
-  for (std::size_t i = 0; i < header.e_shnum; ++i) {
-    const auto section = read_at<Elf64_Shdr>(image, header.e_shoff + i * sizeof(Elf64_Shdr));
-    if (section.sh_type != SHT_DYNSYM) continue;
-    for (std::size_t at = 0; at < section.sh_size; at += sizeof(Elf64_Sym)) {
-      auto symbol = read_at<Elf64_Sym>(image, section.sh_offset + at);
-      if (ELF64_ST_BIND(symbol.st_info) != STB_GNU_UNIQUE) continue;
-      symbol.st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol.st_info));
-      std::memcpy(&image[section.sh_offset + at], &symbol, sizeof(symbol));
+// A process holds one library of each name. Two plug-ins that each bring their own would both run
+// the first one's code, and seem equally fast.
+void claim_dependencies(const std::map<std::string, std::filesystem::path>& dependencies) {
+  static std::map<std::string, Dependency> claimed;
+  for (const auto& [name, file] : dependencies) {
+    const auto written = last_write_time(file);
+    if (void* const loaded = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)) {
+      dlclose(loaded);
+    } else {
+      claimed.erase(name);
     }
+    const Dependency& first = claimed.try_emplace(name, Dependency{file, written}).first->second;
+    if (first.file == file && first.written == written) continue;
+    throw InputError(
+        formatted("it links {}, and this process holds {}, which would run in its place; link it "
+                  "statically, or give each build's library its own name",
+                  file.string(), first.file == file ? "an earlier build" : first.file.string()));
   }
 }
 
@@ -86,6 +71,7 @@ void* open_in_place(const std::string& path) {
 const PerclockPlugin& load_plugin(const std::string& path) {
   static std::map<std::pair<std::size_t, std::size_t>, void*> libraries;  // by size and hash
   std::string image = read_image(path);
+  claim_dependencies(own_dependencies(image, std::filesystem::absolute(path).parent_path()));
   void*& library = libraries[{image.size(), std::hash<std::string>()(image)}];
   if (library == nullptr) {
     make_unique_symbols_local(image);
