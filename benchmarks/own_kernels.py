@@ -9,6 +9,7 @@ import argparse
 import functools
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -54,12 +55,15 @@ def twice(do_bench: Callable[[Call], float]) -> tuple[float, float]:
 
 def against_itself(_: argparse.Namespace) -> Iterator[Figure]:
     """Each trial gives the GEMM to compare, to perclock's do_bench and to Triton's."""
-    pairs, ours, theirs = [], [], []
+    pairs, ours, theirs, alarms = [], [], [], 0
     for seed in range(TRIALS):
         cases = {"first": gemm(), "second": gemm()}
         rest()
         pairs.append(perclock.compare(cases, regime="interleaved", budget=0.3, seed=seed))
-        ours.append(twice(perclock.do_bench))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            ours.append(twice(perclock.do_bench))
+        alarms += sum(each.category is perclock.FindingWarning for each in caught)
         theirs.append(twice(triton.testing.do_bench))
 
     times = [abs(value(each.comparison().speedup) - 1) for each in pairs]
@@ -72,6 +76,7 @@ def against_itself(_: argparse.Namespace) -> Iterator[Figure]:
     errors = [error for error, _ in ours]
     yield f"Triton's do_bench twice: {spread([error for error, _ in theirs])}", True
     yield f"perclock's do_bench twice: {spread(errors)}", median(errors) < 0.01
+    yield f"and warns in {alarms} of {2 * TRIALS} calls", alarms == 0
     our_s, their_s = (median(wall_s for _, wall_s in trials) / 2 for trials in (ours, theirs))
     yield f"a call takes {our_s:.3f} s, and Triton's {their_s:.3f} s", our_s <= 3 * their_s
 

@@ -49,29 +49,28 @@ std::optional<Finding> too_many_bytes(const Recording& recording, const Measurem
       .evidence = {{"bytes_per_s", m.bytes_per_s->value}, {"dram_bytes_per_s", *peak}}};
 }
 
-std::optional<Finding> owed_to_itself(const Recording& recording, const Measurement& m,
-                                      double cold_s, double warm_s) {
-  // Even a kernel that reads nothing starts a little later after a flush.
-  const Case& each = recording.cases[m.case_index];
-  if ((cold_s - warm_s) * each.description.copies < 0.5e-6 || cold_s < warm_s * 1.05) return {};
-  return Finding{
-      .message =
-          formatted("{} finds its data in L2 {}: a lone call takes {} warm, and {} after a flush.",
-                    in_quotes(each.name), when(m.regime), format_si(warm_s, "s", 3),
-                    format_si(cold_s, "s", 3)),
+Finding owed_to_itself(const Recording& recording, const Measurement& m, double cold_s,
+                       double warm_s) {
+  const std::string& name = recording.cases[m.case_index].name;
+  return {
+      .code = FindingCode::cache_resident,
+      .subject = name,
+      .message = formatted(
+          "{} finds its data in L2 {}: a lone call takes {} warm, and {} after a flush.",
+          in_quotes(name), when(m.regime), format_si(warm_s, "s", 3), format_si(cold_s, "s", 3)),
       .advice = recording.settings.cache == Cache::warm
                     ? "Unless real calls find their data there too, measure with a cold cache."
                     : "For a cold figure, take the interleaved regime, or give a list of callables "
                       "whose inputs together fill L2 three times."};
 }
 
-std::optional<Finding> owed_to_a_neighbour(const Case& each, double cold_s, double warm_s) {
-  // A neighbour rightly leaves the kernel's code in the cache, so the gap must be wider.
-  if (cold_s - warm_s < 1.5e-6 || cold_s < warm_s * 1.1) return {};
-  return Finding{
+Finding owed_to_a_neighbour(const std::string& name, double cold_s, double warm_s) {
+  return {
+      .code = FindingCode::cache_resident,
+      .subject = name,
       .message = formatted(
           "The callables of {} share data in L2: one takes {} after another, and {} after a flush.",
-          in_quotes(each.name), format_si(warm_s, "s", 3), format_si(cold_s, "s", 3)),
+          in_quotes(name), format_si(warm_s, "s", 3), format_si(cold_s, "s", 3)),
       .advice =
           "For a cold figure, give each its own inputs, weights included. Lambdas that are "
           "made in a loop must bind them: lambda x=x: f(x)."};
@@ -96,6 +95,9 @@ Findings find_above_peak(const Result& result) {
 }
 
 Findings find_cache_resident(const Result& result) {
+  // Where nothing is cached, the two windows still differ by up to 0.3 µs.
+  constexpr double least_gap_s = 0.5e-6;
+  constexpr double least_gain = 1.05;
   const Recording& recording = result.recording;
   Findings findings;
   for (const Measurement& m : result.measurements) {
@@ -105,15 +107,12 @@ Findings find_cache_resident(const Result& result) {
     const Case& each = recording.cases[m.case_index];
     const double cold_s = median_time_s(flushed);
     const double warm_s = median_time_s(primed);
-    const std::optional<Finding> said = m.cache == Cache::warm
-                                            ? owed_to_itself(recording, m, cold_s, warm_s)
-                                            : owed_to_a_neighbour(each, cold_s, warm_s);
-    if (!said) continue;
-    findings.push_back({FindingCode::cache_resident,
-                        each.name,
-                        said->message,
-                        said->advice,
-                        {{"cold_s", cold_s}, {"warm_s", warm_s}}});
+    const bool warm = m.cache == Cache::warm;
+    const int calls = warm ? each.description.copies : 1;
+    if ((cold_s - warm_s) * calls < least_gap_s || cold_s < warm_s * least_gain) continue;
+    findings.push_back(warm ? owed_to_itself(recording, m, cold_s, warm_s)
+                            : owed_to_a_neighbour(each.name, cold_s, warm_s));
+    findings.back().evidence = {{"cold_s", cold_s}, {"warm_s", warm_s}};
   }
   return findings;
 }

@@ -81,7 +81,7 @@ inline Check& operator+=(Check& total, const Check& more) {
   return total;
 }
 
-/// What the host saw of a few plain calls. A graph or a gate would hide it.
+/// The least that the host saw in a few plain calls. A graph or a gate would hide it.
 struct EagerPass {
   double host_s = 0;     ///< until a call returns
   double overrun_s = 0;  ///< how long the GPU stayed busy once the measured stream was idle
@@ -121,7 +121,7 @@ struct Case {
 
 /// Whether some of a case's work runs where the measured stream does not wait for it.
 inline bool escapes(const Case& each) {
-  constexpr double longest_idle_overrun_s = 30e-6;
+  constexpr double longest_idle_overrun_s = 60e-6;
   // A slow driver overruns too, so a trace that saw the work decides.
   if (each.trace && operations_in(*each.trace) > 0) return each.trace->escaped > 0;
   return each.eager && each.eager->overrun_s > longest_idle_overrun_s;

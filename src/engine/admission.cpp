@@ -1,7 +1,7 @@
 #include "engine/admission.hpp"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <string>
@@ -43,16 +43,29 @@ bool waits_for_gpu(Device& device, Workload& workload, double host_s) {
   return timed_out && timeout_s <= longest_gate_s;
 }
 
-EagerPass watch(Device& device, Workload& workload) {
-  std::array<CallTimes, 3> calls;
-  for (int i = 0; CallTimes& call : calls) {
-    call = device.run_once(workload, i++ % workload.description().copies);
+// A sleep or an escape is in every call, while a host that has been idle is slow for a while. So
+// the least figures count, and high ones get more calls in which to fall.
+EagerPass watch(Device& device, Workload& workload, const Settings& settings) {
+  constexpr int least_calls = 3;
+  constexpr double usual_s = 25e-6;
+  const int most_calls = settings.calls ? least_calls : 20;
+  const double deadline_s = device.now_s() + 0.03;
+  EagerPass least{.host_s = INFINITY, .overrun_s = INFINITY};
+  for (int i = 0; i < most_calls; ++i) {
+    const bool settled = std::max(least.host_s, least.overrun_s) < usual_s;
+    if (i >= least_calls && (settled || device.now_s() > deadline_s)) break;
+    const CallTimes call = device.run_once(workload, i % workload.description().copies);
+    least.host_s = std::min(least.host_s, call.host_s);
+    least.overrun_s = std::min(least.overrun_s, call.overrun_s);
   }
-  std::ranges::sort(calls, {}, &CallTimes::host_s);
-  const double host_s = calls[1].host_s;
-  return {.host_s = host_s,
-          .overrun_s = std::ranges::min(calls, {}, &CallTimes::overrun_s).overrun_s,
-          .waits = waits_for_gpu(device, workload, host_s)};
+  least.waits = waits_for_gpu(device, workload, least.host_s);
+  return least;
+}
+std::ranges::sort(calls, {}, &CallTimes::host_s);
+const double host_s = calls[1].host_s;
+return {.host_s = host_s,
+        .overrun_s = std::ranges::min(calls, {}, &CallTimes::overrun_s).overrun_s,
+        .waits = waits_for_gpu(device, workload, host_s)};
 }
 
 bool defeats_a_gate(const Case& each) {
@@ -96,7 +109,7 @@ void admit_to_gpu(Session& session, std::size_t index) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
   if (each.description.user_code) {
-    each.eager = watch(session.device(), session.workload(index));
+    each.eager = watch(session.device(), session.workload(index), recording.settings);
     each.trace = trace_case(session, index);
   }
   each.launch = best_launch(session, index);

@@ -109,7 +109,7 @@ TEST(UserCode, AColdListWhoseCallablesWarmEachOtherIsCacheResident) {
   const Result shared = run_callables({{.cycles = 8e3, .cold_cycles = 6e3}}, quick, about);
   EXPECT_EQ(shared.measurements[0].cache, Cache::cold);
   EXPECT_THAT(finding_codes(shared), ElementsAre("cache_resident"));
-  EXPECT_THAT(finding_codes(run_callables({{.cycles = 8e3, .cold_cycles = 1e3}}, quick, about)),
+  EXPECT_THAT(finding_codes(run_callables({{.cycles = 8e3, .cold_cycles = 400}}, quick, about)),
               IsEmpty());
 }
 

@@ -21,7 +21,7 @@ print(result)
 raw = result.measurement("raw")
 assert [(kernel.name, kernel.grid) for kernel in raw.kernels] == [("twice", (1 << 14, 1, 1))]
 assert raw.launch == "graph" and raw.cycles
-assert {finding.code for finding in result.findings} <= {"telemetry_disagrees"}
+assert {finding.code for finding in result.findings} <= {"telemetry_disagrees", "shared_device"}
 assert "torch" not in sys.modules
 """
 

@@ -299,6 +299,7 @@ def test_do_bench_has_tritons_signature_and_return_values(gemm):
     assert torch.equal(weight.grad, torch.ones_like(weight))
 
 
+@pytest.mark.filterwarnings("error::perclock.FindingWarning")
 def test_do_bench_drives_tritons_autotuner_even_inside_a_measurement():
     x, out = randn(1 << 24), randn(1 << 24)
     configs = [triton.Config({"block": block}) for block in (2, 2048)]
