@@ -47,7 +47,7 @@ typedef struct PerclockSetup {
 /* One call's memory, on the device, aligned to 256 bytes. It changes from call to call. */
 typedef struct PerclockBuffers {
   const void* const* inputs; /* in the order of `add_input` */
-  void* output;
+  void* output;              /* with room for `output_bytes`, and no more */
 } PerclockBuffers;
 
 typedef struct PerclockPlugin {

@@ -141,7 +141,10 @@ def _check_reach(details: Mapping[str, object], cases: list[Case]) -> None:
         for name in value if isinstance(value, Mapping) else ():
             if str(name) not in names:
                 known = ", ".join(names) or "none, so give the cases as a mapping too"
-                raise InputError(f'{option}: no case is named "{name}"; the names are {known}')
+                raise InputError(
+                    f'{option}: a mapping here is by case, and no case is named "{name}"; '
+                    f"the names are {known}"
+                )
 
 
 def _share(details: Mapping[str, object], case: Case) -> dict[str, object]:

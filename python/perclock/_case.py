@@ -84,6 +84,7 @@ class Prepared:
         self.redirect = redirect
         self.enter: Call | None = None  # comes before each window, untimed
         self.setup = None if case.setup is None else _call("setup", case.setup)
+        self.check_takes_result = callable(case.check) and _needs_an_argument(case.check)
         self.check = None if case.check is None else self._judge(case.check)
         self.operands = _tensors("operands", case.operands, on_host)
         self.operands_are_writable = all(tensor.is_writable for _, tensor in self.operands)
@@ -99,7 +100,7 @@ class Prepared:
     def _judge(self, check: Check) -> Callable[[], str | None]:
         if not callable(check):
             raise wrong_type("check", "a callable", check)
-        if not _needs_an_argument(check):
+        if not self.check_takes_result:
             return lambda: _fault(check)
         returned: list[object] = [None]
 

@@ -1,8 +1,10 @@
 """The Python side of `py,file=bench.py,fn=make` workloads."""
 
 import ast
+import inspect
 import itertools
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import ModuleType
@@ -41,7 +43,7 @@ class Scripts(AbstractContextManager["Scripts"]):
             make = getattr(self._run(path), function, None)
             if not callable(make):
                 return f"{file} has no function named {function}; name one with fn="
-            made = make(**{key: _literal(value) for key, value in arguments.items()})
+            made = make(**_keywords(make, arguments))
         except (Exception, SystemExit) as error:
             return describe(error)
         if clash := imports.shadowed():
@@ -76,6 +78,13 @@ class Scripts(AbstractContextManager["Scripts"]):
         self._modules.append(module.__name__)
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         return module
+
+
+def _keywords(function: Callable[..., object], arguments: dict[str, str]) -> dict[str, Any]:
+    """Keys arrive in lower case, and take the spelling of the function's parameters."""
+    names = inspect.signature(function).parameters
+    spelling = {name.lower(): name for name in names if name.lower() not in names}
+    return {spelling.get(key, key): _literal(value) for key, value in arguments.items()}
 
 
 def _literal(text: str) -> Any:

@@ -59,6 +59,7 @@ Callable callable_of(nb::handle prepared, Crossing& crossing) {
   // The owner keeps alive every handle that is taken below.
   Callable callable{.label = field<std::string>(prepared, "label"),
                     .code_id = field<std::string>(prepared, "code_id"),
+                    .check_takes_result = field<bool>(prepared, "check_takes_result"),
                     .operands = arrays_of(prepared.attr("operands")),
                     .operands_are_writable = field<bool>(prepared, "operands_are_writable"),
                     .outputs = arrays_of(prepared.attr("outputs")),

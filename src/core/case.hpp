@@ -36,6 +36,7 @@ struct OperandRecord {
   std::optional<std::string> generator;  ///< empty, as the seed is, if the user filled it
   std::optional<std::uint64_t> seed;
   OperandContents contents;
+  std::optional<std::uint64_t> address;  ///< the lowest, of a buffer that the user owns
 };
 
 struct Arithmetic {

@@ -61,12 +61,6 @@ EagerPass watch(Device& device, Workload& workload, const Settings& settings) {
   least.waits = waits_for_gpu(device, workload, least.host_s);
   return least;
 }
-std::ranges::sort(calls, {}, &CallTimes::host_s);
-const double host_s = calls[1].host_s;
-return {.host_s = host_s,
-        .overrun_s = std::ranges::min(calls, {}, &CallTimes::overrun_s).overrun_s,
-        .waits = waits_for_gpu(device, workload, host_s)};
-}
 
 bool defeats_a_gate(const Case& each) {
   return each.eager && (each.eager->waits || each.eager->host_s > usual_gate_timeout_s / 2);

@@ -62,6 +62,7 @@ void fields(auto& visit, Is<OperandRecord> auto& x) {
   visit("dtype", x.dtype);
   visit("generator", x.generator);
   visit("seed", x.seed);
+  visit.added("address", x.address);
   visit("elements", x.contents.elements);
   visit("zero_share", x.contents.zero_share);
   visit("nan_share", x.contents.nan_share);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <tuple>
 
 #include "core/format.hpp"
 #include "core/lookup.hpp"
+#include "core/method.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "core/wording.hpp"
@@ -73,15 +75,20 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
     return formatted("No winner: only the time of {} includes the host's part.",
                      is_direct_on_gpu(result.recording, 0) ? baseline : candidate);
   }
+  if (result.recording.settings.calls.value_or(2 * min_blocks) < 2 * min_blocks) {
+    return formatted("Unresolved, as a verdict takes {} calls: {} measured {} than {}.",
+                     2 * min_blocks, candidate, gap, baseline);
+  }
   if (c.sharing != ClockSharing::shared) {
     return formatted("No winner by time: {} and {} did not share a clock {}.", candidate, baseline,
                      when(c.regime));
   }
+  const char* advice = result.recording.settings.calls
+                           ? " More calls or a larger margin may decide it."
+                           : " A larger budget or margin may decide it.";
+  if (result.recording.stop || has_finding(result, FindingCode::host_bound)) advice = "";
   return formatted("Unresolved at {}: {} measured {} than {} {} ({}).{}", the_margin(result),
-                   candidate, gap, baseline, when(c.regime), interval,
-                   result.recording.stop || has_finding(result, FindingCode::host_bound)
-                       ? ""
-                       : " A larger budget or margin may decide it.");
+                   candidate, gap, baseline, when(c.regime), interval, advice);
 }
 
 void add_split(const Comparison& c, Sentences& sentences) {
@@ -89,6 +96,26 @@ void add_split(const Comparison& c, Sentences& sentences) {
   sentences.push_back(formatted("It needs {} cycles, and holds a {} clock.",
                                 ratio_gap(1 / c.cycle_speedup->value, "more", "fewer"),
                                 ratio_gap(c.clock_ratio->value, "higher", "lower")));
+}
+
+bool read_separate_buffers(const Description& a, const Description& b) {
+  // A script makes its own for each case, whether or not it names them.
+  if (a.workload.starts_with("py,") || b.workload.starts_with("py,")) return true;
+  const auto buffer = [](const OperandRecord& operand) {
+    return std::tie(operand.contents.fingerprint, operand.address);
+  };
+  return !a.operands.empty() && !b.operands.empty() &&
+         !std::ranges::equal(a.operands, b.operands, {}, buffer, buffer);
+}
+
+void add_placement_caveat(const Recording& recording, const Comparison& c, Sentences& sentences) {
+  if (recording.environment.device.kind == DeviceKind::host && names_a_winner(c.verdict) &&
+      read_separate_buffers(recording.cases[0].description,
+                            recording.cases[c.candidate].description)) {
+    sentences.emplace_back(
+        "They read separate buffers. On a CPU, where a buffer lies can move a memory-bound case by "
+        "tens of percent, and no interval covers that.");
+  }
 }
 
 std::vector<const Comparison*> comparisons_in(const Result& result, Regime regime) {
@@ -137,6 +164,7 @@ void summarise_compare(const Result& result, Regime regime, Sentences& sentences
   if (shown == nullptr) return;
   sentences.push_back(verdict_sentence(result, *shown));
   add_split(*shown, sentences);
+  add_placement_caveat(result.recording, *shown, sentences);
   const Description& ours = result.recording.cases[shown->candidate].description;
   const Description& theirs = result.recording.cases[0].description;
   if (amounts_differ(ours, theirs)) {
@@ -231,6 +259,7 @@ void summarise_audit(const Result& result, Regime regime, Sentences& sentences) 
                                 speed_gap(c->speedup->value), gap_interval(*c->speedup)));
   if (!gets(result, c->candidate, FindingCode::clock_explains_gap)) {
     add_split(*c, sentences);
+    add_placement_caveat(recording, *c, sentences);
     return;
   }
   sentences.push_back(formatted(

@@ -98,16 +98,6 @@ void add_cases(Page& page, const Result& result) {
   }
 }
 
-bool reads_separate_buffers(const std::vector<Case>& cases) {
-  const auto fingerprint = [](const OperandRecord& operand) {
-    return operand.contents.fingerprint;
-  };
-  return std::ranges::any_of(cases, [&](const Case& each) {
-    return !std::ranges::equal(each.description.operands, cases[0].description.operands, {},
-                               fingerprint, fingerprint);
-  });
-}
-
 std::optional<std::string> why_sharing_is_unknown(const Recording& recording) {
   if (!recording.telemetry) return recording.telemetry.reason();
   const auto found = recording.telemetry->unknown.find("other_processes");
@@ -122,11 +112,6 @@ void add_footnotes(Page& page, const Result& result) {
     if (said.insert(sentence).second) page.prose(sentence);
   };
   const bool on_gpu = result.recording.environment.device.kind == DeviceKind::cuda;
-  if (!on_gpu && reads_separate_buffers(result.recording.cases)) {
-    say_once(
-        "The cases read separate buffers. On a CPU, where a buffer lies can change a "
-        "memory-bound case's speed, and no interval covers that.");
-  }
   for (const Measurement& m : result.measurements) {
     if (!m.time_s) continue;
     if (const auto reason = on_gpu ? why_sharing_is_unknown(result.recording) : std::nullopt) {

@@ -52,6 +52,16 @@ def test_keys_become_arguments_and_standard_output_holds_the_json_alone(perclock
     assert result["measurements"][0]["check"]["elements"] == 2
 
 
+def test_audit_leaves_masks_and_indices_alone_and_keys_match_in_any_case(perclock):
+    (perclock.folder / "b.py").write_text(
+        "import numpy as np, perclock\n"
+        "def make(N):\n"
+        "    return perclock.Case(int, operands=[np.ones(N), np.arange(N), np.arange(N) < 4])"
+    )
+    result = perclock.result("audit", "py,file=b.py,N=16", "--operands", "denormal,zeros", *QUICK)
+    assert [each["mean"] for each in result["measurements"][1]["operands"]] == [0, 7.5, 0.25]
+
+
 def test_audit_refills_a_scripts_operands(perclock):
     result = perclock.result("audit", "py,file=my bench.py", "--operands", "sign,zeros", *QUICK)
     operands = [m["operands"][0] for m in result["measurements"]]

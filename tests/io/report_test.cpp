@@ -106,5 +106,18 @@ TEST_F(OutputFile, IsRefusedAheadIfItCannotBeWritten) {
   EXPECT_THAT(error_of([&] { check_writable(folder_ / "loop"); }), HasSubstr("symbolic links"));
 }
 
+TEST(Summary, WarnsOfPlacementBesideAWinnerOnTheHostUnlessTheBufferIsShared) {
+  Recording recording =
+      simulate({hot_gemm, {.cycles = 2e6}}, only(RegimeChoice::interleaved, 0.3)).recording;
+  recording.environment.device.kind = DeviceKind::host;
+  const auto summary_with = [&](std::uint64_t address) {
+    recording.cases[0].description.operands = {{.address = 4096}};
+    recording.cases[1].description.operands = {{.address = address}};
+    return summarise(analyse(recording));
+  };
+  EXPECT_THAT(summary_with(8192), Contains(HasSubstr("separate buffers")));
+  EXPECT_THAT(summary_with(4096), Not(Contains(HasSubstr("separate buffers"))));
+}
+
 }  // namespace
 }  // namespace perclock::internal

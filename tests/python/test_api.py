@@ -164,6 +164,16 @@ def test_a_check_that_forgets_to_answer_does_not_excuse_an_unwritten_output():
     assert codes(result) == ["wrong_output"]
 
 
+def test_a_check_with_nothing_to_poison_gets_a_note():
+    assert "no outputs to poison" in perclock.measure(nothing, check=nothing, **QUICK).notes[0]
+    assert perclock.measure(nothing, check=lambda _: True, **QUICK).notes == []
+
+
+def test_too_few_calls_for_a_verdict_are_given_as_the_reason():
+    result = perclock.compare([nothing, "spin"], device="host", calls=6)
+    assert (result.verdict, "a verdict takes 8 calls" in str(result)) == ("unresolved", True)
+
+
 def test_an_operand_is_never_poisoned():
     x = normal()
     with pytest.raises(perclock.InputError, match="an operand too"):

@@ -205,8 +205,8 @@ int gpu_index(const GpuId& id) {
   const Known<int> count = count_gpus();
   if (!count) {
     throw DeviceError(
-        formatted("no usable GPU: {}; to time the CPU, set device=\"host\" in a program, or pass "
-                  "--device host",
+        formatted("no usable GPU: {}; to measure or compare on the CPU, set device=\"host\" or "
+                  "pass --device host",
                   count.reason()));
   }
   if (const int* const index = std::get_if<int>(&id)) {

@@ -49,8 +49,16 @@ void check_callable(const Callable& callable, DeviceKind device) {
   }
 }
 
-// Wide integers are indices more often than values, and random ones would point anywhere.
-bool holds_values(DType dtype) { return !is_integer(dtype) || bytes_of(dtype) == 1; }
+// Wide integers are indices more often than values, and random ones would point anywhere. A mask
+// arrives as bytes of 0 and 1.
+bool holds_values(const ArrayView& view) {
+  if (view.dtype() != DType::uint8) return !is_integer(view.dtype()) || view.dtype() == DType::int8;
+  std::byte bits{};
+  view.read([&](std::span<const std::byte> bytes) {
+    for (const std::byte each : bytes) bits |= each;
+  });
+  return bits != std::byte{1};
+}
 
 std::vector<OperandRecord> record_operands(const Callable& callable, const Spec* spec,
                                            Workshop& workshop) {
@@ -61,7 +69,7 @@ std::vector<OperandRecord> record_operands(const Callable& callable, const Spec*
     const auto index = static_cast<std::uint32_t>(records.size());
     const std::string name = operand_name(callable.operands[index], index);
     const bool own_key = chooses_operands(name) && given(name);
-    if (own_key || (given("operands") && holds_values(view.dtype()))) {
+    if (own_key || (given("operands") && holds_values(view))) {
       if (!callable.operands_are_writable) throw InputError("a read-only operand cannot be filled");
       const auto parse = [&](std::string_view text) { return parse_generator(text, view.dtype()); };
       records.push_back(
@@ -72,12 +80,15 @@ std::vector<OperandRecord> record_operands(const Callable& callable, const Spec*
       records.push_back({.dtype = view.dtype(), .contents = workshop.inspect(view, changed)});
     }
     records.back().name = name;
+    records.back().address = reinterpret_cast<std::uintptr_t>(view.lowest());
   }
   if (spec == nullptr) return records;
   for (const auto& [key, value] : spec->values()) {
     if (!chooses_operands(key) || used.contains(key)) continue;
-    throw InputError(formatted("{}={} has no operand to fill; return a perclock.Case with operands",
-                               key, value));
+    throw InputError(
+        formatted("{}={} has no operand to fill; return a perclock.Case with operands other than "
+                  "masks and wide integers",
+                  key, value));
   }
   return records;
 }
@@ -170,7 +181,8 @@ Check check_written(const std::vector<ArrayView>& outputs) {
   if (outputs.empty()) return {};
   const auto unwritten = std::ranges::find_if(outputs, &ArrayView::holds_only_poison);
   if (unwritten == outputs.end()) return check_by_user(std::nullopt);
-  return check_by_user(formatted("it wrote nothing to output {}", unwritten - outputs.begin() + 1));
+  return check_by_user(formatted("output {} still has every bit set, as poison left it",
+                                 unwritten - outputs.begin() + 1));
 }
 
 }  // namespace perclock::internal

@@ -20,6 +20,7 @@ struct Callable {
   std::vector<Call> calls;
   Call setup;
   std::function<std::optional<std::string>()> check;  ///< says what is wrong, if anything is
+  bool check_takes_result = false;
   std::vector<Array> operands;
   bool operands_are_writable = true;
   std::vector<Array> outputs;

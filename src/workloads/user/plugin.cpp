@@ -33,6 +33,9 @@ class SetupDialogue : public PerclockSetup {
   // Throws what could not be thrown through the plug-in's C.
   BufferNeeds needs() const {
     if (failure_) std::rethrow_exception(failure_);
+    if (inputs_.empty() && spec_.has("operands") && !known_keys_.contains("operands")) {
+      throw InputError("it asks for no input, so there are no operands to fill");
+    }
     spec_.allow_only({known_keys_.begin(), known_keys_.end()});
     if (output_bytes > most_elements) throw InputError("its output has more than 2^48 bytes");
     return {inputs_, output_bytes};
@@ -140,7 +143,7 @@ class PluginWorkload final : public Workload {
   void launch(Stream stream, int copy) override {
     const PerclockBuffers buffers = buffers_of(copy);
     if (const char* const error = instance_.plugin().launch(instance_.state(), &buffers, stream)) {
-      throw DeviceError(formatted("the plug-in's launch failed: {}", error));
+      throw DeviceError(formatted("the launch of {} failed: {}", description_.workload, error));
     }
   }
 
