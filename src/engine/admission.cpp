@@ -28,38 +28,34 @@ Check checked_calls(Workload& workload, const std::string& name, int last_copy,
   }
 }
 
-// A call that waits for the GPU cannot return while a gate holds it, and so outlasts the gate.
-bool waits_for_gpu(Device& device, Workload& workload, double host_s) {
-  constexpr double longest_gate_s = 1;
-  const double timeout_s = 0.02 + 2 * host_s;
-  const EnqueueWindow window =
-      device.prepare({.workload = &workload,
-                      .launch = Launch::gated,
-                      .gate_timeout_s = std::min(timeout_s, longest_gate_s)});
-  // Twice, because the host can be held up once for reasons of its own.
-  window();
-  window();
-  const bool timed_out = std::ranges::all_of(device.collect(), &Timing::gate_timed_out);
-  return timed_out && timeout_s <= longest_gate_s;
-}
-
-// A sleep or an escape is in every call, while a host that has been idle is slow for a while. So
-// the least figures count, and high ones get more calls in which to fall.
-EagerPass watch(Device& device, Workload& workload, const Settings& settings) {
-  constexpr int least_calls = 3;
-  constexpr double usual_s = 25e-6;
-  const int most_calls = settings.calls ? least_calls : 20;
-  const double deadline_s = device.now_s() + 0.03;
+// A sleep or an escape is in every call, while the host can be held up in any. So the least count.
+EagerPass watch_plain_calls(Device& device, Workload& workload) {
   EagerPass least{.host_s = INFINITY, .overrun_s = INFINITY};
-  for (int i = 0; i < most_calls; ++i) {
-    const bool settled = std::max(least.host_s, least.overrun_s) < usual_s;
-    if (i >= least_calls && (settled || device.now_s() > deadline_s)) break;
+  for (int i = 0; i < 3; ++i) {
     const CallTimes call = device.run_once(workload, i % workload.description().copies);
     least.host_s = std::min(least.host_s, call.host_s);
     least.overrun_s = std::min(least.overrun_s, call.overrun_s);
   }
-  least.waits = waits_for_gpu(device, workload, least.host_s);
   return least;
+}
+
+EagerPass watch(Device& device, Workload& workload) {
+  constexpr double longest_gate_s = 1;
+  EagerPass pass = watch_plain_calls(device, workload);
+  const double timeout_s = 0.02 + 2 * pass.host_s;
+  const EnqueueWindow window =
+      device.prepare({.workload = &workload,
+                      .launch = Launch::gated,
+                      .gate_timeout_s = std::min(timeout_s, longest_gate_s)});
+  // A host that has just waited for the GPU is several times slower than one that keeps launching.
+  window();
+  const double start_s = device.now_s();
+  window();
+  pass.host_s = std::min(pass.host_s, device.now_s() - start_s);
+  // A call that waits for the GPU cannot return while a gate holds it, and so outlasts the gate.
+  pass.waits =
+      std::ranges::all_of(device.collect(), &Timing::gate_timed_out) && timeout_s <= longest_gate_s;
+  return pass;
 }
 
 bool defeats_a_gate(const Case& each) {
@@ -103,7 +99,7 @@ void admit_to_gpu(Session& session, std::size_t index) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
   if (each.description.user_code) {
-    each.eager = watch(session.device(), session.workload(index), recording.settings);
+    each.eager = watch(session.device(), session.workload(index));
     each.trace = trace_case(session, index);
   }
   each.launch = best_launch(session, index);

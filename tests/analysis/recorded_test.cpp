@@ -1,4 +1,4 @@
-// Real runs on an H100, analysed again. The expected values were measured without perclock: by
+// Real runs, analysed again. The expected values were measured without perclock: by
 // Nsight Compute, by NVML, or by timing the same GEMM in a plain loop.
 
 #include "io/summary.hpp"
@@ -44,6 +44,26 @@ TEST(RecordedH100, LongCallsGetNoInterleavedWinner) {
   const Result result = recorded("h100_long_calls");
   EXPECT_EQ(result.comparisons.at(0).verdict, Verdict::unresolved);
   EXPECT_THAT(finding_codes(result), Contains("clock_not_shared"));
+}
+
+std::vector<std::string> subjects(const Result& result, FindingCode code) {
+  std::vector<std::string> names;
+  for (const Finding& finding : result.findings) {
+    if (finding.code == code) names.push_back(finding.subject);
+  }
+  return names;
+}
+
+TEST(RecordedH200, EachTrapIsBlamedOnItsOwnCaseAndNoneWins) {
+  const Result result = recorded("h200_traps");
+  EXPECT_THAT(subjects(result, FindingCode::escaped_stream), ElementsAre("side_stream"));
+  EXPECT_THAT(subjects(result, FindingCode::host_bound), ElementsAre("sleeps", "waits"));
+  EXPECT_THAT(subjects(result, FindingCode::no_work), ElementsAre("cached"));
+  for (const Comparison& c : result.comparisons) EXPECT_FALSE(names_a_winner(c.verdict));
+}
+
+TEST(RecordedH200, AWarmInputIsCacheResidentAndOneStoreIsNot) {
+  EXPECT_THAT(subjects(recorded("h200_warm"), FindingCode::cache_resident), ElementsAre("10 MB"));
 }
 
 }  // namespace

@@ -63,6 +63,7 @@ Timing FakeGpu::run(const WindowPlan& plan) {
   Timing timing{.start_s = now_s_, .elapsed_s = stamp_cost_s, .cycles = 1980, .sms = 132};
   if (auto* const kernel = dynamic_cast<FakeKernel*>(plan.workload)) {
     KernelModel model = kernel->model;
+    if (plan.launch == Launch::gated && kernel->description().user_code) idle(model.host_s);
     kernel->set_up(nullptr);
     if (plan.flush) kernel->history->push_back(FakeKernel::flush);
     launch_primers(plan, nullptr);
