@@ -81,6 +81,20 @@ def against_itself(_: argparse.Namespace) -> Iterator[Figure]:
     yield f"a call takes {our_s:.3f} s, and Triton's {their_s:.3f} s", our_s <= 3 * their_s
 
 
+def short_calls(_: argparse.Namespace) -> Iterator[Figure]:
+    """With one short call a window, whatever a window itself costs must not decide a verdict."""
+    for elements in 100_000, 5_000_000, 50_000_000:
+        call = torch.randn(elements, device="cuda", dtype=torch.bfloat16).neg
+        results = [
+            perclock.compare([call, call], regime="interleaved", budget=0.1, seed=seed)
+            for seed in range(TRIALS)
+        ]
+        errors = [abs(value(each.comparison().speedup) - 1) for each in results]
+        winners = sum(each.verdict in ("faster", "slower") for each in results)
+        time_us = 1e6 * value(results[0].measurements[0].time_s)
+        yield f"{time_us:.3g} µs against itself: {spread(errors)}; {winners} winners", winners == 0
+
+
 @triton.jit
 def store_one(out: tl.tensor) -> None:
     tl.store(out, 1.0)
@@ -115,7 +129,7 @@ def two_builds(args: argparse.Namespace) -> Iterator[Figure]:
     yield f"2% more steps: {seen:.2%} slower, called so in {found} of {TRIALS}", found == TRIALS
 
 
-CHECKS = (against_itself, one_store, two_builds)
+CHECKS = (against_itself, short_calls, one_store, two_builds)
 
 
 def main() -> int:

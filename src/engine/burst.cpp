@@ -17,7 +17,8 @@ constexpr double flush_and_gate_s = 100e-6;
 
 Ending run_burst(Session& session, const Burst& burst) {
   Device& device = session.device();
-  const Cadence cadence = session.cadence(0, 1, /*flush=*/true, /*prime=*/false);
+  Cadence cadence = session.cadence(0, 1, /*flush=*/true, /*prime=*/false);
+  session.add_twins(cadence, /*prime=*/false);
   const int batch =
       std::max(1, static_cast<int>(batch_s / (cadence.expected_s + flush_and_gate_s)));
   const double rest_s = std::min(full_rest_s, rest_per_work * batch * session.pace_s(0));

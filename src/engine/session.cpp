@@ -135,6 +135,7 @@ std::vector<Cadence> Session::cadences(Regime regime, double window_s, Predecess
                        (predecessor == Predecessor::other_case && out_of_step && cold);
     const bool prime = predecessor != Predecessor::itself && needs_primer(i, regime);
     result.push_back(cadence(i, calls[i], flush, prime));
+    if (regime == Regime::interleaved) add_twins(result.back(), prime);
   }
   return result;
 }
@@ -162,12 +163,24 @@ Cadence Session::cadence(std::size_t case_index, int calls, bool flush, bool pri
   return result;
 }
 
+void Session::add_twins(Cadence& original, bool prime) {
+  constexpr std::size_t most_twins = 31;
+  const Entry& each = entry(original.case_index);
+  const bool applies = each.launch == Launch::graph && each.workload->description().user_buffers &&
+                       original.flushes && original.expected_s < longest_shared_call_s;
+  const double deadline_s = device_.now_s() + 0.03;
+  while (applies && original.twins.size() < most_twins && device_.now_s() < deadline_s) {
+    original.twins.push_back(cadence(original.case_index, original.calls, true, prime).steps);
+  }
+}
+
 void Session::enqueue(const Cadence& cadence, Regime regime, Phase phase, int block) {
   if (queued_s_ > longest_queue_s) collect();
   int& next_copy = next_copy_[entry(cadence.case_index).copies];
   const int step = next_copy / cadence.calls % static_cast<int>(cadence.steps.size());
   next_copy = (step + 1) * cadence.calls;
-  cadence.steps[step]();
+  const std::size_t twin = block % (cadence.twins.size() + 1);
+  (twin == 0 ? cadence.steps : cadence.twins[twin - 1])[step]();
   queued_.push_back({cadence.case_index, regime, phase, block, cadence.calls, cadence.flushes, {}});
   queued_s_ += cadence.expected_s;
 }

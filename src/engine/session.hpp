@@ -26,8 +26,9 @@ struct Cadence {
   std::size_t case_index = 0;
   int calls = 1;
   bool flushes = false;
-  double expected_s = 0;             ///< the length of one window
-  std::vector<EnqueueWindow> steps;  ///< step i starts at copy i × calls
+  double expected_s = 0;                          ///< the length of one window
+  std::vector<EnqueueWindow> steps;               ///< step i starts at copy i × calls
+  std::vector<std::vector<EnqueueWindow>> twins;  ///< the steps again, for blocks to take in turn
 };
 
 /// What ran just before a window, which decides what it must do to meet the right cache state.
@@ -64,6 +65,10 @@ class Session {
   std::vector<Cadence> cadences(Regime regime, double window_s, Predecessor predecessor);
   Cadence heater_cadence(double window_s);
   Cadence cadence(std::size_t case_index, int calls, bool flush, bool prime);
+
+  /// Each graph has a fixed cost of its own, which no order balances and no interval sees. In a
+  /// window of one short call it would pass for the case's. Many graphs average it out.
+  void add_twins(Cadence& original, bool prime);
 
   /// Queues the cadence's next window. It is recorded by the next collect(), which this calls
   /// itself before so much is queued that an interrupt would wait long.

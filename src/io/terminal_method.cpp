@@ -72,7 +72,7 @@ void add_kernels(Page& page, const Trace& trace) {
     ++row.count;
     row.total_s += kernel.duration_s;
   }
-  std::ranges::stable_sort(rows, std::greater(), &Row::total_s);
+  std::ranges::sort(rows, std::greater(), &Row::total_s);
   for (const Row& row : std::span(rows).first(std::min(most_rows, rows.size()))) {
     page.prose(formatted("{} in {}{}", format_si(row.total_s, "s", 3),
                          row.count > 1 ? formatted("{} × ", row.count) : "", row.launch),
@@ -105,6 +105,20 @@ std::optional<std::string> why_sharing_is_unknown(const Recording& recording) {
   return found->second;
 }
 
+std::optional<std::string> trace_footnote(const Recording& recording, const Measurement& m) {
+  const Case& each = recording.cases[m.case_index];
+  if (m.kernel_s) {
+    return formatted("A kernel's own time is from one call on a rested GPU, with a {} cache.",
+                     name_of(m.cache));
+  }
+  if (each.trace || recording.stop || recording.environment.device.kind == DeviceKind::host)
+    return {};
+  return formatted(
+      "Kernel names are unknown{}: {}.",
+      each.description.user_code ? ", and short work on another stream would go unseen" : "",
+      each.trace.reason());
+}
+
 // Where the tables' efficiencies come from, and why they have gaps.
 void add_footnotes(Page& page, const Result& result) {
   std::set<std::string> said;
@@ -117,16 +131,7 @@ void add_footnotes(Page& page, const Result& result) {
     if (const auto reason = on_gpu ? why_sharing_is_unknown(result.recording) : std::nullopt) {
       say_once("Whether another process shared the GPU was not checked: " + *reason + ".");
     }
-    const Known<Trace>& trace = result.recording.cases[m.case_index].trace;
-    if (m.kernel_s) {
-      say_once(formatted("A kernel's own time is from one call on a rested GPU, with a {} cache.",
-                         trace->flushed ? "cold" : "warm"));
-    } else if (on_gpu && !trace && !result.recording.stop) {
-      say_once("Kernel names are unknown: " + trace.reason() + ".");
-      if (result.recording.cases[m.case_index].description.user_code) {
-        say_once("So short work on another stream would go unseen.");
-      }
-    }
+    if (const auto footnote = trace_footnote(result.recording, m)) say_once(*footnote);
     if (!m.cycles) say_once("Cycles and clock are unknown: " + m.cycles.reason() + ".");
     if (m.peak) {
       say_once(formatted("Efficiency is against {:g} FLOP per cycle per SM ({}).",

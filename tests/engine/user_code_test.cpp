@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <random>
 
 #include "analysis/analyse.hpp"
 #include "analysis/blocks.hpp"
@@ -50,6 +51,17 @@ TEST(UserCode, AnHonestCallableIsReplayedColdAndRaisesNothing) {
   for (const Window& window : measured_windows(result)) {
     EXPECT_TRUE(window.flushed);
     EXPECT_EQ(window.calls, 1);
+  }
+}
+
+TEST(UserCode, AShortCallableNeverBeatsItselfThoughEachGraphHasItsOwnCost) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 20; ++trial) {
+    FakeKernel a({.cycles = 20e3, .draw = 0.1}, callable());
+    FakeKernel b(a.model, callable());
+    SimulatedGpu gpu(trial);
+    gpu.cycles_of_a_new_graph = [&] { return std::normal_distribution(0.0, 130.0)(random); };
+    EXPECT_FALSE(names_a_winner(run_workloads(gpu, {&a, &b}, quick).comparisons[0].verdict));
   }
 }
 

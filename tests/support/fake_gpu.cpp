@@ -49,7 +49,8 @@ Known<Trace> FakeGpu::trace(const WindowPlan& plan) {
 }
 
 EnqueueWindow FakeGpu::prepare(const WindowPlan& plan) {
-  return [this, plan] { finished_.push_back(run(plan)); };
+  const double extra_cycles = plan.launch == Launch::graph ? cycles_of_a_new_graph() : 0;
+  return [this, plan, extra_cycles] { finished_.push_back(run(plan, extra_cycles)); };
 }
 
 std::vector<Timing> FakeGpu::collect() {
@@ -58,11 +59,12 @@ std::vector<Timing> FakeGpu::collect() {
   return std::exchange(finished_, {});
 }
 
-Timing FakeGpu::run(const WindowPlan& plan) {
+Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
   idle(5e-6 + (plan.launch == Launch::gated ? host_s_per_call * plan.calls : 0));
   Timing timing{.start_s = now_s_, .elapsed_s = stamp_cost_s, .cycles = 1980, .sms = 132};
   if (auto* const kernel = dynamic_cast<FakeKernel*>(plan.workload)) {
     KernelModel model = kernel->model;
+    model.cycles += extra_cycles;
     if (plan.launch == Launch::gated && kernel->description().user_code) idle(model.host_s);
     kernel->set_up(nullptr);
     if (plan.flush) kernel->history->push_back(FakeKernel::flush);

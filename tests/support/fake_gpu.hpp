@@ -31,6 +31,7 @@ class FakeGpu : public Device {
   double host_s_per_call = 0;  ///< how long the GPU waits at a gate for each call of a window
   double fails_at_s = std::numeric_limits<double>::infinity();
   bool has_cupti = true;
+  std::function<double()> cycles_of_a_new_graph = [] { return 0; };  ///< added to each of its calls
 
  protected:
   /// Advances the time by the calls, and returns their cycles.
@@ -40,7 +41,7 @@ class FakeGpu : public Device {
   double now_s_ = 0;
 
  private:
-  Timing run(const WindowPlan& plan);
+  Timing run(const WindowPlan& plan, double extra_cycles = 0);
 
   DeviceInfo info_;
   std::vector<Timing> finished_;

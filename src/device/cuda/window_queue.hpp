@@ -19,7 +19,7 @@ namespace perclock::internal {
 class WindowQueue {
  public:
   /// Windows' start times are put on the axis of `stopwatch`.
-  WindowQueue(const MeasuredStream& stream, const Stopwatch& stopwatch);
+  WindowQueue(const MeasuredStream& measured, const Stopwatch& stopwatch);
 
   double timer_step_s() const { return timer_step_s_; }
 
