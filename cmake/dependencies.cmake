@@ -17,7 +17,8 @@ function(perclock_require_reachable name repository)
   if(failed)
     message(FATAL_ERROR "${name} is not installed, and git cannot reach ${repository}. On Debian or "
                         "Ubuntu, install libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev "
-                        "libeigen3-dev libxxhash-dev; in a checkout, ./run --version does that.")
+                        "libeigen3-dev libtomlplusplus-dev libxxhash-dev; in a checkout, "
+                        "./run --version does that.")
   endif()
 endfunction()
 
@@ -41,12 +42,20 @@ endfunction()
 perclock_header_library(cli11 CLI/CLI.hpp https://github.com/CLIUtils/CLI11 v2.1.2 include)
 perclock_header_library(fmt fmt/format.h https://github.com/fmtlib/fmt 9.1.0 include)
 perclock_header_library(json nlohmann/json.hpp https://github.com/nlohmann/json v3.11.2 include)
+perclock_header_library(toml toml++/toml.h https://github.com/marzer/tomlplusplus v3.3.0 include)
 perclock_header_library(eigen Eigen/Core https://gitlab.com/libeigen/eigen 3.4.0 .)
 perclock_header_library(xxhash xxhash.h https://github.com/Cyan4973/xxHash v0.8.1 .)
 perclock_header_library(boost_math boost/math/distributions/students_t.hpp
                         https://github.com/boostorg/math boost-1.83.0 include)
 if(NOT PERCLOCK_boost_math_INCLUDE_DIR)
   target_compile_definitions(deps::boost_math INTERFACE BOOST_MATH_STANDALONE)
+endif()
+
+find_file(PERCLOCK_PLOTLY_JS plotly.min.js
+          HINTS ${PROJECT_SOURCE_DIR}/build/deps/plotly PATH_SUFFIXES plotly/package_data)
+if(NOT PERCLOCK_PLOTLY_JS)
+  message(FATAL_ERROR "plotly.min.js is missing. ./run installs it; or install plotly from PyPI and "
+                      "set PERCLOCK_PLOTLY_JS to the file in its package_data folder.")
 endif()
 
 # Sets PERCLOCK_NAME_INCLUDE_DIR, for a header that some toolkits lack and PyPI has.

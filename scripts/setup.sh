@@ -107,7 +107,8 @@ install_build_dependencies() {
     PATH=$venv/bin:$PATH
   fi
   prefer_libraries libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev libeigen3-dev \
-    libxxhash-dev
+    libtomlplusplus-dev libxxhash-dev
+  pip_install plotly --upgrade --no-deps --no-compile --target "$deps/plotly" plotly==7.3.0
   find_nvcc || install_cuda_toolkit
   require_nvidia_header nvml.h nvidia-nvml-dev 13.0.87
   require_nvidia_header cupti.h nvidia-cuda-cupti 13.0.85
@@ -119,7 +120,10 @@ install_test_dependencies() {
   [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
     install_debian_packages python3-dev ||
     die "Python's headers are missing: install python3-dev, and run this again"
-  pip_install tests pytest==8.4.2 jsonschema==4.25.1 nanobind==3.1.0 numpy==2.2.6
+  has chromium || install_debian_packages chromium fonts-dejavu-core ||
+    say "Chromium is missing, so the tests that open reports will skip"
+  pip_install tests pytest==8.4.2 jsonschema==4.25.1 nanobind==3.1.0 numpy==2.2.6 \
+    playwright==1.66.1 markdown-it-py==4.0.0
 }
 
 install_linters() {

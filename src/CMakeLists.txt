@@ -19,12 +19,16 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM sources ${api_sources} ${cli_sources})
 list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
 
-add_library(perclock_core STATIC ${sources})
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+file(GLOB assets CONFIGURE_DEPENDS io/html/*.css io/html/*.js ${PROJECT_SOURCE_DIR}/studies/*.toml)
+perclock_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp ${assets} ${PERCLOCK_PLOTLY_JS})
+
+add_library(perclock_core STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 add_dependencies(perclock_core perclock_build_info)
 target_include_directories(perclock_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(perclock_core
   PUBLIC perclock_headers deps::cuda deps::fmt
-  PRIVATE deps::boost_math deps::eigen deps::json deps::xxhash perclock_warnings)
+  PRIVATE deps::boost_math deps::eigen deps::json deps::toml deps::xxhash perclock_warnings)
 cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
 if(SKBUILD)
   set(cupti_library_dir ${CUDAToolkit_LIBRARY_DIR})  # pip's copy is in a temporary folder

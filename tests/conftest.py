@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -53,6 +54,36 @@ def plugins():
     """The two builds of tests/plugins/chain.cu, which lie beside the binary."""
     folder = Path(Perclock(None, None).path).parent
     return [folder / "plugin_100.so", folder / "plugin_102.so"]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is missing")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a report and waits for its charts. Any error or request fails the test."""
+    context = browser.new_context(offline=True)
+    problems = []
+
+    def open_file(path, width=1200, frame=0):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 800})
+        page.on("console", lambda line: problems.append(line.text))
+        page.on("pageerror", problems.append)
+        page.on("request", lambda sent: sent.url == path.as_uri() or problems.append(sent.url))
+        page.goto(path.as_uri())
+        page.frames[frame].wait_for_selector("body.drawn")
+        return page.frames[frame]
+
+    yield open_file
+    context.close()
+    assert problems == []
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -62,6 +64,27 @@ PERCLOCK_API Result measure(const Work& work, const Options& options = {});
 
 /// Takes 2 to 64 cases. The first is the baseline.
 PERCLOCK_API Result compare(const std::vector<Case>& cases, const Options& options = {});
+
+/// Keys, each with its values. Several make a grid. The key "window" takes times such as "10ms",
+/// for which a case runs after idling.
+using Grid = std::vector<std::pair<std::string, std::vector<std::string>>>;
+
+/// Makes the case for one value of each key. Its name is ignored.
+using MakeCase = std::function<Case(const std::map<std::string, std::string>& values)>;
+
+// In these a case that throws or fails its check is recorded as a failure, and the rest go on.
+
+/// Which key matters, and does it act through cycles or the clock?
+PERCLOCK_API Result sweep(const std::string& workload, const Grid& over,
+                          const Options& options = {});
+PERCLOCK_API Result sweep(const MakeCase& make, const Grid& over, const Options& options = {});
+
+/// Which candidate is best? Each needs a name. Without a grid, a gemm stands for all its
+/// algorithms.
+PERCLOCK_API Result tune(const std::vector<Case>& candidates, Objective objective = Objective::time,
+                         const Options& options = {});
+PERCLOCK_API Result tune(const std::string& workload, const Grid& over = {},
+                         Objective objective = Objective::time, const Options& options = {});
 
 /// Such as "0.1.0".
 PERCLOCK_API std::string version();

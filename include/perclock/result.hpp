@@ -14,7 +14,7 @@
 namespace perclock {
 
 namespace internal {
-struct Result;
+struct Study;
 }
 
 /// One case in one regime, per call and in SI units. What could not be measured is empty, and
@@ -38,6 +38,8 @@ struct Measurement {
   std::optional<double> host_s;               ///< what the host spends in one call
   std::optional<double> kernel_s;             ///< the kernels' own durations, on a rested GPU
   std::optional<std::vector<Kernel>> kernels;
+  std::string experiment;                      ///< in a tuning: "screen", "decide" or "confirm"
+  std::map<std::string, std::string> factors;  ///< in a sweep, the values that this case has
 };
 
 /// A candidate against the first case. speedup = cycle_speedup × clock_ratio.
@@ -60,10 +62,16 @@ struct Finding {
   std::map<std::string, double> evidence;
 };
 
+/// A case of a sweep or a tuning that could not be measured. The others went on.
+struct Failure {
+  std::string name;
+  std::string message;
+};
+
 /// All that a run found. Copies share their data.
 class PERCLOCK_API Result {
  public:
-  explicit Result(std::shared_ptr<const internal::Result> result);
+  explicit Result(std::shared_ptr<const internal::Study> study);
 
   /// False if the run was asked to stop.
   bool complete() const;
@@ -71,6 +79,11 @@ class PERCLOCK_API Result {
   std::vector<Measurement> measurements() const;
   std::vector<Comparison> comparisons() const;
   std::vector<Finding> findings() const;
+
+  std::vector<Failure> failures() const;
+
+  /// The name of a tuning's pick.
+  std::optional<std::string> best() const;
 
   /// Choices that perclock made for you.
   std::vector<std::string> notes() const;
@@ -87,11 +100,12 @@ class PERCLOCK_API Result {
   /// A perclock/1 result file.
   std::string to_json() const;
 
-  /// Writes that file atomically. Throws InputError or std::system_error.
+  /// Writes a file atomically: a report if its name ends in .html, .md or .csv, and else the result
+  /// file. Throws InputError or std::system_error.
   void save(const std::filesystem::path& path) const;
 
  private:
-  std::shared_ptr<const internal::Result> result_;
+  std::shared_ptr<const internal::Study> study_;
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Result& result) {

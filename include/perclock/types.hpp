@@ -30,9 +30,13 @@ struct Estimate {
 enum class Regime : std::uint8_t {
   interleaved,  ///< which is faster at the same clock?
   sustained,    ///< which is faster when it runs for minutes?
+  from_idle,    ///< how fast is it over a window of a given length, straight after idling?
 };
 
 enum class RegimeChoice : std::uint8_t { interleaved, sustained, both };
+
+/// What `tune` makes least, for one call.
+enum class Objective : std::uint8_t { time, energy };
 
 enum class Cache : std::uint8_t { cold, warm };
 

@@ -11,7 +11,8 @@ from perclock._api import compare, measure
 from perclock._case import Case
 from perclock._do_bench import do_bench
 from perclock._errors import DeviceError, FindingWarning, InputError
-from perclock._result import Comparison, Estimate, Finding, Kernel, Measurement, Result
+from perclock._result import Comparison, Estimate, Failure, Finding, Kernel, Measurement, Result
+from perclock._studies import sweep, tune
 
 __version__ = _native.version()
 
@@ -20,6 +21,7 @@ __all__ = [
     "Comparison",
     "DeviceError",
     "Estimate",
+    "Failure",
     "Finding",
     "FindingWarning",
     "InputError",
@@ -30,6 +32,8 @@ __all__ = [
     "do_bench",
     "get_include",
     "measure",
+    "sweep",
+    "tune",
 ]
 
 

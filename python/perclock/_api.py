@@ -117,6 +117,13 @@ def compare(
         device=device, stream=stream, regime=regime, budget=budget, calls=calls, margin=margin,
         cache=cache, launch=launch, seed=seed, expect_clock_hz=expect_clock_hz,
     )  # fmt: skip
+    return Result(run("compare", cases_of(cases, details), options))
+
+
+def cases_of(
+    cases: Mapping[str, Work | Case] | Sequence[Work | Case], details: Mapping[str, object]
+) -> list[Case]:
+    """Each with its share of the options that describe cases."""
     if isinstance(cases, Mapping):
         named = [_case(work, {"name": str(name)}) for name, work in cases.items()]
     elif isinstance(cases, Sequence) and not isinstance(cases, str):
@@ -124,7 +131,7 @@ def compare(
     else:
         raise wrong_type("cases", 'a mapping such as {"old": f, "new": g}, or a list', cases)
     _check_reach(details, named)
-    return Result(run("compare", [_case(case, _share(details, case)) for case in named], options))
+    return [_case(case, _share(details, case)) for case in named]
 
 
 def _case(work: Work | Case, details: Mapping[str, Any]) -> Case:

@@ -24,6 +24,7 @@ class Outcome:
     def from_json(text: str, /) -> Outcome: ...
     def raise_failure(self) -> None: ...
     def json(self) -> str: ...
+    def html(self) -> str: ...
     def estimates_json(self) -> str: ...
     def text(self, width: int | None, /) -> str: ...
     def save(self, path: str | os.PathLike[str], /) -> None: ...
@@ -34,6 +35,18 @@ class Outcome:
 def run(
     job: str,
     cases: Sequence[tuple[str | None, Prepared | str]],
+    options: Options,
+    device: str,
+    stream: int | None,
+    load_script: _ScriptLoader,
+    /,
+) -> Outcome: ...
+def study(
+    job: str,
+    workload: str | None,
+    over: Sequence[tuple[str, Sequence[str]]],
+    make: Callable[[dict[str, str]], Prepared | str],
+    objective: str | None,
     options: Options,
     device: str,
     stream: int | None,

@@ -1,5 +1,6 @@
 """The result of a run. Times, cycles and energy are per call, in SI units."""
 
+import html
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from perclock import _native
 
-Regime: TypeAlias = Literal["interleaved", "sustained"]
+Regime: TypeAlias = Literal["interleaved", "sustained", "from_idle"]
 Verdict: TypeAlias = Literal["faster", "slower", "same", "unresolved", "invalid"]
 _Record = TypeVar("_Record", "Measurement", "Comparison", "Finding")
 
@@ -57,6 +58,8 @@ class Measurement:
         host_s: What the host spends in one call.
         kernel_s: The sum of the kernels' own durations in one call, on a rested GPU.
         operands: What each input held, with the keys of the result file.
+        factors: In a sweep, the values that this case has, as text.
+        experiment: In a tuning, "screen", "decide" or "confirm".
     """
 
     name: str
@@ -78,6 +81,8 @@ class Measurement:
     kernel_s: float | None = field(repr=False)
     kernels: list[Kernel] | None = field(repr=False)
     operands: list[dict[str, Any]] = field(repr=False)
+    factors: dict[str, str] = field(repr=False)
+    experiment: str = field(repr=False)
     unknown: dict[str, str] = field(repr=False)
 
 
@@ -115,6 +120,14 @@ class Finding:
         return f"{self.code}: {self.message} {self.advice}"
 
 
+@dataclass(frozen=True)
+class Failure:
+    """A case of a sweep or a tuning that could not be measured. The others went on."""
+
+    name: str
+    message: str
+
+
 class Result:
     """All that a run found. `print` gives the report that the command line prints.
 
@@ -122,6 +135,8 @@ class Result:
         measurements: Each case in each regime.
         comparisons: Each candidate against the first case, in each regime.
         findings: The instrument's warnings, the gravest first.
+        failures: The cases of a sweep or a tuning that were left out.
+        best: The name of a tuning's pick, or None.
         notes: Choices that perclock made for you.
         complete: False if the run ended early.
     """
@@ -130,7 +145,10 @@ class Result:
         data = json.loads(outcome.estimates_json())
         self._outcome = outcome
         self._summary: list[str] = data["summary"]
-        self.measurements = [_measurement(each) for each in data["measurements"]]
+        experiments = [each["name"] for each in data.get("experiments", [{"name": ""}])]
+        self.measurements = [_measurement(each, experiments) for each in data["measurements"]]
+        self.failures = [Failure(f["name"], f["message"]) for f in data.get("failures", [])]
+        self.best: str | None = (data.get("best") or {}).get("name")
         self.comparisons = [_record(Comparison, each) for each in data["comparisons"]]
         self.findings = [_record(Finding, each) for each in data["findings"]]
         self.notes: list[str] = data["notes"]
@@ -155,7 +173,7 @@ class Result:
         return data
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes that file atomically."""
+        """Writes a report if the name ends in .html, .md or .csv, and else that file. It is atomic."""
         self._outcome.save(os.path.expanduser(path))  # noqa: PTH111 (Path drops a trailing slash)
 
     def __str__(self) -> str:
@@ -174,6 +192,14 @@ class Result:
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         printer.text(str(self))
 
+    def _repr_html_(self) -> str:
+        # In a frame, so that the report's styles and scripts stay apart from the notebook's.
+        return (
+            '<iframe title="perclock report" sandbox="allow-scripts" '
+            'style="width:100%;height:44rem;border:0" '
+            f'srcdoc="{html.escape(self._outcome.html())}"></iframe>'
+        )
+
     def __reduce__(self) -> tuple[Any, tuple[str]]:
         return _from_json, (self._outcome.json(),)
 
@@ -190,7 +216,7 @@ def _record(kind: type[_Record], data: dict[str, Any]) -> _Record:
     return kind(**values)
 
 
-def _measurement(data: dict[str, Any]) -> Measurement:
+def _measurement(data: dict[str, Any], experiments: list[str]) -> Measurement:
     eager, trace = data["eager"], data["trace"]
     kernels = trace and [
         Kernel(**{**each, "grid": tuple(each["grid"]), "block": tuple(each["block"])})
@@ -199,4 +225,6 @@ def _measurement(data: dict[str, Any]) -> Measurement:
     names = {"eager": "host_s", "trace": "kernels"}
     unknown = {names.get(key, key): reason for key, reason in data.get("unknown", {}).items()}
     extra = {"host_s": eager and eager["host_s"], "kernels": kernels, "unknown": unknown}
-    return _record(Measurement, data | extra)
+    return _record(
+        Measurement, data | extra | {"experiment": experiments[data.get("experiment", 0)]}
+    )

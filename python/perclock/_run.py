@@ -1,7 +1,7 @@
 """Hands a run to the engine."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from perclock import _native
@@ -32,7 +32,6 @@ def _turn() -> Iterator[None]:
 
 
 def run(job: str, cases: Sequence[Case], options: Options) -> _native.Outcome:
-    """Raises whatever ended the run early, with what it had measured as `perclock_result`."""
     device = options.device or current_device()
     with _turn(), Frameworks() as frameworks, Scripts(frameworks) as scripts:
         on_host = device.strip().lower() == "host"
@@ -41,6 +40,36 @@ def run(job: str, cases: Sequence[Case], options: Options) -> _native.Outcome:
         if gpu is not None and any(_calls_python(case) for case in cases):
             stream = frameworks.bind(gpu, stream)
         outcome = _native.run(job, requests, options, device, stream, scripts.load)
+    return _unless_it_failed(outcome)
+
+
+def study(
+    job: str,
+    work: str | Callable[[dict[str, str]], Case],
+    over: Sequence[tuple[str, Sequence[str]]],
+    objective: str | None,
+    options: Options,
+) -> _native.Outcome:
+    """`work` is a workload string, or makes the case for one value of each key."""
+    device = options.device or current_device()
+    workload = text("workload", work) if isinstance(work, str) else None
+    with _turn(), Frameworks() as frameworks, Scripts(frameworks) as scripts:
+        gpu, stream = _native.gpu_index(device), options.stream
+        if gpu is not None and (workload is None or _calls_python(Case(workload))):
+            stream = frameworks.bind(gpu, stream)
+
+        def make(values: dict[str, str]) -> Prepared | str:
+            assert callable(work)
+            return _work(work(values), gpu is None, frameworks)
+
+        outcome = _native.study(
+            job, workload, over, make, objective, options, device, stream, scripts.load
+        )
+    return _unless_it_failed(outcome)
+
+
+def _unless_it_failed(outcome: _native.Outcome) -> _native.Outcome:
+    """Raises whatever ended the run early, with what it had measured as `perclock_result`."""
     try:
         outcome.raise_failure()
     except BaseException as error:

@@ -1,6 +1,7 @@
 // perclock._native. python/perclock/_native.pyi describes it.
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -10,15 +11,15 @@
 #include <cstdint>
 #include <system_error>
 
-#include "analysis/analyse.hpp"
 #include "analysis/blocks.hpp"
 #include "app/job.hpp"
 #include "app/options.hpp"
 #include "app/provenance.hpp"
 #include "cli/command_line.hpp"
-#include "core/lookup.hpp"
+#include "core/study_rows.hpp"
 #include "core/units.hpp"
-#include "io/result_file.hpp"
+#include "io/report.hpp"
+#include "io/study_json.hpp"
 #include "io/terminal.hpp"
 #include "python_case.hpp"
 #include "tensor.hpp"
@@ -29,7 +30,7 @@ namespace {
 using Text = std::optional<std::string>;
 
 struct Outcome {
-  Result result;
+  Study study;
   std::exception_ptr failure;
 };
 
@@ -56,6 +57,16 @@ Options options_of(nb::handle given, const std::string& device,
   return options;
 }
 
+Outcome observed(Crossing& crossing, DeviceKind device, bool calls_python,
+                 const std::function<Study(const Observer&)>& job) {
+  // On the host, taking the lock back for each call would be timed with it.
+  std::optional<nb::gil_scoped_release> unlocked;
+  if (device == DeviceKind::cuda || !calls_python) unlocked.emplace();
+  Study study = job({.stop_requested = [&] { return crossing.stop_requested(); },
+                     .on_failure = [&](const std::exception_ptr& e) { crossing.keep(e); }});
+  return {std::move(study), crossing.failure()};
+}
+
 Outcome run(const std::string& job, const std::vector<std::pair<Text, nb::object>>& cases,
             nb::handle options, const std::string& device, std::optional<std::uintptr_t> stream,
             nb::handle load_script) {
@@ -74,17 +85,35 @@ Outcome run(const std::string& job, const std::vector<std::pair<Text, nb::object
     }
   }
 
-  // On the host, taking the lock back for each call would be timed with it.
   const bool calls_python =
       needs_python(request) || std::ranges::any_of(cases, [](const auto& each) {
         return !nb::isinstance<nb::str>(each.second);
       });
-  std::optional<nb::gil_scoped_release> unlocked;
-  if (kind_of(request.device) == DeviceKind::cuda || !calls_python) unlocked.emplace();
-  Result result =
-      run_job(request, {.stop_requested = [&] { return crossing.stop_requested(); },
-                        .on_failure = [&](const std::exception_ptr& e) { crossing.keep(e); }});
-  return {std::move(result), crossing.failure()};
+  return observed(crossing, kind_of(request.device), calls_python,
+                  [&](const Observer& observer) { return study_of(run_job(request, observer)); });
+}
+
+// `make(values)` gives a Prepared or a workload string, for each case that has no workload.
+Outcome study(const std::string& job, const Text& workload,
+              const std::vector<std::pair<std::string, std::vector<std::string>>>& over,
+              nb::handle make, const Text& objective, nb::handle options, const std::string& device,
+              std::optional<std::uintptr_t> stream, nb::handle load_script) {
+  Crossing crossing;
+  StudyRequest request = study_request_from(parse_name<Job>("job", job),
+                                            options_of(options, device, stream), workload, over);
+  request.common.load_script = script_loader(load_script, crossing);
+  request.objective = choice<Objective>("objective", objective);
+  request.make_case = [&](const StudyCase& planned) {
+    std::map<std::string, std::string> values;
+    for (const auto& [key, value] : planned.factors) values[key] = value;
+    return crossing([&]() -> std::variant<std::string, Callable> {
+      const nb::object made = make(values);
+      if (nb::isinstance<nb::str>(made)) return nb::cast<std::string>(made);
+      return callable_of(made, crossing);
+    });
+  };
+  return observed(crossing, kind_of(request.common.device), !workload || needs_python(request),
+                  [&](const Observer& observer) { return run_study(request, observer); });
 }
 
 int command_line(const std::vector<nb::bytes>& words, nb::handle load_script) {
@@ -109,39 +138,43 @@ void translate(const std::exception_ptr& failure, void* /*payload*/) {
   }
 }
 
+// Among the comparisons, which the baselines' rows lack.
+std::ptrdiff_t comparison_index(const Outcome& self, const std::string& name, const Text& regime) {
+  std::vector<Row> before = distinct_rows_of(self.study);
+  before.resize(comparison_row(self.study, name, choice<Regime>("regime", regime)));
+  return std::ranges::count_if(before, [](const Row& row) { return row.comparison != nullptr; });
+}
+
 void bind_outcome(nb::module_& module) {
   nb::class_<Outcome>(module, "Outcome")
-      .def_static(
-          "from_json",
-          [](const std::string& text) { return Outcome{analyse(recording_from_json(text))}; })
+      .def_static("from_json",
+                  [](const std::string& text) { return Outcome{study_from_json(text)}; })
       .def("raise_failure",
            [](Outcome& self) {
              if (self.failure) std::rethrow_exception(std::exchange(self.failure, nullptr));
            })
-      .def("json", [](const Outcome& self) { return result_to_json(self.result); })
-      .def("estimates_json", [](const Outcome& self) { return estimates_to_json(self.result); })
+      .def("json", [](const Outcome& self) { return study_to_json(self.study); })
+      .def("html", [](const Outcome& self) { return render(self.study, Format::html); })
+      .def("estimates_json", [](const Outcome& self) { return estimates_to_json(self.study); })
       .def(
           "text",
           [](const Outcome& self, std::optional<std::size_t> width) {
-            return render_for_terminal(self.result, width);
+            return render_for_terminal(self.study, width);
           },
           nb::arg().none())
       .def("save", [](const Outcome& self,
-                      const std::filesystem::path& path) { save_result(self.result, path); })
+                      const std::filesystem::path& path) { save_study(self.study, path); })
       .def(
           "measurement_index",
           [](const Outcome& self, const std::string& name, const Text& regime) {
-            return measurement_index(self.result, name, choice<Regime>("regime", regime));
+            return measurement_row(self.study, name, choice<Regime>("regime", regime));
           },
           nb::arg(), nb::arg().none())
-      .def(
-          "comparison_index",
-          [](const Outcome& self, const std::string& name, const Text& regime) {
-            return comparison_index(self.result, name, choice<Regime>("regime", regime));
-          },
-          nb::arg(), nb::arg().none())
+      .def("comparison_index", comparison_index, nb::arg(), nb::arg().none())
       .def("call_times_s", [](const Outcome& self) {
-        return series_of(blocks_of(self.result.recording, 0, Regime::interleaved)).time_s;
+        return series_of(
+                   blocks_of(self.study.groups.at(0).result.recording, 0, Regime::interleaved))
+            .time_s;
       });
 }
 
@@ -158,6 +191,8 @@ void bind(nb::module_& module) {
   bind_outcome(module);
 
   module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("study", study, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("command_line", command_line);
   module.def("gpu_index", index_of);
   module.def("parse_seconds", [](const std::string& text) { return parse_seconds(text); });

@@ -121,7 +121,8 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
   const std::vector<double> weights = block_weights(recording, regime, base_blocks, other_blocks);
   const std::size_t blocks = weights.size();
   // Bonferroni's correction for the number of candidates.
-  const double alpha = miss_rate(recording) / static_cast<double>(recording.cases.size() - 1);
+  const double alpha = miss_rate(recording) /
+                       recording.candidates.value_or(static_cast<int>(recording.cases.size()) - 1);
   const auto estimate = [&](const std::vector<double>& samples) -> Known<Estimate> {
     if (blocks == 0) return Unknown{"the run ended before both cases finished a block"};
     if (samples.empty()) return no_cycles(recording);

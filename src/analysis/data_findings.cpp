@@ -130,7 +130,8 @@ Findings find_wrong_output(const Result& result) {
 }
 
 Findings find_operands_differ(const Result& result) {
-  if (result.recording.job == Job::audit) return {};  // it varies them on purpose
+  const Job job = result.recording.job;
+  if (job != Job::compare && job != Job::tune) return {};  // the others vary them on purpose
   const std::vector<Case>& cases = result.recording.cases;
   Findings findings;
   for (std::size_t candidate = 1; candidate < cases.size(); ++candidate) {

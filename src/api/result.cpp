@@ -2,16 +2,19 @@
 
 #include <utility>
 
-#include "core/lookup.hpp"
-#include "core/result.hpp"
-#include "io/result_file.hpp"
+#include "analysis/tuning.hpp"
+#include "core/study_rows.hpp"
+#include "io/report.hpp"
 #include "io/terminal.hpp"
 
 namespace perclock {
 namespace {
 
-Measurement published(const internal::Result& result, const internal::Measurement& m) {
-  const internal::Case& its_case = result.recording.cases[m.case_index];
+Measurement measurement_of(const internal::Row& row) {
+  const internal::Case& its_case = *row.its_case;
+  const internal::Measurement& m = *row.measurement;
+  std::map<std::string, std::string> factors;
+  for (const auto& [key, value] : row.planned->factors) factors[key] = value;
   return {.name = its_case.name,
           .regime = m.regime,
           .cache = m.cache,
@@ -29,12 +32,15 @@ Measurement published(const internal::Result& result, const internal::Measuremen
           .clock_sensitivity = m.clock_sensitivity.optional(),
           .host_s = its_case.eager ? std::optional(its_case.eager->host_s) : std::nullopt,
           .kernel_s = m.kernel_s.optional(),
-          .kernels = its_case.trace ? std::optional(its_case.trace->kernels) : std::nullopt};
+          .kernels = its_case.trace ? std::optional(its_case.trace->kernels) : std::nullopt,
+          .experiment = row.experiment->name,
+          .factors = factors};
 }
 
-Comparison published(const internal::Result& result, const internal::Comparison& c) {
-  return {.baseline = result.recording.cases[0].name,
-          .candidate = result.recording.cases[c.candidate].name,
+Comparison comparison_of(const internal::Row& row) {
+  const internal::Comparison& c = *row.comparison;
+  return {.baseline = row.result->recording.cases[0].name,
+          .candidate = row.its_case->name,
           .regime = c.regime,
           .verdict = c.verdict,
           .speedup = c.speedup.optional(),
@@ -44,43 +50,56 @@ Comparison published(const internal::Result& result, const internal::Comparison&
 
 }  // namespace
 
-Result::Result(std::shared_ptr<const internal::Result> result) : result_(std::move(result)) {}
+Result::Result(std::shared_ptr<const internal::Study> study) : study_(std::move(study)) {}
 
-bool Result::complete() const { return !result_->recording.stop; }
+bool Result::complete() const { return !study_->stop; }
 
 std::vector<Measurement> Result::measurements() const {
   std::vector<Measurement> all;
-  for (const auto& each : result_->measurements) all.push_back(published(*result_, each));
+  for (const internal::Row& row : distinct_rows_of(*study_)) all.push_back(measurement_of(row));
   return all;
 }
 
 std::vector<Comparison> Result::comparisons() const {
   std::vector<Comparison> all;
-  for (const auto& each : result_->comparisons) all.push_back(published(*result_, each));
+  for (const internal::Row& row : distinct_rows_of(*study_)) {
+    if (row.comparison != nullptr) all.push_back(comparison_of(row));
+  }
   return all;
 }
 
 std::vector<Finding> Result::findings() const {
   std::vector<Finding> all;
-  for (const auto& [code, subject, message, advice, evidence] : result_->findings) {
+  for (const auto& [code, subject, message, advice, evidence] : findings_of(*study_)) {
     all.push_back({std::string(internal::name_of(code)), subject, message, advice, evidence});
   }
   return all;
 }
 
-std::vector<std::string> Result::notes() const { return result_->recording.notes; }
+std::vector<Failure> Result::failures() const {
+  std::vector<Failure> all;
+  for (const internal::Failure& each : study_->failures) all.push_back({each.name, each.message});
+  return all;
+}
+
+std::optional<std::string> Result::best() const {
+  const std::optional<internal::Pick> pick = pick_of(*study_);
+  return pick ? std::optional(pick->best.its_case->name) : std::nullopt;
+}
+
+std::vector<std::string> Result::notes() const { return notes_of(*study_); }
 
 Measurement Result::measurement(std::string_view name, std::optional<Regime> regime) const {
-  return published(*result_, result_->measurements[measurement_index(*result_, name, regime)]);
+  return measurement_of(distinct_rows_of(*study_)[measurement_row(*study_, name, regime)]);
 }
 
 Comparison Result::comparison(std::string_view candidate, std::optional<Regime> regime) const {
-  return published(*result_, result_->comparisons[comparison_index(*result_, candidate, regime)]);
+  return comparison_of(distinct_rows_of(*study_)[comparison_row(*study_, candidate, regime)]);
 }
 
 Verdict Result::verdict() const { return comparison().verdict; }
-std::string Result::text() const { return render_for_terminal(*result_, std::nullopt); }
-std::string Result::to_json() const { return result_to_json(*result_); }
-void Result::save(const std::filesystem::path& path) const { save_result(*result_, path); }
+std::string Result::text() const { return render_for_terminal(*study_, std::nullopt); }
+std::string Result::to_json() const { return render(*study_, internal::Format::json); }
+void Result::save(const std::filesystem::path& path) const { save_study(*study_, path); }
 
 }  // namespace perclock

@@ -31,23 +31,6 @@ Known<Workload*> build_heater(Environment& environment, std::unique_ptr<Workload
   }
 }
 
-Recipe recipe_of(const CaseRequest& wanted, const Request& request) {
-  const DeviceKind kind = kind_of(request.device);
-  Recipe recipe;
-  if (const auto* const text = std::get_if<std::string>(&wanted.work)) {
-    recipe = read_recipe(*text, kind, request.load_script);
-  } else {
-    const auto& callable = std::get<Callable>(wanted.work);
-    try {
-      recipe = callable_recipe(callable, kind);
-    } catch (const InputError& error) {
-      throw InputError(in_quotes(wanted.name.value_or(callable.label)) + ": " + error.what());
-    }
-  }
-  if (wanted.name) recipe.name = wanted.name;
-  return recipe;
-}
-
 bool checks_without_poison(const CaseRequest& each) {
   const auto* const callable = std::get_if<Callable>(&each.work);
   return callable != nullptr && callable->check && !callable->check_takes_result &&
@@ -66,6 +49,23 @@ Settings settings_for(const Request& request, const std::vector<Recipe>& recipes
 
 }  // namespace
 
+Recipe recipe_of(const CaseRequest& wanted, const Request& request) {
+  const DeviceKind kind = kind_of(request.device);
+  Recipe recipe;
+  if (const auto* const text = std::get_if<std::string>(&wanted.work)) {
+    recipe = read_recipe(*text, kind, request.load_script);
+  } else {
+    const auto& callable = std::get<Callable>(wanted.work);
+    try {
+      recipe = callable_recipe(callable, kind);
+    } catch (const InputError& error) {
+      throw InputError(in_quotes(wanted.name.value_or(callable.label)) + ": " + error.what());
+    }
+  }
+  if (wanted.name) recipe.name = wanted.name;
+  return recipe;
+}
+
 bool needs_python(const Request& request) {
   return std::ranges::any_of(request.cases, [](const CaseRequest& each) {
     const auto* const text = std::get_if<std::string>(&each.work);
@@ -77,7 +77,10 @@ Result run_job(const Request& request, const Observer& observer) {
   std::vector<Recipe> recipes;
   for (const CaseRequest& each : request.cases) recipes.push_back(recipe_of(each, request));
   const Settings settings = settings_for(request, recipes);
-  Plan plan = plan_run(request.job, recipes.size(), kind_of(request.device), settings);
+  const bool has_windows = !request.cases.empty() && request.cases.front().window_s;
+  Plan plan = has_windows
+                  ? plan_from_idle(settings)
+                  : plan_run(request.job, recipes.size(), kind_of(request.device), settings);
   plan.burst = request.burst;
   const std::vector<std::string> names = case_names(recipes);
 
@@ -88,6 +91,7 @@ Result run_job(const Request& request, const Observer& observer) {
   Recording recording{.job = request.job,
                       .environment = describe_environment(*device, request.command),
                       .settings = settings,
+                      .candidates = request.candidates,
                       .notes = request.notes};
   if (std::ranges::any_of(request.cases, checks_without_poison)) {
     recording.notes.emplace_back(
@@ -103,8 +107,10 @@ Result run_job(const Request& request, const Observer& observer) {
   std::vector<NamedWorkload> cases;
   try {
     for (const Recipe& recipe : recipes) {
+      const std::size_t index = cases.size();
+      observer.on_case(index);
       workloads.push_back(build_workload(recipe, workshop));
-      cases.push_back({names[cases.size()], workloads.back().get()});
+      cases.push_back({names[index], workloads.back().get(), request.cases[index].window_s});
     }
   } catch (const Interrupted& interrupt) {
     recording.stop = {Stop::Cause::interrupted, interrupt.what()};

@@ -19,6 +19,7 @@ namespace perclock::internal {
 struct CaseRequest {
   std::variant<std::string, Callable> work;
   std::optional<std::string> name;
+  std::optional<double> window_s;  ///< all of a run's cases have one, or none has
 };
 
 struct Request {
@@ -28,11 +29,15 @@ struct Request {
   std::optional<Stream> stream;
   Settings settings;
   bool cache_given = false;
-  std::optional<Burst> burst;  ///< asks for do_bench's method in place of a regime
+  std::optional<Burst> burst;     ///< asks for do_bench's method in place of a regime
+  std::optional<int> candidates;  ///< as Recording::candidates
   ScriptLoader load_script;
   std::vector<std::string> command;  ///< for the record
   std::vector<std::string> notes;    ///< choices already made for the user
 };
+
+/// Needs no device, so a mistake is refused (InputError) before any work.
+Recipe recipe_of(const CaseRequest& wanted, const Request& request);
 
 /// Whether a case is a `py` workload, which needs Python in the process.
 bool needs_python(const Request& request);

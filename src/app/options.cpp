@@ -19,14 +19,14 @@ auto checked(const char* option, const Value& value, Check check) {
   }
 }
 
+}  // namespace
+
 std::vector<std::string> this_command() {
   std::vector<std::string> words;
   std::ifstream file("/proc/self/cmdline");
   for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
   return words;
 }
-
-}  // namespace
 
 Request request_from(Job job, const Options& options) {
   Settings settings{.regime = options.regime,
@@ -48,6 +48,19 @@ Request request_from(Job job, const Options& options) {
           .settings = settings,
           .cache_given = options.cache.has_value(),
           .command = this_command()};
+}
+
+StudyRequest study_request_from(
+    Job job, const Options& options, const std::optional<std::string>& workload,
+    const std::vector<std::pair<std::string, std::vector<std::string>>>& over) {
+  if (over.empty() && (job == Job::sweep || !workload))
+    throw InputError("over: there is nothing to vary");
+  StudyRequest request{.common = request_from(job, options)};
+  Design design{.settings = request.common.settings, .cache_given = request.common.cache_given};
+  if (workload) design.workloads = {*workload};
+  for (const auto& [key, values] : over) design.axes.push_back({key, values});
+  request.designs = {design};
+  return request;
 }
 
 }  // namespace perclock::internal

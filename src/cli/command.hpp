@@ -1,11 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "app/job.hpp"
+#include "app/conductor.hpp"
+#include "io/report.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): CLI11's name
 namespace CLI {
@@ -19,16 +22,34 @@ struct Invocation {
   Request request;
   std::vector<std::string> workloads;
   bool device_given = false;
-  std::optional<std::string> json_path;
+  std::vector<std::pair<std::string, std::string>> settings;  ///< as given, to lay over a study's
+  std::map<Format, std::string> outputs;                      ///< "-" is standard output
+
+  // For a study.
+  StudyRequest study;  ///< its `common` is completed from `request`
+  std::string description;
+  std::optional<std::string> progress_path;  ///< without one, it cannot be resumed
+  bool resume = false;
+  bool dry_run = false;
+
+  /// For a command that measures nothing.
+  std::function<void()> action;
 };
 
 /// The flags that every measuring command takes.
 void add_common_flags(CLI::App& app, Invocation& invocation);
 
+/// The workloads and --over, for a command that makes one design of them.
+void add_design_flags(CLI::App& app, Invocation& invocation, Job job);
+
 // One file for each command. It completes the request once all flags are read.
 void add_audit_command(CLI::App& app, Invocation& invocation);
 void add_measure_command(CLI::App& app, Invocation& invocation);
 void add_compare_command(CLI::App& app, Invocation& invocation);
+void add_sweep_command(CLI::App& app, Invocation& invocation);
+void add_run_command(CLI::App& app, Invocation& invocation);
+void add_tune_command(CLI::App& app, Invocation& invocation);
+void add_report_command(CLI::App& app, Invocation& invocation);
 
 /// The workload syntax, for the end of a command's help.
 extern const char* const workload_help;

@@ -24,6 +24,7 @@ Examples:
   perclock
   perclock measure gemm,dtype=bf16,shape=4096x4096x8192
   perclock compare gemm,algo=0 gemm,algo=1 --json result.json
+  perclock run operands --html operands.html
 
 Exit codes: 0 done; 1 a wrong output; 2 bad usage or input; 3 the device or environment failed;
 130 interrupted.)";
@@ -57,6 +58,10 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
   add_audit_command(app, invocation);
   add_measure_command(app, invocation);
   add_compare_command(app, invocation);
+  add_sweep_command(app, invocation);
+  add_run_command(app, invocation);
+  add_tune_command(app, invocation);
+  add_report_command(app, invocation);
   app.footer(overview);
   try {
     app.parse(std::vector<std::string>(command.rbegin(), command.rend() - 1));
@@ -73,18 +78,26 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
     throw InputError(error.what());
   }
 
+  if (invocation.action) {
+    invocation.action();
+    return ExitCode::done;
+  }
   // Only here: anywhere else a broken driver must fail a CI job, not time the CPU.
   if (app.get_subcommands().empty()) {
     if (!invocation.device_given) fall_back_to_host(request);
     plan_audit(request, "gemm", {});
   }
   for (const std::string& workload : invocation.workloads) request.cases.push_back({workload});
-  if (needs_python(request)) {
+  if (needs_python(request) || (needs_python(invocation.study) && !invocation.dry_run)) {
     if (!load_script) hand_over_to_python(command);
     // Where a framework launches until it is told otherwise.
     if (kind_of(request.device) == DeviceKind::cuda) request.stream = Stream{};
   }
-  return execute(invocation);
+  if (!is_study(request.job)) return execute(invocation);
+  invocation.study.common = request;
+  if (request.job == Job::tune && !invocation.study.objective)
+    invocation.study.objective = Objective::time;
+  return execute_study(invocation);
 }
 
 int fail(ExitCode code, const char* message) {

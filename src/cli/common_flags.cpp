@@ -1,12 +1,11 @@
-
 #include <CLI/CLI.hpp>
-#include <limits>
+#include <memory>
 
+#include "app/expand.hpp"
 #include "cli/command.hpp"
 #include "core/format.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
@@ -27,9 +26,10 @@ void add_flag(CLI::App& app, const char* flag, const char* value, const char* he
 }
 
 // In many tools --json is a switch, and here it would swallow the flag or workload after it.
-std::string parse_json_path(Text text) {
+std::string parse_output_path(Text text) {
   const bool is_workload = text.find(',') < text.find('=') && text.find('=') != std::string::npos;
-  if (text.starts_with("--") || (is_workload && !text.ends_with(".json"))) {
+  if (text.starts_with("--") ||
+      (is_workload && !text.ends_with(".json") && format_of(text) == Format::json)) {
     throw InputError("expected a file name, or - for standard output");
   }
   return text;
@@ -41,6 +41,7 @@ const char* const workload_help =
     R"(Workloads are written kind,key=value,... and any can take name=LABEL:
   gemm         dtype=bf16|f16|tf32|f32|f64|e4m3|int8  shape=MxNxK|N  layout=nt|nn|tn|tt
                accumulate=f32|f16  algo=RANK|CONFIG  workspace=32MiB  operands=|a=|b=KIND
+  grouped      groups=8 or rows=M1:M2:...  and gemm's keys; shape is that of one group
   read, copy   bytes=1GB  dtype=TYPE  operands=KIND
   spin         steps=N
   so           path=LIBRARY  operands=KIND, and the plug-in's own keys (see perclock/plugin.h)
@@ -49,37 +50,68 @@ Operand kinds: normal, uniform, sign, integers, codes, constant, zeros, zeros:SH
 )";
 
 void add_common_flags(CLI::App& app, Invocation& invocation) {
-  Settings& settings = invocation.request.settings;
+  const auto add_setting = [&](const char* flag, const char* value, const char* help) {
+    add_flag(app, flag, value, help,
+             [&invocation, key = joined(split(flag + 2, '-'), "_")](Text text) {
+               apply_setting(invocation.request.settings, key, text);
+               invocation.request.cache_given |= key == "cache";
+               invocation.settings.emplace_back(key, text);
+             });
+  };
+  const auto add_output = [&](const char* flag, Format format, const char* help) {
+    add_flag(app, flag, "FILE", help, [&invocation, format](Text text) {
+      invocation.outputs[format] = parse_output_path(text);
+    });
+  };
   add_flag(app, "--device", "DEVICE", "cuda:N (default cuda:0), a GPU's UUID, or host",
            [&](Text text) {
              invocation.request.device = parse_device(text);
              invocation.device_given = true;
            });
-  add_flag(app, "--regime", "REGIME",
-           "interleaved (all at one clock), sustained (each alone) or both",
-           [&](Text text) { settings.regime = parse_name<RegimeChoice>("regime", text); });
-  add_flag(app, "--budget", "TIME", "Measure for this long, such as 0.3s (default: until precise)",
-           [&](Text text) { settings.budget_s = checked_budget_s(parse_seconds(text)); });
-  add_flag(app, "--calls", "N", "Time exactly this many calls of each case, interleaved",
-           [&](Text text) {
-             settings.calls = checked_calls(static_cast<double>(parse_count(text, 1, 100'000)));
-           });
-  add_flag(app, "--margin", "PERCENT", "Smaller differences count as the same (default 0.5%)",
-           [&](Text text) { settings.margin = checked_margin(parse_percent(text)); });
-  add_flag(app, "--cache", "STATE", "cold (default) or warm, for every call", [&](Text text) {
-    settings.cache = parse_name<Cache>("cache state", text);
-    invocation.request.cache_given = true;
+  add_setting("--regime", "REGIME",
+              "interleaved (all at one clock), sustained (each alone) or both");
+  add_setting("--budget", "TIME", "Measure for this long, such as 0.3s (default: until precise)");
+  add_setting("--calls", "N", "Time exactly this many calls of each case, interleaved");
+  add_setting("--margin", "PERCENT", "Smaller differences count as the same (default 0.5%)");
+  add_setting("--cache", "STATE", "cold (default) or warm, for every call");
+  add_setting("--seed", "N", "Seeds the operands and the run order (default 0)");
+  add_setting("--expect-clock", "MHZ", "Check that every window ran at this locked clock");
+  add_setting("--launch", "HOW", "graph or gated (default: graph, where it can be captured)");
+  add_output("--json", Format::json,
+             "Write the result file; with -, it alone goes to standard output");
+  add_output("--html", Format::html, "Write a report with charts, in one file that works offline");
+  add_output("--csv", Format::csv, "Write the figures as a table");
+}
+
+void add_design_flags(CLI::App& app, Invocation& invocation, Job job) {
+  const auto axes = std::make_shared<std::vector<std::string>>();
+  app.add_option("workloads", invocation.workloads, "One, or several to cross with the keys")
+      ->type_name("");
+  app.add_option("--over", *axes, "A key and its values; several make a grid")
+      ->type_name("KEY=V1,V2,...")
+      ->allow_extra_args(false);
+  app.add_flag("--dry-run", invocation.dry_run,
+               "List the cases and the expected time, and run none");
+  app.callback([axes, job, &invocation] {
+    Request& request = invocation.request;
+    request.job = job;
+    Design design{.workloads = std::exchange(invocation.workloads, {}),
+                  .settings = request.settings,
+                  .cache_given = request.cache_given};
+    if (design.workloads.empty())
+      throw InputError(formatted("{} takes a workload, such as gemm,shape=4096", name_of(job)));
+    if (job == Job::sweep && axes->empty() && design.workloads.size() == 1) {
+      throw InputError("sweep needs something to vary, such as --over operands=normal,zeros");
+    }
+    for (Text text : *axes) {
+      try {
+        design.axes.push_back(parse_axis(text));
+      } catch (const InputError& error) {
+        throw InputError(formatted("--over {}: {}", text, error.what()));
+      }
+    }
+    invocation.study.designs = {design};
   });
-  add_flag(app, "--seed", "N", "Seeds the operands and the run order (default 0)", [&](Text text) {
-    settings.seed = parse_count(text, 0, std::numeric_limits<std::uint64_t>::max());
-  });
-  add_flag(
-      app, "--expect-clock", "MHZ", "Check that every window ran at this locked clock",
-      [&](Text text) { settings.expect_clock_hz = checked_clock_hz(1e6 * parse_number(text)); });
-  add_flag(app, "--launch", "HOW", "graph or gated (default: graph, where it can be captured)",
-           [&](Text text) { settings.launch = parse_launch(text); });
-  add_flag(app, "--json", "FILE", "Write the result file; with -, it alone goes to standard output",
-           [&](Text text) { invocation.json_path = parse_json_path(text); });
 }
 
 }  // namespace perclock::internal

@@ -49,7 +49,7 @@ std::string activity(const Recording& so_far) {
     return "clock sensitivity";
   }
   std::string text = formatted("{}, block {}", name_of(last.regime), last.block + 1);
-  if (last.regime == Regime::interleaved) return text;
+  if (last.regime == Regime::interleaved || !last.timing.cycles) return text;
   return formatted("{}, {}: {}", text,
                    format_mhz(last.timing.cycles.value_or(0) / last.timing.elapsed_s),
                    printable(so_far.cases[last.case_index].name));
@@ -67,16 +67,17 @@ ProgressLine::~ProgressLine() {
   if (drawn_) std::fputs(erase_line, stderr);
 }
 
-void ProgressLine::update(const Recording& so_far) {
+void ProgressLine::update(const Recording& so_far, const std::function<std::string()>& place) {
   const double now_s = stopwatch_.seconds();
   if (now_s < next_draw_s_) return;
   next_draw_s_ = now_s + 0.2;
   const std::optional<std::size_t> width = terminal_width(stderr);
   if (!width) return;
 
-  const auto budget_s = so_far.settings.budget_s;
-  const std::string line = formatted(
-      "[{:.0f} s{}] {}", now_s, budget_s ? formatted(" of {:g}", *budget_s) : "", activity(so_far));
+  const std::optional<double>& budget_s = so_far.settings.budget_s;
+  const std::string line = formatted("[{:.0f} s{}] {}{}", now_s,
+                                     budget_s && !place ? formatted(" of {:g}", *budget_s) : "",
+                                     place ? place() : "", activity(so_far));
   // A line that wraps cannot be erased.
   std::fputs(formatted("{}{:.{}}", erase_line, line, *width - 1).c_str(), stderr);
   drawn_ = true;

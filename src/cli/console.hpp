@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <functional>
 #include <optional>
+#include <string>
 
 #include "core/recording.hpp"
 #include "device/stopwatch.hpp"
@@ -20,7 +22,8 @@ class ProgressLine {
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine();
 
-  void update(const Recording& so_far);
+  /// `place` says where a study stands, if this run is part of one.
+  void update(const Recording& so_far, const std::function<std::string()>& place = {});
 
  private:
   Stopwatch stopwatch_;

@@ -5,7 +5,8 @@
 
 namespace perclock::internal {
 
-/// Runs the job, shows its result and saves it.
+// Each runs its job, shows the result and saves it.
 ExitCode execute(const Invocation& invocation);
+ExitCode execute_study(const Invocation& invocation);
 
 }  // namespace perclock::internal

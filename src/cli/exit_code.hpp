@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/result.hpp"
+#include "analysis/tuning.hpp"
+#include "core/study.hpp"
 
 namespace perclock::internal {
 
@@ -15,12 +16,20 @@ enum class ExitCode : std::uint8_t {
   interrupted = 130,
 };
 
-inline ExitCode exit_code_of(const Result& result) {
-  if (const std::optional<Stop>& stop = result.recording.stop) {
+inline ExitCode exit_code_of(const Study& study) {
+  if (const std::optional<Stop>& stop = study.stop) {
     return stop->cause == Stop::Cause::failed ? ExitCode::environment_failed
                                               : ExitCode::interrupted;
   }
-  return has_finding(result, FindingCode::wrong_output) ? ExitCode::wrong_output : ExitCode::done;
+  // A tuning expects some candidates to be wrong, and drops them.
+  if (study.job == Job::tune) return pick_of(study) ? ExitCode::done : ExitCode::environment_failed;
+  const auto is_wrong = [](const Group& each) {
+    return has_finding(each.result, FindingCode::wrong_output);
+  };
+  if (std::ranges::any_of(study.groups, is_wrong)) return ExitCode::wrong_output;
+  return study.groups.empty() ? ExitCode::environment_failed : ExitCode::done;
 }
+
+inline ExitCode exit_code_of(const Result& result) { return exit_code_of(study_of(result)); }
 
 }  // namespace perclock::internal

@@ -17,9 +17,9 @@ inline bool rotation_is_cold(const Description& work, std::uint64_t cache_bytes)
 }
 
 /// A flush before each call would be a load of its own, so where the user's buffers are too few to
-/// rotate, the sustained regime leaves them warm.
+/// rotate, a regime that runs them back to back leaves them warm.
 inline Cache cache_state(const Recording& recording, const Description& work, Regime regime) {
-  const bool stays_warm = regime == Regime::sustained && work.user_buffers &&
+  const bool stays_warm = regime != Regime::interleaved && work.user_buffers &&
                           !rotation_is_cold(work, recording.environment.device.cache_bytes);
   return stays_warm ? Cache::warm : recording.settings.cache;
 }

@@ -118,6 +118,7 @@ struct Case {
   Check check;
   Known<EagerPass> eager;
   Known<Trace> trace;
+  std::optional<double> window_s;  ///< how long it runs each time, in the regime from idle
 };
 
 /// Whether some of a case's work runs where the measured stream does not wait for it.

@@ -20,7 +20,8 @@ constexpr std::array<std::string_view, sizeof...(Text)> name_list(Text... text) 
 }
 
 // The public enums are not in this namespace, so their names must come before the templates.
-constexpr auto names(Regime /*tag*/) { return name_list("interleaved", "sustained"); }
+constexpr auto names(Regime /*tag*/) { return name_list("interleaved", "sustained", "from_idle"); }
+constexpr auto names(Objective /*tag*/) { return name_list("time", "energy"); }
 constexpr auto names(RegimeChoice /*tag*/) { return name_list("interleaved", "sustained", "both"); }
 constexpr auto names(Cache /*tag*/) { return name_list("cold", "warm"); }
 constexpr auto names(Launch /*tag*/) { return name_list("graph", "gated", "direct"); }

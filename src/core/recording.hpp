@@ -15,8 +15,15 @@
 
 namespace perclock::internal {
 
-enum class Job : std::uint8_t { audit, measure, compare };
-constexpr auto names(Job /*tag*/) { return name_list("audit", "measure", "compare"); }
+enum class Job : std::uint8_t { audit, measure, compare, sweep, run, tune };
+constexpr auto names(Job /*tag*/) {
+  return name_list("audit", "measure", "compare", "sweep", "run", "tune");
+}
+
+/// Whether a job is made of several runs.
+constexpr bool is_study(Job job) {
+  return job == Job::sweep || job == Job::run || job == Job::tune;
+}
 
 /// Why a regime stopped.
 enum class Ending : std::uint8_t { budget, calls, precision, cap, unfinished };
@@ -42,7 +49,8 @@ struct Recording {
   Job job = Job::measure;
   Environment environment;
   Settings settings;
-  std::vector<Case> cases;  ///< the first is the baseline
+  std::vector<Case> cases;        ///< the first is the baseline
+  std::optional<int> candidates;  ///< in a study: all those whose intervals must hold together
   std::vector<RegimeRun> regimes;
   std::vector<Window> windows;  ///< in run order
   Known<std::string> heater;    ///< its workload, or why clock sensitivity was not measured

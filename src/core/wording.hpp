@@ -56,6 +56,8 @@ inline std::string describe_launch(const Kernel& kernel) {
                    format_extents(kernel.grid), format_extents(kernel.block), kernel.registers);
 }
 
-inline std::string when(Regime regime) { return "when " + std::string(name_of(regime)); }
+inline std::string when(Regime regime) {
+  return regime == Regime::from_idle ? "from idle" : "when " + std::string(name_of(regime));
+}
 
 }  // namespace perclock::internal

@@ -123,6 +123,7 @@ void admit_cases(Session& session) {
   std::vector<Case>& cases = session.recording().cases;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     Workload& workload = session.workload(i);
+    session.observer().on_case(i);
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
     cases[i].check +=
         checked_calls(workload, cases[i].name, distinct_calls(cases[i].description) - 1,
@@ -130,6 +131,7 @@ void admit_cases(Session& session) {
     if (device.info().kind == DeviceKind::cuda) admit_to_gpu(session, i);
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
+  session.observer().on_case(std::nullopt);
   level_launches(cases);
 
   std::map<Launch, double> stamp_costs_s;

@@ -13,7 +13,6 @@ namespace perclock::internal {
 namespace {
 
 constexpr double window_s = 1e-3;
-constexpr double cap_s = 2;
 
 // From idle, the power controller takes 50 to 150 ms to step in. Until then each hot kernel runs at
 // a clock of its own.

@@ -12,6 +12,9 @@ namespace perclock::internal {
 /// come in balanced order, so all cases share one power state. A block is a round and its mirror.
 class Interleaved {
  public:
+  /// Without a budget it stops here at the latest.
+  static constexpr double cap_s = 2;
+
   explicit Interleaved(Session& session);
 
   /// Spends `budget_s` in full, or makes the settings' count of calls. Without either, goes on

@@ -5,6 +5,7 @@
 
 #include "core/format.hpp"
 #include "core/method.hpp"
+#include "engine/interleaved.hpp"
 #include "engine/session.hpp"
 #include "engine/sustained.hpp"
 #include "perclock/error.hpp"
@@ -12,12 +13,8 @@
 namespace perclock::internal {
 namespace {
 
-// Clock sensitivity and the interleaved regime come out of the same budget.
-double shortest_sustained_budget_s(std::size_t cases) {
-  return std::ceil(Sustained::shortest_run_s(cases) + 1 + 0.3 * static_cast<double>(cases));
-}
-
 void check_case_count(Job job, std::size_t cases) {
+  if (is_study(job)) return;  // it forms its own groups
   if (job == Job::measure && cases != 1) {
     throw InputError(cases == 0 ? "measure takes one workload, such as gemm,shape=4096"
                                 : "measure takes one workload; compare takes several");
@@ -62,8 +59,30 @@ Plan plan_on_gpu(Job job, std::size_t cases, const Settings& settings) {
 
 }  // namespace
 
+// Clock sensitivity and the interleaved regime come out of the same budget.
+double shortest_sustained_budget_s(std::size_t cases) {
+  return std::ceil(Sustained::shortest_run_s(cases) + 1 + 0.3 * static_cast<double>(cases));
+}
+
+double longest_run_s(const Plan& plan, std::size_t cases) {
+  return (plan.interleaved ? Interleaved::cap_s : 0) +
+         (plan.sustained ? 1 + Sustained::longest_run_s(cases) : 0);
+}
+
+Plan plan_from_idle(const Settings& settings) {
+  if (settings.regime || settings.calls) {
+    throw InputError("a window is a regime of its own, from idle; give neither a regime nor calls");
+  }
+  Plan plan{.from_idle = true};
+  if (settings.order == Order::fixed) {
+    plan.note = "Some cases ran in a fixed order, so a gap between them may be the order's alone.";
+  }
+  return plan;
+}
+
 Plan plan_run(Job job, std::size_t cases, DeviceKind device, const Settings& settings) {
   check_case_count(job, cases);
+  if (settings.order == Order::fixed) throw InputError("a fixed order needs a window to run for");
   if (settings.calls && settings.budget_s) {
     throw InputError("give a budget or a count of calls, not both");
   }

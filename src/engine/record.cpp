@@ -11,6 +11,7 @@
 #include "engine/admission.hpp"
 #include "engine/burst.hpp"
 #include "engine/cache_probe.hpp"
+#include "engine/from_idle.hpp"
 #include "engine/interleaved.hpp"
 #include "engine/sensitivity_probe.hpp"
 #include "engine/session.hpp"
@@ -98,11 +99,12 @@ void run_plan(Session& session, Plan& plan) {
     recording.regimes.front().ending = run_burst(session, *plan.burst);
     return;
   }
+  if (plan.from_idle) recording.regimes.front().ending = run_from_idle(session);
   give_up_sustained_if_need_be(session, plan);
   if (session.device().info().kind == DeviceKind::cuda && !recording.settings.calls) {
     probe_cache_residence(session, recording.regimes.back().regime);
   }
-  run_regimes(session, plan);
+  if (!plan.from_idle) run_regimes(session, plan);
   trace_built_in_cases(session);
   reread_operands(session);
 }
@@ -130,17 +132,20 @@ void record_step(Session& session, const Observer& observer, const std::function
 void record(Device& device, Plan plan, const std::vector<NamedWorkload>& cases,
             const Known<Workload*>& heater, const Observer& observer, Recording& recording) {
   std::vector<Workload*> workloads;
-  for (const auto& [name, workload] : cases) {
+  for (const auto& [name, workload, window_s] : cases) {
+    observer.on_case(workloads.size());
     if (workload->description().has_setup && plan.sustained && recording.settings.regime) {
       throw InputError(in_quotes(name) +
                        " has a set-up between its calls, so it cannot be sustained; choose the "
                        "interleaved regime");
     }
-    recording.cases.push_back({.name = name, .description = workload->description()});
+    recording.cases.push_back(
+        {.name = name, .description = workload->description(), .window_s = window_s});
     workloads.push_back(workload);
   }
   if (plan.interleaved) recording.regimes.push_back({Regime::interleaved});
   if (plan.sustained) recording.regimes.push_back({Regime::sustained});
+  if (plan.from_idle) recording.regimes.push_back({Regime::from_idle});
   if (plan.note) recording.notes.push_back(*plan.note);
   recording.heater =
       plan.sustained

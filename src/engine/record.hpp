@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace perclock::internal {
 struct NamedWorkload {
   std::string name;
   Workload* workload = nullptr;
+  std::optional<double> window_s;
 };
 
 /// Carries out a plan, adding cases, windows and telemetry to `recording`, whose settings it obeys.

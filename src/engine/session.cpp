@@ -140,6 +140,13 @@ std::vector<Cadence> Session::cadences(Regime regime, double window_s, Predecess
   return result;
 }
 
+Cadence Session::lone_cadence(std::size_t case_index, Regime regime, double window_s) {
+  const Entry& each = entries_[case_index];
+  const int calls =
+      tiling_calls(window_s / each.pace_s, each.copies, most_calls(case_index, regime));
+  return cadence(case_index, calls, needs_flush(case_index, regime), /*prime=*/false);
+}
+
 Cadence Session::heater_cadence(double window_s) {
   device_.run_once(*heater_.workload, 0);
   const bool graph =

@@ -48,6 +48,7 @@ class Session {
 
   Device& device() { return device_; }
   Recording& recording() { return recording_; }
+  const Observer& observer() const { return observer_; }
   std::size_t case_count() const { return recording_.cases.size(); }
 
   Workload& workload(std::size_t case_index) { return *entry(case_index).workload; }
@@ -63,6 +64,7 @@ class Session {
 
   /// For each case, windows that last about `window_s`, and hold at least one call.
   std::vector<Cadence> cadences(Regime regime, double window_s, Predecessor predecessor);
+  Cadence lone_cadence(std::size_t case_index, Regime regime, double window_s);
   Cadence heater_cadence(double window_s);
   Cadence cadence(std::size_t case_index, int calls, bool flush, bool prime);
 

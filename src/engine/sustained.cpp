@@ -52,6 +52,11 @@ double Sustained::shortest_run_s(std::size_t cases) {
   return min_blocks * static_cast<double>(cases) * shortest_turn_s;
 }
 
+double Sustained::longest_run_s(std::size_t cases) {
+  if (cases == 1) return lone_lead_in_s + most_lone_blocks * lone_block_s;
+  return lead_in_s + std::max(cap_s, min_blocks * static_cast<double>(cases) * usual_turn_s);
+}
+
 Ending Sustained::run(std::optional<double> budget_s) {
   const bool alone = cadences_.size() == 1;
   if (!budget_s) return alone ? run_alone_until_precise() : run_until_precise();

@@ -20,6 +20,9 @@ class Sustained {
   /// The least time in which `cases` can each have a period to settle and a period to measure.
   static double shortest_run_s(std::size_t cases);
 
+  /// About the longest that it runs without a budget.
+  static double longest_run_s(std::size_t cases);
+
   /// Spends `budget_s` in full. Without one, goes on until it is precise enough or reaches its cap.
   Ending run(std::optional<double> budget_s);
 

@@ -1,65 +1,61 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <optional>
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "core/text.hpp"
 #include "io/table.hpp"
 
 namespace perclock::internal {
 
-/// A report for a terminal. Everything on it passes through printable().
+/// What a report says, before it is set for a terminal, as Markdown or as HTML. Its text is raw:
+/// each of those makes it safe in its own way.
 class Page {
  public:
-  explicit Page(std::optional<std::size_t> width)
-      : table_width_(width.value_or(std::string::npos)),
-        width_(width ? std::min(*width, widest_prose) : std::string::npos) {}
+  enum class Kind : std::uint8_t { gap, title, heading, answer, prose, literal, table, chart };
 
-  void paragraph() {
-    if (!text_.empty() && !text_.ends_with("\n\n")) text_ += '\n';
-  }
+  struct Item {
+    Kind kind = Kind::prose;
+    std::string text;
+    std::size_t indent = 0;
+    std::vector<Column> columns;
+  };
 
-  void prose(const std::string& sentence, std::size_t indent = 0) {
-    const std::string safe = printable(sentence);
-    std::string line(indent, ' ');
-    for (const std::string_view word : split(safe, ' ')) {
-      const bool started = line.size() > indent;
-      if (started && display_width(line) + 1 + display_width(word) > width_) {
-        text_ += std::exchange(line, std::string(indent, ' ')) + '\n';
-      } else if (started) {
-        line += ' ';
-      }
-      line += word;
-    }
-    text_ += line + '\n';
+  void paragraph() { items_.push_back({Kind::gap}); }
+  void title(std::string text) { items_.push_back({Kind::title, std::move(text)}); }
+  void heading(std::string text) { items_.push_back({Kind::heading, std::move(text)}); }
+  void answer(std::string sentence) { items_.push_back({Kind::answer, std::move(sentence)}); }
+
+  /// Indented by 2, it is an entry of a list; by 4, a remark on the entry above.
+  void prose(std::string sentence, std::size_t indent = 0) {
+    items_.push_back({Kind::prose, std::move(sentence), indent});
   }
 
   /// Unwrapped, so that it can be pasted.
-  void literal(const std::string& line) { text_ += "  " + printable(line) + '\n'; }
+  void literal(std::string line) { items_.push_back({Kind::literal, std::move(line)}); }
 
+  /// A wholly unknown column is left out.
   void table(std::vector<Column> columns) {
-    text_ += render_table(std::move(columns), table_width_);
+    drop_unknown(columns);
+    if (!columns.empty()) items_.push_back({Kind::table, "", 0, std::move(columns)});
   }
 
-  const std::string& text() const { return text_; }
+  /// Only HTML has these. src/io/html/report.js draws one from its JSON.
+  void chart(std::string json) { items_.push_back({Kind::chart, std::move(json)}); }
+
+  const std::vector<Item>& items() const { return items_; }
 
  private:
-  static constexpr std::size_t widest_prose = 100;
-
-  std::size_t table_width_;
-  std::size_t width_;
-  std::string text_;
+  std::vector<Item> items_;
 };
 
 /// `cell` of each row.
-template <class Row, class Cell>
-Column column(const char* heading, const std::vector<Row>& rows, Cell cell, bool left = false) {
+template <class Record, class Cell>
+Column column(const char* heading, const std::vector<Record>& rows, Cell cell, bool left = false) {
   Column result{heading, {}, left};
-  for (const Row& row : rows) result.cells.emplace_back(cell(row));
+  for (const Record& row : rows) result.cells.emplace_back(cell(row));
   return result;
 }
 

@@ -45,6 +45,7 @@ void fields(auto& visit, Is<Settings> auto& x) {
   visit("launch", x.launch);
   visit("seed", x.seed);
   visit("expect_clock_hz", x.expect_clock_hz);
+  visit.added("order", x.order);
 }
 
 void fields(auto& visit, Is<RegimeRun> auto& x) {
@@ -123,6 +124,7 @@ void fields(auto& visit, Is<Case> auto& x) {
   visit("bytes", x.description.bytes);
   visit.added("units", x.description.units);
   visit("copies", x.description.copies);
+  visit.added("window_s", x.window_s);
   visit("launch", x.launch);
   visit("stamp_cost_s", x.stamp_cost_s);
   visit("check", x.check);

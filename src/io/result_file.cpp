@@ -4,16 +4,12 @@
 #include <vector>
 
 #include "core/format.hpp"
-#include "core/text.hpp"
-#include "io/output_file.hpp"
-#include "io/result_fields.hpp"
+#include "io/result_json.hpp"
 #include "io/summary.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
 namespace {
-
-constexpr std::string_view schema = "perclock/1";
 
 std::vector<NumberedWindow> windows_of(const Recording& recording, std::size_t case_index,
                                        std::optional<Regime> regime) {
@@ -25,24 +21,6 @@ std::vector<NumberedWindow> windows_of(const Recording& recording, std::size_t c
     }
   }
   return windows;
-}
-
-Json measurement_json(const Recording& recording, const Measurement& measurement, bool raw_data) {
-  const Case& its_case = recording.cases[measurement.case_index];
-  JsonWriter write;
-  write("name", its_case.name);
-  fields(write, measurement);
-  fields(write, its_case);
-  if (raw_data) write("windows", windows_of(recording, measurement.case_index, measurement.regime));
-  return std::move(write).finish();
-}
-
-Json comparison_json(const Recording& recording, const Comparison& comparison) {
-  JsonWriter write;
-  write("baseline", recording.cases[0].name);
-  write("candidate", recording.cases[comparison.candidate].name);
-  fields(write, comparison);
-  return std::move(write).finish();
 }
 
 // Indented, but with each innermost object or array on one line: a window or a sample is a row.
@@ -73,6 +51,37 @@ void read_windows(const Json& list, std::size_t case_index, Regime regime,
   }
 }
 
+// Analysis takes these for granted.
+void check_recording(const Recording& recording) {
+  const auto is_sound = [](const Window& each) {
+    return each.calls > 0 && each.timing.elapsed_s >= 0;
+  };
+  if (!std::ranges::all_of(recording.windows, is_sound) || recording.candidates.value_or(1) < 1 ||
+      recording.cases.empty() != recording.regimes.empty()) {
+    throw InputError("its windows, regimes and cases do not fit together");
+  }
+}
+
+}  // namespace
+
+Json measurement_json(const Recording& recording, const Measurement& measurement, bool raw_data) {
+  const Case& its_case = recording.cases[measurement.case_index];
+  JsonWriter write;
+  write("name", its_case.name);
+  fields(write, measurement);
+  fields(write, its_case);
+  if (raw_data) write("windows", windows_of(recording, measurement.case_index, measurement.regime));
+  return std::move(write).finish();
+}
+
+Json comparison_json(const Recording& recording, const Comparison& comparison) {
+  JsonWriter write;
+  write("baseline", recording.cases[0].name);
+  write("candidate", recording.cases[comparison.candidate].name);
+  fields(write, comparison);
+  return std::move(write).finish();
+}
+
 Recording read_recording(const Json& file) {
   Recording recording;
   const JsonReader read(file);
@@ -81,6 +90,7 @@ Recording read_recording(const Json& file) {
   read("notes", recording.notes);
   read("environment", recording.environment);
   read("settings", recording.settings);
+  read.added("candidates", recording.candidates);
   read("regimes", recording.regimes);
   read("heater", recording.heater);
   read("telemetry", recording.telemetry);
@@ -97,10 +107,11 @@ Recording read_recording(const Json& file) {
   read_windows(file.at("heater_windows"), heater_index, Regime::sustained, windows);
   std::ranges::sort(windows, {}, &NumberedWindow::index);
   for (const NumberedWindow& numbered : windows) recording.windows.push_back(numbered.window);
+  check_recording(recording);
   return recording;
 }
 
-std::string json_of(const Result& result, bool raw_data) {
+Json result_json(const Result& result, bool raw_data) {
   const Recording& recording = result.recording;
   std::vector<Json> measurements;
   for (const Measurement& each : result.measurements) {
@@ -112,7 +123,7 @@ std::string json_of(const Result& result, bool raw_data) {
   }
 
   JsonWriter write;
-  write("schema", schema);
+  write("schema", result_schema);
   write("job", recording.job);
   write("complete", !recording.stop);
   write("stop", recording.stop);
@@ -120,6 +131,7 @@ std::string json_of(const Result& result, bool raw_data) {
   write("notes", recording.notes);
   write("environment", recording.environment);
   write("settings", recording.settings);
+  write("candidates", recording.candidates);
   write("regimes", recording.regimes);
   write("comparisons", comparisons);
   write("findings", result.findings);
@@ -130,37 +142,38 @@ std::string json_of(const Result& result, bool raw_data) {
     write("heater_windows", windows_of(recording, heater_index, std::nullopt));
     write("telemetry", recording.telemetry);
   }
+  return std::move(write).finish();
+}
 
+std::string pretty(const Json& json) {
   std::string text;
-  print(std::move(write).finish(), 0, text);
+  print(json, 0, text);
   return text + '\n';
 }
 
-}  // namespace
-
-std::string result_to_json(const Result& result) { return json_of(result, /*raw_data=*/true); }
-std::string estimates_to_json(const Result& result) { return json_of(result, /*raw_data=*/false); }
-
-void save_result(const Result& result, const std::filesystem::path& path) {
-  const std::string ending = lowercase(path.extension().string());
-  if (ending == ".html" || ending == ".htm" || ending == ".csv" || ending == ".md") {
-    throw InputError(in_quotes(path.string()) +
-                     ": a result is saved as JSON; end the name in .json");
+void read_result_file(std::string_view text, const std::function<void(const Json&)>& read) {
+  try {
+    const Json file = Json::parse(text);
+    if (const auto found = file.at("schema").get<std::string>(); found != result_schema) {
+      throw InputError(
+          formatted("the schema is {}, and this perclock reads {}", found, result_schema));
+    }
+    read(file);
+  } catch (const Json::exception& error) {
+    throw InputError(formatted("not a whole {} result: {}", result_schema, error.what()));
+  } catch (const std::logic_error& error) {
+    throw InputError(formatted("not a sound {} result: {}", result_schema, error.what()));
   }
-  check_writable(path);
-  write_atomically(path, result_to_json(result));
+}
+
+std::string result_to_json(const Result& result) {
+  return pretty(result_json(result, /*raw_data=*/true));
 }
 
 Recording recording_from_json(std::string_view text) {
-  try {
-    const Json file = Json::parse(text);
-    if (const auto found = file.at("schema").get<std::string>(); found != schema) {
-      throw InputError(formatted("the schema is {}, and this perclock reads {}", found, schema));
-    }
-    return read_recording(file);
-  } catch (const Json::exception& error) {
-    throw InputError(formatted("not a whole {} result: {}", schema, error.what()));
-  }
+  Recording recording;
+  read_result_file(text, [&](const Json& file) { recording = read_recording(file); });
+  return recording;
 }
 
 }  // namespace perclock::internal

@@ -36,20 +36,6 @@ std::string the_margin(const Result& result) {
   return formatted("the {:g}% margin", result.recording.settings.margin * 100);
 }
 
-// The interval of speed_gap's figure.
-std::string gap_interval(const Estimate& speedup) {
-  if (!has_interval(speedup)) return "no interval from one block";
-  const Estimate gap = speedup.value >= 1 ? speedup : 1 / speedup;
-  if (gap.low < 1)
-    return formatted("95%: {} to {}", speed_gap(speedup.low), speed_gap(speedup.high));
-  if (gap.value >= large_gap) {
-    return formatted("95%: {} to {}", format_factor(gap.low), format_factor(gap.high));
-  }
-  const int decimals = gap.high - gap.low < 0.004 || gap.value < 1.01 ? 2 : 1;
-  return formatted("95%: {:.{}f} to {:.{}f}", (gap.low - 1) * 100, decimals, (gap.high - 1) * 100,
-                   decimals);
-}
-
 std::string verdict_sentence(const Result& result, const Comparison& c) {
   const std::string candidate = name_in_quotes(result, c.candidate);
   const std::string baseline = name_in_quotes(result, 0);
@@ -108,14 +94,10 @@ bool read_separate_buffers(const Description& a, const Description& b) {
          !std::ranges::equal(a.operands, b.operands, {}, buffer, buffer);
 }
 
-void add_placement_caveat(const Recording& recording, const Comparison& c, Sentences& sentences) {
-  if (recording.environment.device.kind == DeviceKind::host && names_a_winner(c.verdict) &&
-      read_separate_buffers(recording.cases[0].description,
-                            recording.cases[c.candidate].description)) {
-    sentences.emplace_back(
-        "They read separate buffers. On a CPU, where a buffer lies can move a memory-bound case by "
-        "tens of percent, and no interval covers that.");
-  }
+void add_placement_caveat(const Result& result, const Comparison& c, Sentences& sentences) {
+  const std::vector<Case>& cases = result.recording.cases;
+  const std::optional<std::string> caveat = placement_caveat(result, cases[0], cases[c.candidate]);
+  if (caveat && names_a_winner(c.verdict)) sentences.push_back(*caveat);
 }
 
 std::vector<const Comparison*> comparisons_in(const Result& result, Regime regime) {
@@ -164,7 +146,7 @@ void summarise_compare(const Result& result, Regime regime, Sentences& sentences
   if (shown == nullptr) return;
   sentences.push_back(verdict_sentence(result, *shown));
   add_split(*shown, sentences);
-  add_placement_caveat(result.recording, *shown, sentences);
+  add_placement_caveat(result, *shown, sentences);
   const Description& ours = result.recording.cases[shown->candidate].description;
   const Description& theirs = result.recording.cases[0].description;
   if (amounts_differ(ours, theirs)) {
@@ -206,7 +188,7 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
                                    : "";
   sentences.push_back(formatted("{} takes {} a call{}{}{}.", name_in_quotes(result, 0),
                                 format_si(m.time_s->value, "s"),
-                                regime == Regime::sustained ? " " + when(regime) : "", interval,
+                                regime != Regime::interleaved ? " " + when(regime) : "", interval,
                                 throughput.empty() ? "" : ": " + throughput));
   add_cycles(m, sentences);
   if (m.cycles_per_unit) {
@@ -259,7 +241,7 @@ void summarise_audit(const Result& result, Regime regime, Sentences& sentences) 
                                 speed_gap(c->speedup->value), gap_interval(*c->speedup)));
   if (!gets(result, c->candidate, FindingCode::clock_explains_gap)) {
     add_split(*c, sentences);
-    add_placement_caveat(recording, *c, sentences);
+    add_placement_caveat(result, *c, sentences);
     return;
   }
   sentences.push_back(formatted(
@@ -275,21 +257,49 @@ std::string format_throughput(const Measurement& measurement) {
   return measurement.bytes_per_s ? format_si(measurement.bytes_per_s->value, "B/s") : "";
 }
 
-Sentences summarise(const Result& result) {
-  const Recording& recording = result.recording;
+std::string gap_interval(const Estimate& speedup) {
+  if (!has_interval(speedup)) return "no interval from one block";
+  const Estimate gap = speedup.value >= 1 ? speedup : 1 / speedup;
+  if (gap.low < 1)
+    return formatted("95%: {} to {}", speed_gap(speedup.low), speed_gap(speedup.high));
+  if (gap.value >= large_gap) {
+    return formatted("95%: {} to {}", format_factor(gap.low), format_factor(gap.high));
+  }
+  const int decimals = gap.high - gap.low < 0.004 || gap.value < 1.01 ? 2 : 1;
+  return formatted("95%: {:.{}f} to {:.{}f}", (gap.low - 1) * 100, decimals, (gap.high - 1) * 100,
+                   decimals);
+}
+
+std::optional<std::string> placement_caveat(const Result& result, const Case& a, const Case& b) {
+  if (result.recording.environment.device.kind != DeviceKind::host ||
+      !read_separate_buffers(a.description, b.description))
+    return std::nullopt;
+  return "They read separate buffers. On a CPU, where a buffer lies can move a memory-bound case "
+         "by tens of percent, and no interval covers that.";
+}
+
+Sentences describe_run(const Result& result) {
   const std::optional<Regime> regime = deciding_regime(result);
   Sentences sentences;
-  if (recording.stop) {
-    sentences.push_back(
-        formatted("Incomplete: the run {}{}.",
-                  recording.stop->cause == Stop::Cause::interrupted ? "was interrupted" : "failed",
-                  regime ? "" : " before it had an answer"));
-  }
   if (!regime) return sentences;
-  switch (recording.job) {
-    case Job::audit: summarise_audit(result, *regime, sentences); break;
-    case Job::measure: summarise_measure(result, *regime, sentences); break;
-    case Job::compare: summarise_compare(result, *regime, sentences); break;
+  if (result.recording.job == Job::audit) {
+    summarise_audit(result, *regime, sentences);
+  } else if (result.recording.cases.size() == 1) {
+    summarise_measure(result, *regime, sentences);
+  } else {
+    summarise_compare(result, *regime, sentences);
+  }
+  return sentences;
+}
+
+Sentences summarise(const Result& result) {
+  Sentences sentences = describe_run(result);
+  if (const std::optional<Stop>& stop = result.recording.stop) {
+    sentences.insert(
+        sentences.begin(),
+        formatted("Incomplete: the run {}{}.",
+                  stop->cause == Stop::Cause::interrupted ? "was interrupted" : "failed",
+                  sentences.empty() ? " before it had an answer" : ""));
   }
   return sentences;
 }

@@ -25,10 +25,14 @@ Lines lines_of(const Column& column) {
 
 }  // namespace
 
-std::string render_table(std::vector<Column> columns, std::size_t width) {
+void drop_unknown(std::vector<Column>& columns) {
   std::erase_if(columns, [](const Column& column) {
     return std::ranges::all_of(column.cells, &std::string::empty);
   });
+}
+
+std::string render_table(std::vector<Column> columns, std::size_t width) {
+  drop_unknown(columns);
   if (columns.empty()) return "";
 
   const Lines labels = lines_of(columns.front());

@@ -12,6 +12,8 @@ struct Column {
   bool left_aligned = false;
 };
 
+void drop_unknown(std::vector<Column>& columns);
+
 /// Aligned plain text. An unknown cell shows as "-", and a wholly unknown column is left out.
 /// Columns that pass `width` go on in another table below, which repeats the first.
 std::string render_table(std::vector<Column> columns, std::size_t width);

@@ -4,12 +4,15 @@
 #include <optional>
 #include <string>
 
-#include "core/result.hpp"
+#include "core/study.hpp"
+#include "io/page.hpp"
 
 namespace perclock::internal {
 
-/// The answer in words, then tables, findings and how it was measured. All is fitted to
-/// `width`; without one, as in a pipe, each sentence keeps its own line.
-std::string render_for_terminal(const Result& result, std::optional<std::size_t> width);
+// All is fitted to `width`; without one, as in a pipe, each sentence keeps its own line.
+
+/// The answer in words, then tables, findings and how it was measured.
+std::string render_for_terminal(const Study& study, std::optional<std::size_t> width);
+std::string render_for_terminal(const Page& page, std::optional<std::size_t> width);
 
 }  // namespace perclock::internal

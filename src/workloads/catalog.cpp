@@ -16,12 +16,15 @@
 namespace perclock::internal {
 namespace {
 
-enum class Kind : std::uint8_t { gemm, read, copy, spin, so, py };
-constexpr auto names(Kind /*tag*/) { return name_list("gemm", "read", "copy", "spin", "so", "py"); }
+enum class Kind : std::uint8_t { gemm, grouped, read, copy, spin, so, py };
+constexpr auto names(Kind /*tag*/) {
+  return name_list("gemm", "grouped", "read", "copy", "spin", "so", "py");
+}
 
 Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_script) {
   switch (parse_name<Kind>("workload", spec.kind())) {
     case Kind::gemm: return gemm_recipe(spec, device);
+    case Kind::grouped: return grouped_recipe(spec, device);
     case Kind::read: return read_memory_recipe(spec, device);
     case Kind::copy: return copy_memory_recipe(spec, device);
     case Kind::so: return plugin_recipe(spec);

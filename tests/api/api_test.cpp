@@ -132,6 +132,29 @@ TEST(Api, RunsFromSeveralThreadsNeverOverlap) {
   EXPECT_EQ(callers.size(), 2U);
 }
 
+TEST(Api, SweepsAFunctionOverAGridAndRecordsWhatThrows) {
+  const Result result = perclock::sweep(
+      [](const std::map<std::string, std::string>& values) {
+        if (values.at("m") == "2" && values.at("n") == "a") throw std::out_of_range("mine");
+        return Case{.work = nothing};
+      },
+      {{"m", {"1", "2"}}, {"n", {"a", "b"}}}, few_calls());
+  EXPECT_EQ(result.measurements().size(), 3U);
+  EXPECT_EQ(result.measurement("m=2,n=b").factors.at("n"), "b");
+  EXPECT_EQ(result.comparison("m=2,n=b").baseline, "m=1,n=a");
+  EXPECT_THAT(result.failures(), ElementsAre(testing::FieldsAre("m=2,n=a", "mine")));
+  EXPECT_FALSE(result.best());
+}
+
+TEST(Api, TuneDropsACandidateThatFailsItsCheck) {
+  const Result result =
+      perclock::tune({{.name = "wrong", .work = nothing, .check = [] { return false; }},
+                      {.name = "right", .work = "spin,steps=1000"}},
+                     perclock::Objective::time, few_calls());
+  EXPECT_EQ(result.best(), "right");
+  EXPECT_EQ(result.measurement().experiment, "confirm");
+}
+
 TEST(Api, RefusesBadRequestsByName) {
   const auto refused = [](const Case& subject, const Options& options, const char* says) {
     EXPECT_THAT([&] { perclock::measure(subject, options); },

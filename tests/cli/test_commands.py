@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT
 
 HOST = ("--device", "host", "--budget", "0.05s")
+COMMANDS = ("audit", "measure", "compare", "sweep", "run", "tune", "report")
 
 
 def test_bare_perclock_audits_the_host_and_says_so(perclock, validate):
@@ -33,6 +34,10 @@ def test_bare_perclock_audits_the_host_and_says_so(perclock, validate):
         ("audit",),
         ("measure", "spin"),
         ("compare", "spin", "spin"),
+        ("sweep", "spin", "--over", "steps=1,2"),
+        ("run", "operands"),
+        ("run", "grouped"),
+        ("tune", "gemm"),
         ("--device", "cuda:0"),
         ("--regime", "sustained"),
         ("measure", "spin", "--device", "MIG-4e1f9a3c-0000-5000-8000-0123456789ab"),
@@ -66,7 +71,8 @@ def test_the_result_records_how_it_was_made(perclock, validate):
 
 def test_every_null_estimate_has_a_reason(perclock):
     (m,) = perclock.result("measure", "spin", *HOST)["measurements"]
-    nulls = {key for key, value in m.items() if value is None} - {"flops", "arithmetic", "units"}
+    not_given = {"flops", "arithmetic", "units", "window_s"}
+    nulls = {key for key, value in m.items() if value is None} - not_given
     assert "energy_j" in nulls
     assert nulls == set(m["unknown"])
 
@@ -107,13 +113,16 @@ def users_files(perclock, plugins):
     """Those that the examples name."""
     for name in "old.so", "new.so", "scale.so":
         shutil.copy(plugins[0], perclock.folder / name)
+    for name in "result.json", "old.json", "new.json":
+        shutil.copy(ROOT / "tests/fixtures/h100_self.json", perclock.folder / name)
     (perclock.folder / "bench.py").write_text("def make(**keys): return int")
+    (perclock.folder / "study.toml").write_text('workload = "gemm"')
 
 
 @pytest.mark.usefixtures("users_files")
-@pytest.mark.parametrize("command", [(), ("audit",), ("measure",), ("compare",)])
+@pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_gives_examples_that_parse(perclock, command):
-    done = perclock.run(*command, "--help")
+    done = perclock.run(*command.split(), "--help")
     assert done.returncode == 0
     examples = re.findall(r"^  perclock( .+)?$", done.stdout, re.MULTILINE)
     assert len(examples) >= 3
@@ -125,7 +134,7 @@ def test_help_gives_examples_that_parse(perclock, command):
 @pytest.mark.usefixtures("users_files")
 def test_the_docs_commands_parse(perclock):
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    pattern = re.compile(r"^(?:\./run|perclock) ((?:audit|measure|compare)[^#\n]*)", re.MULTILINE)
+    pattern = re.compile(rf"^(?:\./run|perclock) ((?:{'|'.join(COMMANDS)}) [^#\n]*)", re.MULTILINE)
     commands = [command for page in pages for command in pattern.findall(page.read_text())]
     assert commands
     for command in commands:

@@ -46,6 +46,22 @@ def test_ctrl_c_in_the_sustained_regime_leaves_a_valid_file(gpu, validate):
     assert not result["complete"]
 
 
+def test_a_fault_in_one_case_of_a_study_does_not_lose_the_others(gpu, plugins):
+    workload = f"so,path={plugins[0]}"
+    result = gpu.result("sweep", workload, "--over", "fault=a,address,b", "--calls", "8")
+    assert [each["name"] for each in result["failures"]] == ["fault=address"]
+    assert [each["name"] for each in result["measurements"]] == ["fault=a", "fault=b"]
+
+
+def test_a_tunings_pick_runs_as_it_is_printed(gpu, validate):
+    result = gpu.result("tune", "gemm,shape=1024", "--budget", "1s")
+    validate(result)
+    assert len(result["experiments"][0]["cases"]) > 1
+    picked = next(m for m in result["measurements"] if m["name"] == result["best"]["name"])
+    (again,) = gpu.result("measure", result["best"]["use"], "--budget", "0.1s")["measurements"]
+    assert again["configuration"]["algo"] == picked["configuration"]["algo"]
+
+
 def test_too_little_memory_gives_one_line(gpu):
     done = gpu.run("measure", "gemm,shape=500000")
     assert done.returncode == 3

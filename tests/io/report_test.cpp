@@ -61,7 +61,7 @@ TEST(Terminal, RendersARunThatWasInterruptedAtAnyMoment) {
     int asked = 0;
     const Result result = simulate({hot_gemm, cool_gemm}, only(RegimeChoice::both),
                                    {.stop_requested = [&] { return ++asked == polls; }});
-    const std::string text = render_for_terminal(result, 80);
+    const std::string text = render_for_terminal(study_of(result), 80);
     EXPECT_THAT(text, AllOf(testing::StartsWith("Incomplete: "), Not(HasSubstr("nan")),
                             Not(HasSubstr("inf"))));
     EXPECT_EQ(nlohmann::json::parse(result_to_json(result)).at("complete"), false);
@@ -69,7 +69,7 @@ TEST(Terminal, RendersARunThatWasInterruptedAtAnyMoment) {
 }
 
 TEST(Terminal, FitsTablesAndProseToANarrowWindow) {
-  const std::string text = render_for_terminal(simulate({hot_gemm, hot_gemm}, {}), 40);
+  const std::string text = render_for_terminal(study_of(simulate({hot_gemm, hot_gemm}, {})), 40);
   for (const std::string_view line : split(text, '\n')) EXPECT_LE(display_width(line), 40U) << line;
   EXPECT_THAT(text, AllOf(HasSubstr("energy"), HasSubstr("verdict")));
 }

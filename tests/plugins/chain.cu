@@ -52,8 +52,10 @@ const char* launch(void* state, const PerclockBuffers* buffers, cudaStream_t str
   Chain& self = *static_cast<Chain*>(state);
   if (++self.launches > 1 && self.fault == "skip") return nullptr;
   if (self.launches > 8 && self.fault == "launch") return "planted";
+  if (self.launches > 8 && self.fault == "abort") std::abort();
   const auto* const in = static_cast<const std::uint32_t*>(buffers->inputs[0]);
-  auto* const out = static_cast<std::uint32_t*>(buffers->output);
+  auto* const out =
+      static_cast<std::uint32_t*>(self.fault == "address" ? nullptr : buffers->output);
   const int steps = self.rounds * steps_per_round();
   if (self.on_gpu) {
     chain_kernel<<<1, 1, 0, self.fault == "stream" ? nullptr : stream>>>(in, out, 3, steps);

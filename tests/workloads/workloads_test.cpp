@@ -49,6 +49,22 @@ TEST_P(Workloads, GemmIsRightInEveryLayoutAtRaggedShapes) {
   }
 }
 
+TEST_P(Workloads, GroupedIsRightWithEqualAndGivenRows) {
+  for (const std::string& type : gemm_types()) {
+    for (const char* rows : {"groups=1", "groups=40", "rows=1:0:300:17", "rows=0:0:5"}) {
+      expect_right("grouped,shape=48x256x256,dtype=" + type + "," + rows);
+    }
+  }
+  expect_right("grouped,shape=48x256x512,layout=nn,rows=7:33");
+}
+
+TEST_P(Workloads, GroupedCountsTheWorkAndTheWeightsOfEveryGroup) {
+  const auto grouped = build("grouped,dtype=f32,shape=1x64x128,rows=10:20:30");
+  const Description& work = grouped->description();
+  EXPECT_EQ(work.flops, 2.0 * 60 * 64 * 128);
+  EXPECT_EQ(work.bytes, 4U * (60 * 128 + 3 * 64 * 128 + 60 * 64));
+}
+
 TEST_P(Workloads, ReadCopyAndSpinAreRight) {
   for (const char* text : {"read,bytes=16", "read,bytes=32784", "read,bytes=40MB,dtype=f64",
                            "copy,bytes=16", "copy,bytes=32784", "copy,bytes=5MB,operands=zeros",

@@ -16,7 +16,8 @@ namespace {
 BufferNeeds needs_of(const GemmProblem& problem) {
   const auto [m, n, k] = problem.shape;
   const DType dtype = problem.arithmetic.dtype;
-  return {.inputs = {{"a", problem.a, dtype, m * k}, {"b", problem.b, dtype, k * n}},
+  return {.inputs = {{"a", problem.a, dtype, m * k},
+                     {"b", problem.b, dtype, problem.group_rows.size() * k * n}},
           .output_bytes = m * n * bytes_of(output_type(dtype))};
 }
 
@@ -44,6 +45,7 @@ std::vector<std::uint64_t> sample_indices(std::uint64_t extent) {
 // Rows of A or columns of B, wherever the layout puts them.
 struct Lines {
   const Buffer& buffer;
+  std::uint64_t offset;
   std::vector<std::uint64_t> indices;
   std::uint64_t line_stride;
   std::uint64_t k_stride;
@@ -52,7 +54,7 @@ struct Lines {
     Eigen::MatrixXd lines(count, indices.size());
     for (Eigen::Index i = 0; i < lines.cols(); ++i) {
       const std::vector<double> line = buffer.values(
-          copy, dtype, indices[i] * line_stride + first_k * k_stride, k_stride, count);
+          copy, dtype, offset + indices[i] * line_stride + first_k * k_stride, k_stride, count);
       lines.col(i) = Eigen::Map<const Eigen::VectorXd>(line.data(), lines.rows());
     }
     return lines;
@@ -96,15 +98,25 @@ CheckedGemm::CheckedGemm(const GemmProblem& problem, Workshop& workshop, Descrip
                          bool rounds_partial_sums)
     : BufferedWorkload(workshop, needs_of(problem), with_work(std::move(description), problem)),
       problem_(problem),
+      groups_(groups_of(problem)),
       rounds_partial_sums_(rounds_partial_sums) {}
 
 Check CheckedGemm::check_outputs(int copy) const {
-  const auto [m, n, k] = problem_.shape;
+  Check check;
+  for (const std::uint64_t index : sample_indices(groups_.size()))
+    check += check_group(copy, groups_[index]);
+  return check;
+}
+
+Check CheckedGemm::check_group(int copy, const GemmGroup& group) const {
+  const auto [m, n, k] = group.shape;
   const DType dtype = problem_.arithmetic.dtype;
   const bool a_by_rows = !transposes_a(problem_.layout);
   const bool b_by_columns = transposes_b(problem_.layout);
-  const Lines rows{input(0), sample_indices(m), a_by_rows ? k : 1, a_by_rows ? 1 : m};
-  const Lines columns{input(1), sample_indices(n), b_by_columns ? k : 1, b_by_columns ? 1 : n};
+  const Lines rows{input(0), group.a_offset, sample_indices(m), a_by_rows ? k : 1,
+                   a_by_rows ? 1 : m};
+  const Lines columns{input(1), group.b_offset, sample_indices(n), b_by_columns ? k : 1,
+                      b_by_columns ? 1 : n};
 
   Eigen::MatrixXd exact = Eigen::MatrixXd::Zero(static_cast<Eigen::Index>(rows.indices.size()),
                                                 static_cast<Eigen::Index>(columns.indices.size()));
@@ -122,7 +134,7 @@ Check CheckedGemm::check_outputs(int copy) const {
   Check check;
   for (Eigen::Index i = 0; i < exact.rows(); ++i) {
     for (Eigen::Index j = 0; j < exact.cols(); ++j) {
-      const std::uint64_t row = rows.indices[i];
+      const std::uint64_t row = group.c_offset / n + rows.indices[i];
       const std::uint64_t column = columns.indices[j];
       const double found = output().values(copy, output_type(dtype), row * n + column, 1, 1)[0];
       const double allowed =

@@ -16,9 +16,13 @@ class CheckedGemm : public BufferedWorkload {
               bool rounds_partial_sums = false);
 
   const GemmProblem& problem() const { return problem_; }
+  const std::vector<GemmGroup>& groups() const { return groups_; }
 
  private:
+  Check check_group(int copy, const GemmGroup& group) const;
+
   GemmProblem problem_;
+  std::vector<GemmGroup> groups_;
   bool rounds_partial_sums_;
 };
 

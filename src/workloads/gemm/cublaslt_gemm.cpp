@@ -1,7 +1,9 @@
-
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "core/format.hpp"
+#include "formats/scalar.hpp"
 #include "runtime/cublaslt.hpp"
 #include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/checked_gemm.hpp"
@@ -10,21 +12,33 @@
 namespace perclock::internal {
 namespace {
 
+using Matmuls = std::map<std::uint64_t, CublasLtMatmul>;  // by their rows
+
+bool rounds_partial_sums(const Matmuls& matmuls) {
+  return std::ranges::any_of(matmuls,
+                             [](const auto& each) { return each.second.rounds_partial_sums(); });
+}
+
 class CublasLtGemm final : public CheckedGemm {
  public:
-  CublasLtGemm(const GemmProblem& problem, CublasLtMatmul matmul, Buffer workspace,
-               Workshop& workshop, Description description)
-      : CheckedGemm(problem, workshop, std::move(description), matmul.rounds_partial_sums()),
-        matmul_(std::move(matmul)),
+  CublasLtGemm(const GemmProblem& problem, Matmuls matmuls, Buffer workspace, Workshop& workshop,
+               Description description)
+      : CheckedGemm(problem, workshop, std::move(description), rounds_partial_sums(matmuls)),
+        matmuls_(std::move(matmuls)),
         workspace_(std::move(workspace)) {}
 
   void launch(Stream stream, int copy) override {
-    matmul_.launch(stream, input(0).data(copy), input(1).data(copy), output().data(copy),
-                   workspace_.data(0));
+    const std::size_t in = bytes_of(problem().arithmetic.dtype);
+    const std::size_t out = bytes_of(output_type(problem().arithmetic.dtype));
+    for (const auto& [shape, a, b, c] : groups()) {
+      matmuls_.at(shape.m).launch(stream, input(0).data(copy) + a * in,
+                                  input(1).data(copy) + b * in, output().data(copy) + c * out,
+                                  workspace_.data(0));
+    }
   }
 
  private:
-  CublasLtMatmul matmul_;
+  Matmuls matmuls_;
   Buffer workspace_;
 };
 
@@ -34,17 +48,27 @@ std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
                                              const AlgorithmChoice& algorithm,
                                              std::uint64_t workspace_bytes, Workshop& workshop,
                                              Description description) {
-  CublasLtMatmul matmul(problem, algorithm, workspace_bytes);
+  Matmuls matmuls;
+  for (const GemmGroup& group : groups_of(problem)) {
+    const GemmProblem one{
+        .shape = group.shape, .arithmetic = problem.arithmetic, .layout = problem.layout};
+    matmuls.try_emplace(group.shape.m, one, algorithm, workspace_bytes);
+  }
+  const CublasLtMatmul& largest = matmuls.rbegin()->second;
   const std::size_t version = cublaslt().cublasLtGetVersion();
   workshop.software()["cublaslt"] =
       formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-  description.configuration = {{"library", "cuBLASLt"}, {"algo", to_string(matmul.config())}};
-  if (const auto rank = matmul.rank()) {
+  description.configuration = {{"library", "cuBLASLt"}, {"algo", to_string(largest.config())}};
+  if (const auto rank = largest.rank()) {
     description.configuration["rank"] = static_cast<std::int64_t>(*rank);
   }
-  return std::make_unique<CublasLtGemm>(problem, std::move(matmul),
+  return std::make_unique<CublasLtGemm>(problem, std::move(matmuls),
                                         workshop.scratch(workspace_bytes), workshop,
                                         std::move(description));
+}
+
+std::size_t count_cublaslt_algorithms(const GemmProblem& problem, std::uint64_t workspace_bytes) {
+  return CublasLtMatmul(problem, std::size_t{0}, workspace_bytes).ranked_algorithms().size();
 }
 
 }  // namespace perclock::internal

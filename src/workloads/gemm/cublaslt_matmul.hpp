@@ -29,6 +29,7 @@ class CublasLtMatmul {
   std::optional<std::size_t> rank() const { return rank_; }
 
   bool rounds_partial_sums() const;
+  std::vector<cublasLtMatmulAlgo_t> ranked_algorithms() const;
 
   void launch(Stream stream, const std::byte* a, const std::byte* b, std::byte* c,
               std::byte* workspace) const;
@@ -42,7 +43,6 @@ class CublasLtMatmul {
   static Owned<cublasLtMatrixLayout_t> describe_matrix(DType dtype, std::uint64_t rows,
                                                        std::uint64_t columns, bool transposed);
 
-  std::vector<cublasLtMatmulAlgo_t> ranked_algorithms() const;
   cublasLtMatmulAlgo_t configure(const AlgorithmConfig& config) const;
 
   Arithmetic arithmetic_;

@@ -37,15 +37,19 @@ class EigenGemm final : public CheckedGemm {
 
   template <class Scalar, int OrderA, int OrderB>
   void multiply_stored(int copy) {
-    const auto [m, n, k] = problem().shape;
-    view<Scalar, Eigen::RowMajor>(output(), copy, m, n).noalias() =
-        view<Scalar, OrderA>(input(0), copy, m, k) * view<Scalar, OrderB>(input(1), copy, k, n);
+    for (const auto& [shape, a, b, c] : groups()) {
+      const auto [m, n, k] = shape;
+      view<Scalar, Eigen::RowMajor>(output(), copy, c, m, n).noalias() =
+          view<Scalar, OrderA>(input(0), copy, a, m, k) *
+          view<Scalar, OrderB>(input(1), copy, b, k, n);
+    }
   }
 
   template <class Scalar, int Order>
-  static auto view(const Buffer& buffer, int copy, std::uint64_t rows, std::uint64_t columns) {
+  static auto view(const Buffer& buffer, int copy, std::uint64_t offset, std::uint64_t rows,
+                   std::uint64_t columns) {
     return Eigen::Map<Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Order>>(
-        reinterpret_cast<Scalar*>(buffer.data(copy)), static_cast<Eigen::Index>(rows),
+        reinterpret_cast<Scalar*>(buffer.data(copy)) + offset, static_cast<Eigen::Index>(rows),
         static_cast<Eigen::Index>(columns));
   }
 };

@@ -9,4 +9,10 @@ namespace perclock::internal {
 /// `gemm`: through cuBLASLt on a GPU, and through Eigen on the host.
 Recipe gemm_recipe(const Spec& spec, DeviceKind device);
 
+/// `grouped`: the same, once for each group.
+Recipe grouped_recipe(const Spec& spec, DeviceKind device);
+
+/// How many algorithms cuBLASLt ranks for a `gemm`, on the current GPU.
+std::size_t count_gemm_algorithms(const Spec& spec);
+
 }  // namespace perclock::internal

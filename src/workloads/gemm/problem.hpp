@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "core/case.hpp"
 #include "core/names.hpp"
@@ -23,14 +24,35 @@ struct Shape {
   std::uint64_t k = 0;
 };
 
-/// C (M×N) = A (M×K) · B (K×N).
+/// C (M×N) = A (M×K) · B (K×N). With several groups, each has some rows of A and C, and its own B.
 struct GemmProblem {
   Shape shape;
   Arithmetic arithmetic;
   Layout layout = Layout::nt;
   Generator a;
   Generator b;
+  std::vector<std::uint64_t> group_rows = {shape.m};  ///< they add up to M
 };
+
+/// Where one group lies, in elements.
+struct GemmGroup {
+  Shape shape;
+  std::uint64_t a_offset;
+  std::uint64_t b_offset;
+  std::uint64_t c_offset;
+};
+
+/// Those that have rows.
+inline std::vector<GemmGroup> groups_of(const GemmProblem& problem) {
+  const auto [m, n, k] = problem.shape;
+  std::vector<GemmGroup> groups;
+  for (std::uint64_t first_row = 0, index = 0; const std::uint64_t rows : problem.group_rows) {
+    if (rows > 0) groups.push_back({{rows, n, k}, first_row * k, index * k * n, first_row * n});
+    first_row += rows;
+    ++index;
+  }
+  return groups;
+}
 
 constexpr DType output_type(DType input) {
   switch (input) {

@@ -1,4 +1,4 @@
-#include "io/terminal_method.hpp"
+#include "io/method_section.hpp"
 
 #include <algorithm>
 #include <set>
@@ -83,8 +83,9 @@ void add_kernels(Page& page, const Trace& trace) {
 
 void add_cases(Page& page, const Result& result) {
   const Recording& recording = result.recording;
-  // An audit's cases differ in their operands alone.
-  const std::size_t shown = recording.job == Job::audit ? 1 : recording.cases.size();
+  // An audit's cases differ in their operands alone, and a study's in what their names say.
+  const std::size_t shown =
+      recording.job == Job::compare || recording.job == Job::tune ? recording.cases.size() : 1;
   std::string last;
   for (std::size_t i = 0; i < shown; ++i) {
     const Case& each = recording.cases[i];
@@ -120,8 +121,7 @@ std::optional<std::string> trace_footnote(const Recording& recording, const Meas
 }
 
 // Where the tables' efficiencies come from, and why they have gaps.
-void add_footnotes(Page& page, const Result& result) {
-  std::set<std::string> said;
+void add_footnotes(Page& page, const Result& result, std::set<std::string>& said) {
   const auto say_once = [&](const std::string& sentence) {
     if (said.insert(sentence).second) page.prose(sentence);
   };
@@ -147,12 +147,21 @@ void add_footnotes(Page& page, const Result& result) {
 
 }  // namespace
 
-void add_method(Page& page, const Result& result) {
-  if (result.measurements.empty()) return;
+void add_method(Page& page, const Study& study) {
+  if (study.groups.empty() || study.groups[0].result.measurements.empty()) return;
+  const Result& shown =
+      (study.job == Job::tune ? study.groups.back() : study.groups.front()).result;
   page.paragraph();
-  page.prose(device_line(result.recording));
-  add_cases(page, result);
-  add_footnotes(page, result);
+  page.prose(device_line(shown.recording));
+  add_cases(page, shown);
+  if (study.groups.size() > study.experiments.size()) {
+    page.prose(
+        formatted("The cases ran in {} groups. Each speedup is against the baseline's turns in the "
+                  "same group.",
+                  study.groups.size()));
+  }
+  std::set<std::string> said;
+  for (const Group& group : study.groups) add_footnotes(page, group.result, said);
 }
 
 }  // namespace perclock::internal

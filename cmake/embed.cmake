@@ -1,0 +1,22 @@
+# Writes the source of embedded_file(), which serves each of FILES by its name. The assembler reads
+# them, which takes a moment where a compiler would take minutes.
+function(perclock_embed source)
+  set(assembly "")
+  set(lookups "")
+  foreach(file ${ARGN})
+    cmake_path(GET file FILENAME name)
+    string(MAKE_C_IDENTIFIER "perclock_${name}" symbol)
+    string(APPEND assembly
+      "asm(R\"(.pushsection .rodata\n${symbol}: .incbin \"${file}\"\n.byte 0\n.popsection)\");\n"
+      "extern \"C\" [[gnu::visibility(\"hidden\")]] const char ${symbol}[];\n")
+    string(APPEND lookups "  if (name == \"${name}\") return ${symbol};\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
+#include "io/embedded.hpp"
+@assembly@
+std::string_view perclock::internal::embedded_file(std::string_view name) {
+@lookups@  return {};
+}
+]])
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${ARGN}")
+endfunction()

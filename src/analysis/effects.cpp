@@ -1,0 +1,132 @@
+#include "analysis/effects.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "analysis/comparison.hpp"
+#include "analysis/standings.hpp"
+#include "core/method.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using Amount = std::optional<double> (*)(const Description&);
+
+// Turns speeds per call into speeds per amount of work, if all give one and they differ in it.
+bool divide_by_work(std::vector<Standing>& standings) {
+  for (const Amount amount : std::initializer_list<Amount>{
+           [](const Description& work) { return work.units; },
+           [](const Description& work) { return work.flops; },
+           [](const Description& work) {
+             return work.bytes > 0U ? std::optional<double>(work.bytes) : std::nullopt;
+           }}) {
+    std::set<std::optional<double>> amounts;
+    for (const Standing& each : standings) amounts.insert(amount(each.row.its_case->description));
+    if (amounts.contains(std::nullopt)) continue;
+    for (Standing& each : standings) {
+      const double work = std::log(amount(each.row.its_case->description).value_or(1));
+      each.speed += work;
+      if (each.cycles) *each.cycles += work;
+    }
+    return amounts.size() > 1;
+  }
+  return false;
+}
+
+using Context = std::vector<std::string>;  // the values of the other factors
+
+Context context_of(const Standing& standing, std::size_t axis) {
+  Context context;
+  for (const Factor& factor : standing.row.planned->factors) context.push_back(factor.value);
+  context.at(axis).clear();
+  return context;
+}
+
+struct Level {
+  std::string value;
+  int count = 0;
+  double speed = 0;
+  double cycles = 0;
+  double half_width = 0;
+};
+
+// Where cases are missing, another factor's effect would leak in. So only the contexts that have
+// the most values count, and of them only those that have the same ones.
+std::vector<Level> levels_of(const std::vector<Standing>& standings, std::size_t axis) {
+  std::map<Context, std::set<std::string>> values_in;
+  for (const Standing& each : standings) {
+    values_in[context_of(each, axis)].insert(each.row.planned->factors[axis].value);
+  }
+  const std::set<std::string> fullest =
+      std::ranges::max_element(values_in, {}, [](const auto& each) {
+        return each.second.size();
+      })->second;
+  std::erase_if(values_in, [&](const auto& each) { return each.second != fullest; });
+
+  std::map<std::string, Level> sums;
+  for (const Standing& each : standings) {
+    if (!values_in.contains(context_of(each, axis))) continue;
+    Level& sum = sums[each.row.planned->factors[axis].value];
+    sum = {"", sum.count + 1, sum.speed + each.speed, sum.cycles + each.cycles.value_or(NAN),
+           sum.half_width + each.half_width};
+  }
+  std::vector<Level> levels;
+  for (const auto& [value, sum] : sums) {
+    levels.push_back({value, sum.count, sum.speed / sum.count, sum.cycles / sum.count,
+                      sum.half_width / sum.count});
+  }
+  return levels;
+}
+
+// As for a pair: interleaved, a gap counts only if the cycles show it too.
+Verdict judge(const Effect& effect, double half_width, const std::vector<Standing>& standings,
+              double margin) {
+  const auto around = [&](double x) {
+    return verdict_of({x, x / std::exp(half_width), x * std::exp(half_width)}, margin);
+  };
+  const Verdict by_time = around(effect.speedup);
+  for (const Standing& each : standings) {
+    const Comparison* const c = each.row.comparison;
+    if (each.row.measurement->blocks < min_blocks) return Verdict::unresolved;
+    if (c == nullptr || c->sharing == ClockSharing::shared) continue;
+    if (c->sharing == ClockSharing::calls_too_long ||
+        around(effect.cycle_speedup.value_or(1)) != by_time) {
+      return Verdict::unresolved;
+    }
+  }
+  return by_time;
+}
+
+}  // namespace
+
+std::vector<Effect> effects_in(const Study& study, std::size_t experiment) {
+  std::vector<Standing> standings = standings_of(study, experiment);
+  if (standings.size() < 2) return {};
+  const bool per_work = divide_by_work(standings);
+  const std::vector<Factor>& factors = standings.front().row.planned->factors;
+
+  std::vector<Effect> effects;
+  for (std::size_t axis = 0; axis < factors.size(); ++axis) {
+    const std::vector<Level> levels = levels_of(standings, axis);
+    if (levels.size() < 2) continue;
+    const auto [worst, best] = std::ranges::minmax(levels, {}, &Level::speed);
+    Effect effect{.key = factors[axis].key,
+                  .best = best.value,
+                  .worst = worst.value,
+                  .speedup = std::exp(best.speed - worst.speed),
+                  .per_work = per_work};
+    if (!std::isnan(best.cycles - worst.cycles))
+      effect.cycle_speedup = std::exp(best.cycles - worst.cycles);
+    effect.verdict = judge(effect, best.half_width + worst.half_width, standings,
+                           study.experiments[experiment].settings.margin);
+    effects.push_back(effect);
+  }
+  std::ranges::sort(effects, std::greater(), [](const Effect& each) {
+    return std::pair(each.verdict == Verdict::faster, each.speedup);
+  });
+  return effects;
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,239 @@
+#include "app/conductor.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "analysis/analyse.hpp"
+#include "analysis/comparison.hpp"
+#include "app/expand.hpp"
+#include "app/grouping.hpp"
+#include "app/tune.hpp"
+#include "core/format.hpp"
+#include "io/study_json.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using Members = std::vector<const StudyCase*>;
+
+std::string why_void(const Result& result, std::size_t index) {
+  const Case& each = result.recording.cases[index];
+  return each.check.first_wrong ? "its output was wrong: " + *each.check.first_wrong
+                                : "it did no work";
+}
+
+Recording first_case_of(Recording recording) {
+  recording.cases.resize(1);
+  std::erase_if(recording.windows, [](const Window& each) { return each.case_index != 0; });
+  return recording;
+}
+
+class Conductor {
+ public:
+  Conductor(const StudyRequest& request, Progress& progress, const Observer& observer,
+            const std::function<void(const Event&)>& on_event)
+      : request_(request), progress_(progress), observer_(observer), on_event_(on_event) {}
+
+  void run() {
+    begin();
+    try {
+      for (index_ = 0; index_ < study().experiments.size(); ++index_) {
+        for (Members members = next_group(); !members.empty(); members = next_group())
+          attempt(members);
+        if (study().job == Job::tune && index_ + 1 == study().experiments.size())
+          add(next_stage(request_, study()));
+      }
+      emit(Parting{});
+    } catch (const Interrupted& interrupt) {
+      emit(Parting{Stop{Stop::Cause::interrupted, interrupt.what()}});
+    } catch (const DeviceError& error) {
+      if (study().groups.empty() && study().failures.empty() && progress_.suspects.empty()) throw;
+      emit(Parting{Stop{Stop::Cause::failed, error.what()}});
+      observer_.on_failure(std::current_exception());
+    }
+  }
+
+ private:
+  const Study& study() const { return progress_.study; }
+  const Experiment& experiment() const { return study().experiments[index_]; }
+
+  void emit(Event event) {
+    on_event_(event);
+    apply_event(progress_, std::move(event));
+  }
+
+  void add(const Study& more) {
+    for (const Experiment& each : more.experiments) emit(each);
+    for (const std::string& note : more.notes) emit(Note{note});
+  }
+
+  void begin() {
+    Study planned = plan_study(request_);
+    const std::size_t known = std::min(planned.experiments.size(), study().experiments.size());
+    for (std::size_t i = 0; i < known; ++i) {
+      if (event_to_json(planned.experiments[i]) == event_to_json(study().experiments[i])) continue;
+      throw InputError(
+          "the study or its flags have changed since it began; undo that, or delete its progress");
+    }
+    planned.experiments.erase(planned.experiments.begin(),
+                              planned.experiments.begin() + static_cast<std::ptrdiff_t>(known));
+    if (known > 0) planned.notes.clear();
+    add(planned);
+  }
+
+  std::set<std::string> finished() const {
+    std::set<std::string> names;
+    for (const auto& [experiment, result] : study().groups) {
+      if (experiment != index_ || result.recording.stop) continue;
+      for (const Case& each : result.recording.cases) names.insert(each.name);
+    }
+    return names;
+  }
+
+  // The baseline and the next candidates. A suspect runs apart, so that its next failure is its
+  // own.
+  Members next_group() const {
+    std::set<std::string> failed;
+    for (const Failure& each : study().failures) {
+      if (each.experiment == index_) failed.insert(each.name);
+    }
+    const std::set<std::string> done = finished();
+    Members members;
+    for (const StudyCase& each : experiment().cases) {
+      if (!failed.contains(each.name) && (members.empty() || !done.contains(each.name)))
+        members.push_back(&each);
+    }
+    if (members.empty() || (members.size() == 1 && done.contains(members[0]->name))) return {};
+    const auto suspect = [&](const StudyCase* each) {
+      return !done.contains(each->name) && progress_.suspects.contains({index_, each->name});
+    };
+    members.resize(1 + next_group_candidates(experiment(), members.size() - 1));
+    if (std::ranges::any_of(members, suspect)) members.resize(suspect(members[0]) ? 1 : 2);
+    return members;
+  }
+
+  Request group_request(const Members& members) {
+    Request request = request_.common;
+    request.settings = group_settings(experiment(), members.size(), kind_of(request.device));
+    request.cache_given = experiment().cache_given;
+    request.candidates = static_cast<int>(std::max<std::size_t>(experiment().cases.size(), 2) - 1);
+    for (const StudyCase* const each : members) {
+      emit(Attempt{index_, {each->name}});
+      CaseRequest& wanted = request.cases.emplace_back(
+          CaseRequest{each->workload.value_or(""), each->name, each->window_s});
+      if (!each->workload) wanted.work = request_.make_case(*each);
+      recipe_of(wanted, request);
+    }
+    return request;
+  }
+
+  void attempt(const Members& members) {
+    Attempt together{index_};
+    for (const std::set<std::string> done = finished(); const StudyCase* const each : members) {
+      if (!done.contains(each->name)) together.suspects.push_back(each->name);
+    }
+    const Observer observer{.on_progress = observer_.on_progress,
+                            .stop_requested = observer_.stop_requested,
+                            .on_case = [&](std::optional<std::size_t> i) {
+                              emit(i ? Attempt{index_, {members[*i]->name}} : together);
+                            }};
+
+    std::optional<Result> result;
+    try {
+      if (observer_.stop_requested()) throw Interrupted();
+      const Request request = group_request(members);
+      emit(Attempt{index_, {}});  // until the device is open, no case is at fault
+      result = request_.run(request, observer);
+    } catch (const Interrupted&) {
+      throw;
+    } catch (const std::exception& error) {
+      if (!progress_.attempt || progress_.attempt->suspects.empty()) throw;
+      emit(blame(*progress_.attempt, error.what()));
+    }
+    if (result) conclude(std::move(*result), together);
+  }
+
+  void conclude(Result result, const Attempt& together) {
+    const std::optional<Stop> stop = result.recording.stop;
+    if (stop && stop->cause == Stop::Cause::failed) {
+      emit(blame(progress_.attempt.value_or(together), stop->message));
+      return;
+    }
+    std::vector<Failure> failures;
+    for (std::size_t i = 0; i < result.recording.cases.size() && !stop; ++i) {
+      if (is_void(result.recording, i))
+        failures.push_back({index_, result.recording.cases[i].name, why_void(result, i)});
+    }
+    // Against a void baseline nothing was learnt of the others, but its own findings must stay.
+    if (!stop && is_void(result.recording, 0))
+      result = analyse(first_case_of(std::move(result.recording)));
+    const bool keep = !result.recording.cases.empty();
+    for (Failure& failure : failures) emit(std::move(failure));
+    if (keep) emit(Group{index_, std::move(result)});
+    if (stop) throw Interrupted();
+  }
+
+  const StudyRequest& request_;
+  Progress& progress_;
+  const Observer& observer_;
+  const std::function<void(const Event&)>& on_event_;
+  std::size_t index_ = 0;
+};
+
+}  // namespace
+
+bool needs_python(const StudyRequest& request) {
+  const auto is_script = [](const std::string& text) {
+    return lowercase(trimmed(split(text, ',')[0])) == "py";
+  };
+  return std::ranges::any_of(request.designs, [&](const Design& each) {
+    return std::ranges::any_of(each.workloads, is_script);
+  });
+}
+
+Study empty_study(const StudyRequest& request) {
+  return {.job = request.common.job, .name = request.name, .objective = request.objective};
+}
+
+Study plan_study(const StudyRequest& request) {
+  const Request& common = request.common;
+  Study study = empty_study(request);
+  std::optional<std::uint64_t> memory;
+  for (const Design& design : request.designs) {
+    if (design.min_gpu_memory != Design().min_gpu_memory ||
+        design.max_gpu_memory != Design().max_gpu_memory) {
+      if (!memory) memory = common.device.gpu ? open_device(common.device)->info().memory_bytes : 0;
+      if (*memory < design.min_gpu_memory || *memory > design.max_gpu_memory) continue;
+    }
+    Experiment experiment =
+        common.job == Job::tune ? plan_screening(request, design) : expand(design, common);
+    try {
+      settle_settings(experiment, kind_of(common.device), study.notes);
+    } catch (const InputError& error) {
+      throw InputError(design.origin + error.what());
+    }
+    study.experiments.push_back(std::move(experiment));
+  }
+  if (study.experiments.empty())
+    throw InputError("none of the study's experiments is for this device");
+  return study;
+}
+
+Event blame(const Attempt& attempt, const std::string& message) {
+  if (attempt.suspects.size() == 1)
+    return Failure{attempt.experiment, attempt.suspects[0], message};
+  return Suspicion{attempt};
+}
+
+void conduct(const StudyRequest& request, Progress& progress, const Observer& observer,
+             const std::function<void(const Event&)>& on_event) {
+  Conductor(request, progress, observer, on_event).run();
+}
+
+Study run_study(const StudyRequest& request, const Observer& observer) {
+  Progress progress{.study = empty_study(request)};
+  conduct(request, progress, observer, [](const Event& /*event*/) {});
+  return std::move(progress.study);
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "app/job.hpp"
+#include "core/design.hpp"
+#include "io/journal.hpp"
+
+namespace perclock::internal {
+
+/// A sweep, a study file or a tuning.
+struct StudyRequest {
+  Request common;  ///< its job, device and so on; the cases and settings come from the designs
+  std::string name;
+  std::vector<Design> designs;
+  std::optional<Objective> objective;
+
+  /// For designs without workloads. It is asked once for each group that the case is in.
+  std::function<std::variant<std::string, Callable>(const StudyCase&)> make_case;
+
+  /// In tests, stands in for the device.
+  std::function<Result(const Request&, const Observer&)> run = run_job;
+};
+
+bool needs_python(const StudyRequest& request);
+
+/// The study before anything has happened.
+Study empty_study(const StudyRequest& request);
+
+/// The experiments that it starts with, and the notes on them. It opens the device only if they
+/// depend on it. Throws InputError or DeviceError.
+Study plan_study(const StudyRequest& request);
+
+/// What follows from an attempt that failed.
+Event blame(const Attempt& attempt, const std::string& message);
+
+/// Runs all that is left of a study, and tells `on_event` of each step. A case that fails is
+/// recorded, and the rest go on. If the device itself fails, the study stops, and the observer
+/// is told. Until a case has been tried, a failure throws InputError or DeviceError.
+void conduct(const StudyRequest& request, Progress& progress, const Observer& observer,
+             const std::function<void(const Event&)>& on_event);
+
+/// The whole of one, in this process.
+Study run_study(const StudyRequest& request, const Observer& observer = {});
+
+}  // namespace perclock::internal

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "app/job.hpp"
+#include "core/design.hpp"
+#include "core/study.hpp"
+
+namespace perclock::internal {
+
+/// Reads `KEY=V1,V2,...`. A bare `window` stands for 1 ms to 10 s.
+Axis parse_axis(std::string_view text);
+
+/// Every combination of a design's values. It refuses (InputError) a value that no case can have.
+/// A case that only this device or this combination rules out stays in, and is recorded when it
+/// fails.
+Experiment expand(const Design& design, const Request& request);
+
+}  // namespace perclock::internal

@@ -1,0 +1,95 @@
+#include "cli/delivery.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+#include <functional>
+#include <random>
+#include <set>
+#include <system_error>
+#include <vector>
+
+#include "cli/console.hpp"
+#include "core/format.hpp"
+#include "io/output_file.hpp"
+#include "io/terminal.hpp"
+
+namespace perclock::internal {
+namespace {
+
+bool print(std::FILE* stream, const std::string& text) {
+  return std::fputs(text.c_str(), stream) >= 0 && std::fflush(stream) == 0;
+}
+
+}  // namespace
+
+Delivery::Delivery(std::map<Format, std::string> outputs) : outputs_(std::move(outputs)) {
+  std::set<std::filesystem::path> taken;
+  for (const auto& [format, path] : outputs_) {
+    if (path != "-") check_writable(path);
+    if (!taken.insert(std::filesystem::absolute(path).lexically_normal()).second) {
+      throw InputError(
+          formatted("two outputs go to {}", path == "-" ? "standard output" : in_quotes(path)));
+    }
+    if (path != "-") continue;
+    reserved_ = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), "w");
+    if (reserved_ == nullptr) throw DeviceError("cannot write to standard output");
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
+  std::signal(SIGPIPE, SIG_IGN);  // a reader that leaves early must not cost the files
+}
+
+void Delivery::deliver(const Study& study) const {
+  std::vector<std::string> errors;
+  const auto attempt = [&](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const DeviceError& error) {
+      errors.emplace_back(error.what());
+    }
+  };
+  std::FILE* const reader = reserved_ != nullptr ? stderr : stdout;
+  attempt([&] { show(reader, render_for_terminal(study, terminal_width(reader))); });
+  for (const auto& output : outputs_) {
+    attempt([&] {
+      const std::string text = render(study, output.first);
+      if (output.second != "-") {
+        save_or_rescue(output.second, text);
+      } else if (!print(reserved_, text)) {
+        throw DeviceError("cannot write to standard output");
+      }
+    });
+  }
+  if (!errors.empty()) throw DeviceError(joined(errors, "; "));
+  if (study.stop && study.stop->cause == Stop::Cause::failed)
+    print(stderr, "error: " + printable(study.stop->message) + '\n');
+}
+
+void show(std::FILE* stream, const std::string& text) {
+  if (!print(stream, text) && errno != EPIPE && errno != EIO)
+    throw DeviceError("cannot write the report");
+}
+
+void save_or_rescue(const std::string& path, const std::string& text) {
+  try {
+    write_atomically(path, text);
+  } catch (const std::system_error& error) {
+    std::string message = formatted("cannot write \"{}\": {}", path, error.code().message());
+    try {
+      const std::filesystem::path rescue =
+          std::filesystem::temp_directory_path() /
+          formatted("perclock-{:08x}{}", std::random_device()(),
+                    std::filesystem::path(path).extension().string());
+      write_atomically(rescue, text);
+      message += "; the result is in " + rescue.string();
+    } catch (const std::system_error&) {
+      message += ", nor anything in the temporary folder";
+    }
+    throw DeviceError(message);
+  }
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdio>
+#include <map>
+#include <string>
+
+#include "io/report.hpp"
+
+namespace perclock::internal {
+
+/// Gets a result to the user: on the terminal, and in the files that were asked for.
+class Delivery {
+ public:
+  /// Throws InputError if a file could not be written, so that no run is made in vain. If one goes
+  /// to standard output, whatever else is printed from now on goes to standard error.
+  explicit Delivery(std::map<Format, std::string> outputs);
+
+  /// Tries every output before it throws DeviceError for one that failed.
+  void deliver(const Study& study) const;
+
+ private:
+  std::map<Format, std::string> outputs_;
+  std::FILE* reserved_ = nullptr;
+};
+
+/// Throws DeviceError, unless it failed only because the reader has left.
+void show(std::FILE* stream, const std::string& text);
+
+/// If the path is no longer writable, the text goes somewhere that is, and DeviceError says where.
+void save_or_rescue(const std::string& path, const std::string& text);
+
+}  // namespace perclock::internal

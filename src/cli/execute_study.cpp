@@ -1,0 +1,173 @@
+// A GPU fault spoils a process for good, and a user's kernel can crash one. So a study runs in a
+// worker, which is this same command started again. The two share a journal, and when a worker
+// dies, the next goes on from there.
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <random>
+
+#include "app/grouping.hpp"
+#include "cli/console.hpp"
+#include "cli/delivery.hpp"
+#include "cli/execute.hpp"
+#include "cli/worker.hpp"
+#include "core/format.hpp"
+#include "io/terminal.hpp"
+
+namespace perclock::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+Page plan_page(const Invocation& invocation) {
+  const Study study = plan_study(invocation.study);
+  Page page;
+  if (!study.name.empty()) page.prose(study.name);
+  if (!invocation.description.empty()) page.prose(invocation.description);
+  std::size_t cases = 0;
+  std::optional<double> total_s = 0;
+  for (std::size_t i = 0; i < study.experiments.size(); ++i) {
+    const Experiment& experiment = study.experiments[i];
+    const std::optional<double> length_s =
+        expected_length_s(experiment, kind_of(invocation.request.device));
+    total_s = total_s && length_s ? std::optional(*total_s + *length_s) : std::nullopt;
+    cases += experiment.cases.size();
+    page.heading(title_of(study, i));
+    page.table(
+        {column(
+             "case", experiment.cases, [](const StudyCase& each) { return each.name; }, true),
+         column(
+             "workload", experiment.cases,
+             [](const StudyCase& each) { return each.workload.value_or(""); }, true)});
+  }
+  page.paragraph();
+  for (const std::string& note : study.notes) page.prose("Note: " + note);
+  page.prose(total_s ? formatted("{} cases. Measuring them takes up to about {:.{}f} s; making "
+                                 "their operands comes on top.",
+                                 cases, *total_s, *total_s < 10 ? 1 : 0)
+                     : formatted("{} cases. How long their calls take is not yet known.", cases));
+  if (study.job == Job::tune)
+    page.prose(
+        "That is the screening. On a GPU, deciding and confirming take up to about 75 s more.");
+  return page;
+}
+
+std::string cases_done(const Study& study) {
+  std::size_t done = study.failures.size();
+  std::size_t all = 0;
+  for (const Experiment& each : study.experiments) all += each.cases.size() - 1;
+  for (const Group& each : study.groups) done += each.result.recording.cases.size() - 1;
+  return formatted("{} of {} candidates done; ", std::min(done, all), all);
+}
+
+void require_same_kind_of_device(const StudyRequest& request, const Study& so_far) {
+  if (so_far.groups.empty()) return;
+  const std::string& before = so_far.groups[0].result.recording.environment.device.name;
+  if (open_device(request.common.device)->info().name != before) {
+    throw InputError(formatted("the study began on {}; resume it there", before));
+  }
+}
+
+ExitCode work(const StudyRequest& request, const fs::path& path) {
+  const Journal journal(path);
+  catch_stop_signals();
+  try {
+    Progress progress = journal.replay(empty_study(request));
+    require_same_kind_of_device(request, progress.study);
+    ProgressLine line;
+    conduct(request, progress,
+            {.on_progress =
+                 [&](const Recording& so_far) {
+                   line.update(so_far, [&] { return cases_done(progress.study); });
+                 },
+             .stop_requested = stop_signal_caught},
+            [&](const Event& event) { journal.append(event); });
+  } catch (const std::exception& error) {
+    const bool refused = dynamic_cast<const InputError*>(&error) != nullptr;
+    journal.append(Parting{Stop{Stop::Cause::failed, error.what()}, refused});
+  }
+  return ExitCode::done;
+}
+
+std::size_t steps_made(const Progress& progress) {
+  const Study& study = progress.study;
+  const auto whole = std::ranges::count_if(
+      study.groups, [](const Group& each) { return !each.result.recording.stop; });
+  return whole + study.failures.size() + progress.suspects.size();
+}
+
+// Starts workers for as long as each gets further than the last.
+Progress supervise(const StudyRequest& request, const Journal& journal, std::size_t steps) {
+  for (;;) {
+    journal.append(Attempt{});  // the last worker's last words are not this one's
+    const std::string death = run_worker(journal.path());
+    Progress progress = journal.replay(empty_study(request));
+    const auto add = [&](const Event& event) {
+      journal.append(event);
+      apply_event(progress, event);
+    };
+    if (!progress.parting && stop_signal_caught())
+      add(Parting{Stop{Stop::Cause::interrupted, "interrupted"}});
+    if (progress.attempt && !progress.attempt->suspects.empty()) {
+      add(blame(*progress.attempt, "the process that ran it " + death));
+    } else if (!progress.parting) {
+      add(Parting{Stop{Stop::Cause::failed, "the study's process " + death}});
+    }
+    const std::optional<Stop>& stop = progress.study.stop;
+    const bool may_recover = !progress.parting || (stop && stop->cause == Stop::Cause::failed &&
+                                                   !progress.parting->refused);
+    if (!may_recover || std::exchange(steps, steps_made(progress)) == steps_made(progress))
+      return progress;
+  }
+}
+
+fs::path journal_path(const Invocation& invocation) {
+  if (invocation.progress_path) return fs::absolute(*invocation.progress_path);
+  return fs::temp_directory_path() / formatted("perclock-{:08x}.progress", std::random_device()());
+}
+
+}  // namespace
+
+ExitCode execute_study(const Invocation& invocation) {
+  const StudyRequest& request = invocation.study;
+  if (const std::optional<fs::path> path = journal_of_this_worker()) return work(request, *path);
+  if (invocation.dry_run) {
+    show(stdout, render_for_terminal(plan_page(invocation), terminal_width(stdout)));
+    return ExitCode::done;
+  }
+
+  const Delivery delivery(invocation.outputs);
+  const Journal journal(journal_path(invocation));
+  journal.lock();
+  const std::size_t earlier_steps = steps_made(journal.replay(empty_study(request)));
+  if (earlier_steps > 0 && !invocation.resume) {
+    throw InputError(
+        formatted("{} holds an unfinished run of this study; pass --resume, or delete it",
+                  in_quotes(invocation.progress_path.value_or(""))));
+  }
+  if (earlier_steps == 0) fs::resize_file(journal.path(), 0);
+  catch_stop_signals();
+  Progress progress = supervise(request, journal, earlier_steps);
+
+  Study& study = progress.study;
+  const bool can_resume = invocation.progress_path && study.stop && steps_made(progress) > 0;
+  if (!can_resume && (study.stop || !invocation.progress_path)) fs::remove(journal.path());
+  if (study.stop && progress.parting.value_or(Parting{}).refused)
+    throw InputError(study.stop->message);
+  if (study.stop && study.stop->cause == Stop::Cause::failed && steps_made(progress) == 0)
+    throw DeviceError(study.stop->message);
+
+  if (invocation.resume) {
+    study.notes.emplace_back(earlier_steps > 0
+                                 ? "The study was resumed. No ratio spans the gap: each group "
+                                   "measured the baseline anew."
+                                 : "There was nothing to resume, so the study ran from its start.");
+  }
+  if (can_resume) study.notes.emplace_back("To go on, run it again with --resume.");
+  delivery.deliver(study);
+  if (!can_resume) fs::remove(journal.path());
+  return exit_code_of(study);
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,36 @@
+#pragma once
+
+// An experiment as the user writes it down, on the command line, in a program or in a study file.
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "core/settings.hpp"
+
+namespace perclock::internal {
+
+struct Axis {
+  std::string key;
+  std::vector<std::string> values;
+  std::string origin;  ///< such as "study.toml, line 7: ", to start an error with
+};
+
+struct Design {
+  std::string name;
+  std::vector<std::string> workloads;  ///< none if a program makes each case's callable
+  std::string origin;                  ///< of the workloads
+  std::filesystem::path folder;        ///< what their paths are relative to
+  std::vector<Axis> axes;
+  Settings settings;
+  bool cache_given = false;
+  int group_size = 5;
+
+  // It is left out on other devices. The host counts as 0.
+  std::uint64_t min_gpu_memory = 0;
+  std::uint64_t max_gpu_memory = std::numeric_limits<std::uint64_t>::max();
+};
+
+}  // namespace perclock::internal

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/result.hpp"
+
+namespace perclock::internal {
+
+inline constexpr std::size_t most_study_cases = 10'000;
+
+/// The key of the factor whose values name whole workloads or candidates.
+inline constexpr std::string_view workload_key = "workload";
+
+/// One of the things that an experiment varies, at the value that a case has.
+struct Factor {
+  std::string key;
+  std::string value;
+};
+
+struct StudyCase {
+  std::string name;
+  std::optional<std::string> workload;  ///< empty for a callable
+  std::vector<Factor> factors;
+  std::optional<double> window_s;
+};
+
+/// Cases that answer one question. They run a few at a time, and each such group holds the
+/// baseline, so that every ratio is between cases that ran together.
+struct Experiment {
+  std::string name;
+  std::vector<StudyCase> cases;  ///< the baseline is the first that has not failed
+  Settings settings;             ///< its budget is for all its groups together
+  bool cache_given = false;
+  int group_size = 5;  ///< with the baseline
+};
+
+/// One run of a study.
+struct Group {
+  std::size_t experiment = 0;
+  Result result;
+};
+
+struct Failure {
+  std::size_t experiment = 0;
+  std::string name;
+  std::string message;
+};
+
+/// What a job found. A job of a single run is a study with one group, so that reports have one
+/// thing to read.
+struct Study {
+  Job job = Job::sweep;
+  std::string name;
+  std::optional<Objective> objective;  ///< of a tuning
+  std::vector<Experiment> experiments;
+  std::vector<Group> groups;  ///< in run order
+  std::vector<Failure> failures;
+  std::vector<std::string> notes;
+  std::optional<Stop> stop;
+};
+
+// The experiments of a tuning, in order.
+inline constexpr std::size_t screening = 0;
+inline constexpr const char* deciding_name = "decide";
+inline constexpr const char* confirming_name = "confirm";
+
+inline Study study_of(Result result) {
+  Study study{.job = result.recording.job, .experiments = {{}}, .stop = result.recording.stop};
+  for (const Case& each : result.recording.cases) study.experiments[0].cases.push_back({each.name});
+  study.groups.push_back({0, std::move(result)});
+  return study;
+}
+
+inline std::string title_of(const Study& study, std::size_t experiment) {
+  const std::string& name = study.experiments.at(experiment).name;
+  if (name.empty()) return "Experiment " + std::to_string(experiment + 1);
+  return uppercase(name.substr(0, 1)) + name.substr(1);
+}
+
+/// The study's own notes and its groups', each once.
+inline std::vector<std::string> notes_of(const Study& study) {
+  std::vector<std::string> notes = study.notes;
+  for (const Group& group : study.groups) {
+    for (const std::string& note : group.result.recording.notes) {
+      if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+    }
+  }
+  return notes;
+}
+
+}  // namespace perclock::internal

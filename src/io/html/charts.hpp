@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/study.hpp"
+#include "io/page.hpp"
+
+namespace perclock::internal {
+
+/// Throughput against clock, figures with their intervals, and the timeline: those that have data.
+void add_charts(Page& page, const Study& study);
+
+}  // namespace perclock::internal

@@ -1,0 +1,210 @@
+// Draws each .chart from the JSON inside it, which charts.cpp writes.
+// A figure is [value, low, high] in SI units, or null.
+"use strict";
+
+// Okabe and Ito's colours, which stay apart for colour-blind readers.
+const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f"];
+const SYMBOLS = { sustained: "circle", interleaved: "diamond-open", "from idle": "square" };
+const MOST_NAMED = 40;
+const REASONS = [
+  "idle", "application clocks", "power cap", "hardware slowdown", "sync boost",
+  "software thermal", "hardware thermal", "power brake", "display",
+];
+
+const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+const colour = (index) => COLOURS[index % COLOURS.length];
+const distinct = (values) => [...new Set(values)];
+
+// Plotly reads some HTML, and %{...}, in its labels.
+const plain = (text) => text.replace(/[&<>%]/g, (c) => `&#${c.charCodeAt(0)};`);
+
+// Its middle goes, since names tend to differ at their ends.
+function shortened(text, most) {
+  const letters = [...text];
+  if (letters.length <= most) return plain(text);
+  return plain([...letters.slice(0, most / 2 - 1), "…", ...letters.slice(-most / 2)].join(""));
+}
+
+function axis(title, more = {}) {
+  return {
+    title: { text: title, standoff: 8 }, gridcolor: theme("--rule"), zeroline: false,
+    automargin: true, exponentformat: "SI", ...more,
+  };
+}
+
+function plot(element, traces, layout) {
+  return Plotly.react(element, traces, {
+    margin: { l: 10, r: 10, t: 10, b: 10 }, paper_bgcolor: "transparent", plot_bgcolor: "transparent",
+    font: { family: "system-ui, sans-serif", size: 12, color: theme("--ink") },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, hovermode: "closest", ...layout,
+  }, { responsive: true, displayModeBar: false });
+}
+
+function withBars(dimension, figures, unit = 1) {
+  return {
+    [dimension]: figures.map(([value]) => value / unit),
+    [`error_${dimension}`]: {
+      array: figures.map(([value, , high]) => (high - value) / unit),
+      arrayminus: figures.map(([value, low]) => (value - low) / unit),
+      thickness: 1, width: 0,
+    },
+  };
+}
+
+const spansWidely = (values) => Math.max(...values) > 20 * Math.min(...values);
+
+function rateOf(points) {
+  if (points.every((p) => p.flops)) return { title: "FLOP per second", of: (p) => p.flops };
+  if (points.every((p) => p.bytes)) return { title: "bytes per second", of: (p) => p.bytes };
+  return { title: "calls per second", of: ({ time }) => [1 / time[0], 1 / time[2], 1 / time[1]] };
+}
+
+function throughput(element, points) {
+  const rate = rateOf(points);
+  const names = distinct(points.map((p) => p.name));
+  const regimes = distinct(points.map((p) => p.regime));
+  const named = names.length <= COLOURS.length;
+  const series = named ? names.map((name) => points.filter((p) => p.name === name)) : [points];
+  const traces = series.map((some, i) => ({
+    ...withBars("x", some.map((p) => p.clock), 1e6), ...withBars("y", some.map(rate.of)),
+    name: shortened(some[0].name, 32), showlegend: named, mode: "markers",
+    marker: { color: colour(i), size: named ? 11 : 6, symbol: some.map((p) => SYMBOLS[p.regime]) },
+    text: some.map((p) => `${plain(p.name)}, ${p.regime}`),
+    hovertemplate: "%{text}<br>%{y:.4s} at %{x:.0f} MHz<extra></extra>",
+  }));
+  for (const regime of regimes.length > 1 ? regimes : []) {
+    const marker = { color: theme("--faint"), size: 9, symbol: SYMBOLS[regime] };
+    traces.push({ x: [null], y: [null], name: regime, mode: "markers", marker });
+  }
+  const clocks = points.map((p) => p.clock[0]);
+  const ends = [Math.min(...clocks) * 0.97, Math.max(...clocks) * 1.03];
+  const perCycle = rate.of(points[0])[0] / clocks[0];
+  traces.push({
+    x: ends.map((hz) => hz / 1e6), y: ends.map((hz) => hz * perCycle), mode: "lines",
+    line: { color: theme("--faint"), dash: "dot", width: 1 }, showlegend: false, hoverinfo: "skip",
+  });
+  const type = spansWidely(points.map((p) => rate.of(p)[0])) ? "log" : "linear";
+  return plot(element, traces, {
+    height: 380, xaxis: axis("counted clock, MHz"), yaxis: axis(rate.title, { type }),
+  });
+}
+
+function speedByWindow(element, points) {
+  const rate = rateOf(points);
+  const rest = (p) => p.name.split(",").filter((term) => !term.startsWith("window=")).join(",");
+  const traces = distinct(points.map(rest)).map((name, i) => {
+    const some = points.filter((p) => rest(p) === name).sort((a, b) => a.window - b.window);
+    return {
+      x: some.map((p) => p.window), ...withBars("y", some.map(rate.of)), name: shortened(name, 32),
+      mode: "lines+markers", marker: { color: colour(i), size: 8 },
+      hovertemplate: "%{y:.4s} over %{x:.3s}s<extra></extra>",
+    };
+  });
+  return plot(element, traces, {
+    height: 320, yaxis: axis(rate.title),
+    xaxis: axis("window after idling", { type: "log", ticksuffix: "s", dtick: 1 }),
+  });
+}
+
+// A panel for each figure, with a line for each case: side by side where there is room.
+function figures(element, points, panels) {
+  const names = distinct(points.map((p) => p.name));
+  const places = new Map(names.map((name, i) => [name, i]));
+  const regimes = distinct(points.map((p) => p.regime));
+  const named = names.length <= MOST_NAMED;
+  const stacked = element.clientWidth < 700;
+  const panelHeight = named ? 60 + 26 * names.length : 420;
+  const layout = {
+    height: 40 + panelHeight * (stacked ? panels.length : 1), showlegend: regimes.length > 1,
+    grid: stacked
+      ? { rows: panels.length, columns: 1, pattern: "independent", ygap: 70 / panelHeight }
+      : { rows: 1, columns: panels.length, pattern: "independent", xgap: 0.08 },
+  };
+  const traces = panels.flatMap(({ key, title, unit }, panel) => {
+    const n = panel === 0 ? "" : panel + 1;
+    const type = spansWidely(points.map((p) => p[key][0])) ? "log" : "linear";
+    layout[`xaxis${n}`] = axis(title, { type, nticks: 5 });
+    layout[`yaxis${n}`] = axis(named || panel > 0 ? "" : "case number", {
+      range: [names.length - 0.5, -0.5], showticklabels: stacked || panel === 0,
+      ...(named && {
+        tickvals: [...places.values()], ticktext: names.map((name) => shortened(name, stacked ? 18 : 32)),
+      }),
+    });
+    return regimes.map((regime, i) => {
+      const some = points.filter((p) => p.regime === regime);
+      return {
+        ...withBars("x", some.map((p) => p[key]), unit), xaxis: `x${n}`, yaxis: `y${n}`,
+        y: some.map((p) => places.get(p.name) + 0.3 * (i - (regimes.length - 1) / 2)),
+        name: regime, legendgroup: regime, showlegend: panel === 0, mode: "markers",
+        marker: { color: colour(i), size: named ? 8 : 3, symbol: SYMBOLS[regime] },
+        text: some.map((p) => plain(p.name)), hovertemplate: "%{text}<br>%{x:.5s}<extra></extra>",
+      };
+    });
+  });
+  return plot(element, traces, layout);
+}
+
+// A window is [time, case or null, measured, clock, time a call], and a sample of NVML's is
+// [time, clock, power, event reasons].
+function drawRun(element, { cases, windows, samples, gpu, power_limit: limit }) {
+  const height = (w) => (gpu ? w[3] / 1e6 : w[4]);
+  const traces = [...cases.keys(), null].flatMap((index) => [1, 0].map((measured) => {
+    const some = windows.filter((w) => w[1] === index && w[2] === measured);
+    return {
+      x: some.map((w) => w[0]), y: some.map(height), mode: "markers", legendgroup: `case ${index}`,
+      name: index === null ? "hot GEMM" : shortened(cases[index], 32), showlegend: measured === 1,
+      marker: { size: 4, color: index === null ? theme("--faint") : colour(index), opacity: measured ? 1 : 0.25 },
+    };
+  }));
+  const times = samples.map((s) => s[0]);
+  const line = (name, y, yaxis, style) => ({
+    x: times, y, yaxis, name, mode: "lines", line: { color: theme("--ink"), width: 1, ...style },
+  });
+  const reasons = REASONS.map((name, bit) => ({ name, x: samples.filter((s) => s[3] & (1 << bit)).map((s) => s[0]) }))
+    .filter(({ x }) => x.length > 0);
+  const top = gpu ? axis("clock, MHz") : axis("time a call", { type: "log", ticksuffix: "s" });
+  const layout = { height: 340, xaxis: axis("seconds"), yaxis: top };
+  if (samples.length > 0) {
+    traces.push(line("NVML's clock", samples.map((s) => s[1] && s[1] / 1e6), "y", { shape: "hv" }));
+    traces.push({ ...line("power", samples.map((s) => s[2]), "y2"), showlegend: false });
+    if (limit) traces.push(line("power limit", times.map(() => limit), "y2", { dash: "dot", color: COLOURS[1] }));
+    for (const { name, x } of reasons) {
+      const marker = { symbol: "line-ns-open", size: 8, color: theme("--faint") };
+      traces.push({ x, y: x.map(() => name), yaxis: "y3", name, mode: "markers", marker, showlegend: false });
+    }
+    Object.assign(layout, {
+      height: 560, xaxis: axis("seconds", { anchor: reasons.length > 0 ? "y3" : "y2" }),
+      yaxis: { ...top, domain: [0.48, 1] },
+      yaxis2: axis("power, W", { domain: [0.18, 0.43], rangemode: "tozero" }),
+      yaxis3: axis("", { domain: [0, 0.13], type: "category", showgrid: false }),
+    });
+  }
+  return plot(element, traces, layout);
+}
+
+function timeline(element, runs) {
+  if (runs.length > 1) {
+    const choice = document.createElement("select");
+    choice.setAttribute("aria-label", "Group");
+    choice.append(...runs.map((run) => new Option(run.title)));
+    choice.addEventListener("change", () => drawRun(element, runs[choice.selectedIndex]));
+    element.before(choice);
+  }
+  return drawRun(element, runs[0]);
+}
+
+const TIME = { key: "time", title: "time a call, s" };
+const CYCLES = { key: "cycles", title: "cycles a call" };
+const CLOCK = { key: "clock", title: "clock, MHz", unit: 1e6 };
+const KINDS = {
+  throughput,
+  timeline,
+  window: speedByWindow,
+  times: (element, points) => figures(element, points, [TIME]),
+  figures: (element, points) => figures(element, points, [TIME, CYCLES, CLOCK]),
+};
+
+Promise.all([...document.querySelectorAll(".chart")].map((chart) => {
+  const { kind, data } = JSON.parse(chart.firstElementChild.textContent);
+  return KINDS[kind](chart.appendChild(document.createElement("div")), data);
+})).then(() => document.body.classList.add("drawn"));

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/study.hpp"
+#include "io/page.hpp"
+
+namespace perclock::internal {
+
+/// How it was measured: the device, the workloads and their kernels, and why any figure is missing.
+void add_method(Page& page, const Study& study);
+
+}  // namespace perclock::internal

@@ -1,0 +1,56 @@
+#include "io/report.hpp"
+
+#include "core/format.hpp"
+#include "io/input_file.hpp"
+#include "io/output_file.hpp"
+#include "io/study_json.hpp"
+
+namespace perclock::internal {
+
+Format format_of(const std::filesystem::path& path) {
+  const std::string ending = lowercase(path.extension().string());
+  if (ending == ".html" || ending == ".htm") return Format::html;
+  if (ending == ".md" || ending == ".markdown") return Format::markdown;
+  return ending == ".csv" ? Format::csv : Format::json;
+}
+
+std::string render(std::span<const Reported> results, Format format) {
+  switch (format) {
+    case Format::html: return render_html(results);
+    case Format::csv: return render_csv(results);
+    case Format::markdown: return render_markdown(results);
+    case Format::json: break;
+  }
+  return study_to_json(*results.front().study);
+}
+
+std::string render(const Study& study, Format format) {
+  const Reported one{&study};
+  return render({&one, 1}, format);
+}
+
+void save_study(const Study& study, const std::filesystem::path& path) {
+  check_writable(path);
+  write_atomically(path, render(study, format_of(path)));
+}
+
+Study load_study(const std::filesystem::path& path) {
+  const std::string text = read_input(path, std::size_t{1} << 30U);
+  try {
+    return study_from_json(text);
+  } catch (const InputError& error) {
+    throw InputError(path.string() + ": " + error.what());
+  }
+}
+
+std::string title_of(const Reported& result) {
+  constexpr auto jobs = name_list("Audit", "Measurement", "Comparison", "Sweep", "Study", "Tuning");
+  const Study& study = *result.study;
+  std::string title =
+      study.name.empty() ? std::string(jobs.at(static_cast<std::size_t>(study.job))) : study.name;
+  if (!study.groups.empty())
+    title += " on " + study.groups[0].result.recording.environment.device.name;
+  return result.source.empty() ? title : formatted("{} ({})", title, result.source);
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,42 @@
+#pragma once
+
+// Reports as files.
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "core/study.hpp"
+
+namespace perclock::internal {
+
+struct Reported {
+  const Study* study = nullptr;
+  std::string source;  ///< its file, where a report holds several
+};
+
+enum class Format : std::uint8_t { json, html, csv, markdown };
+
+/// By the file's ending; JSON if it has none of the others.
+Format format_of(const std::filesystem::path& path);
+
+/// JSON holds one result alone.
+std::string render(std::span<const Reported> results, Format format);
+std::string render(const Study& study, Format format);
+
+/// Writes atomically, in the format of the file's ending. Throws InputError or std::system_error.
+void save_study(const Study& study, const std::filesystem::path& path);
+
+/// Reads a result file. Throws InputError, which names it.
+Study load_study(const std::filesystem::path& path);
+
+/// Such as "Comparison on NVIDIA H200".
+std::string title_of(const Reported& result);
+
+// One file for each.
+std::string render_html(std::span<const Reported> results);
+std::string render_csv(std::span<const Reported> results);
+std::string render_markdown(std::span<const Reported> results);
+
+}  // namespace perclock::internal

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/design.hpp"
+
+namespace perclock::internal {
+
+struct StudyFile {
+  std::string name;
+  std::string description;
+  std::string device;  ///< empty if it names none
+  std::vector<Design> designs;
+};
+
+/// Errors (InputError) give `path` and the line. Paths in the study are relative to its folder.
+StudyFile parse_study(std::string_view toml, const std::filesystem::path& path);
+
+/// Those that are built in.
+inline constexpr auto ready_studies = name_list("operands", "window", "order", "grouped", "shapes");
+
+/// Reads a file, or else a ready study by its name.
+StudyFile load_study_file(const std::string& path_or_name);
+
+}  // namespace perclock::internal

@@ -1,0 +1,205 @@
+#include "io/study_json.hpp"
+
+#include "analysis/analyse.hpp"
+#include "analysis/effects.hpp"
+#include "analysis/tuning.hpp"
+#include "core/study_rows.hpp"
+#include "io/result_json.hpp"
+#include "io/study_summary.hpp"
+
+namespace perclock::internal {
+
+void fields(auto& visit, Is<Factor> auto& x) {
+  visit("key", x.key);
+  visit("value", x.value);
+}
+
+void fields(auto& visit, Is<StudyCase> auto& x) {
+  visit("name", x.name);
+  visit("workload", x.workload);
+  visit("factors", x.factors);
+  visit("window_s", x.window_s);
+}
+
+void fields(auto& visit, Is<Experiment> auto& x) {
+  visit("name", x.name);
+  visit("settings", x.settings);
+  visit("cache_given", x.cache_given);
+  visit("group_size", x.group_size);
+  visit("cases", x.cases);
+}
+
+void fields(auto& visit, Is<Failure> auto& x) {
+  visit("experiment", x.experiment);
+  visit("name", x.name);
+  visit("message", x.message);
+}
+
+template <class T>
+  requires Is<T, Attempt> || Is<T, Suspicion>
+void fields(auto& visit, T& x) {
+  visit("experiment", x.experiment);
+  visit("suspects", x.suspects);
+}
+
+void fields(auto& visit, Is<Note> auto& x) { visit("text", x.text); }
+
+void fields(auto& visit, Is<Parting> auto& x) {
+  visit("stop", x.stop);
+  visit("refused", x.refused);
+}
+
+void fields(auto& visit, Is<Effect> auto& x) {
+  visit("key", x.key);
+  visit("best", x.best);
+  visit("worst", x.worst);
+  visit("speedup", x.speedup);
+  visit("cycle_speedup", x.cycle_speedup);
+  visit("verdict", x.verdict);
+  visit("per_work", x.per_work);
+}
+
+namespace {
+
+// In the order of Event's alternatives.
+constexpr auto event_names =
+    name_list("experiment", "group", "failure", "note", "attempt", "suspicion", "parting");
+
+Json group_json(const Group& group, bool raw_data) {
+  Json json{{"experiment", group.experiment}};
+  json.update(result_json(group.result, raw_data));
+  return json;
+}
+
+Group read_group(const Json& json) {
+  return {json.at("experiment").get<std::size_t>(), analyse(read_recording(json))};
+}
+
+Json placed(const Study& study, const Row& row, Json json) {
+  json["experiment"] = study.groups[row.group].experiment;
+  json["group"] = row.group;
+  json["factors"] = Json::object();
+  for (const auto& [key, value] : row.planned->factors) json["factors"][key] = value;
+  return json;
+}
+
+Json best_json(const Study& study) {
+  const std::optional<Pick> pick = pick_of(study);
+  if (!pick) return nullptr;
+  return {{"name", pick->best.its_case->name},
+          {"use", JsonWriter::encode(workload_to_use(pick->best))},
+          {"rival", pick->rival ? Json(pick->rival->its_case->name) : Json()},
+          {"verdict", name_of(pick->verdict)}};
+}
+
+Json study_json(const Study& study, bool raw_data) {
+  if (!is_study(study.job)) return result_json(study.groups.at(0).result, raw_data);
+  std::vector<Json> measurements;
+  std::vector<Json> comparisons;
+  for (const Row& row : distinct_rows_of(study)) {
+    const Recording& recording = row.result->recording;
+    measurements.push_back(
+        placed(study, row, measurement_json(recording, *row.measurement, /*raw_data=*/false)));
+    if (row.comparison != nullptr)
+      comparisons.push_back(placed(study, row, comparison_json(recording, *row.comparison)));
+  }
+  std::vector<Json> experiments;
+  for (const Experiment& each : study.experiments) {
+    const std::size_t index = experiments.size();
+    experiments.push_back(JsonWriter::encode(each));
+    experiments.back()["effects"] = JsonWriter::encode(
+        study.job == Job::tune ? std::vector<Effect>() : effects_in(study, index));
+  }
+  std::vector<Json> groups;
+  for (const Group& each : study.groups) groups.push_back(group_json(each, raw_data));
+
+  JsonWriter write;
+  write("schema", result_schema);
+  write("job", study.job);
+  write("name", study.name);
+  write("complete", !study.stop);
+  write("stop", study.stop);
+  write("summary", summarise(study));
+  write("notes", notes_of(study));
+  write("objective", study.objective);
+  write("best", best_json(study));
+  write("environment", groups.empty() ? Json() : groups[0].at("environment"));
+  write("failures", study.failures);
+  write("comparisons", comparisons);
+  write("findings", findings_of(study));
+  write("measurements", measurements);
+  write("experiments", experiments);
+  write("groups", groups);
+  return std::move(write).finish();
+}
+
+Study read_study(const Json& file) {
+  Study study;
+  const JsonReader read(file);
+  read("job", study.job);
+  if (!is_study(study.job)) return study_of(analyse(read_recording(file)));
+  read("name", study.name);
+  read("stop", study.stop);
+  read("notes", study.notes);
+  read("objective", study.objective);
+  read("failures", study.failures);
+  read("experiments", study.experiments);
+  for (const Json& each : file.at("groups")) study.groups.push_back(read_group(each));
+  // Whatever refers to a case or an experiment that is not there fails now, and not in a report.
+  for (const Failure& each : study.failures) std::ignore = study.experiments.at(each.experiment);
+  for (const Experiment& each : study.experiments) std::ignore = each.cases.at(0);
+  summarise(study);
+  return study;
+}
+
+template <std::size_t Index = 0>
+Event read_event(const Json& line) {
+  using Kind = std::variant_alternative_t<Index, Event>;
+  if constexpr (Index + 1 < std::variant_size_v<Event>) {
+    if (!line.contains(event_names[Index])) return read_event<Index + 1>(line);
+  }
+  const Json& body = line.at(std::string(event_names[Index]));
+  if constexpr (std::is_same_v<Kind, Group>) {
+    return read_group(body);
+  } else {
+    return JsonReader::decoded<Kind>(body);
+  }
+}
+
+}  // namespace
+
+std::string study_to_json(const Study& study) {
+  return pretty(study_json(study, /*raw_data=*/true));
+}
+std::string estimates_to_json(const Study& study) {
+  return pretty(study_json(study, /*raw_data=*/false));
+}
+
+Study study_from_json(std::string_view text) {
+  Study study;
+  read_result_file(text, [&](const Json& file) { study = read_study(file); });
+  return study;
+}
+
+std::string event_to_json(const Event& event) {
+  const auto encode = []<class Kind>(const Kind& each) {
+    if constexpr (std::is_same_v<Kind, Group>) {
+      return group_json(each, /*raw_data=*/true);
+    } else {
+      return JsonWriter::encode(each);
+    }
+  };
+  Json line;
+  line[std::string(event_names.at(event.index()))] = std::visit(encode, event);
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Event event_from_json(std::string_view line) {
+  try {
+    return read_event(Json::parse(line));
+  } catch (const Json::exception& error) {
+    throw InputError(error.what());
+  }
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "io/journal.hpp"
+
+namespace perclock::internal {
+
+/// The text of a `perclock/1` result file, for any job.
+std::string study_to_json(const Study& study);
+
+/// The same without windows and telemetry, which are nearly all of its size.
+std::string estimates_to_json(const Study& study);
+
+/// Reads the file of any job, and analyses it again. Throws InputError.
+Study study_from_json(std::string_view text);
+
+// One line of a journal. The second throws InputError.
+std::string event_to_json(const Event& event);
+Event event_from_json(std::string_view line);
+
+}  // namespace perclock::internal

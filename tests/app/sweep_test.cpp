@@ -1,0 +1,190 @@
+#include "analysis/effects.hpp"
+#include "app/grouping.hpp"
+#include "core/study_rows.hpp"
+#include "io/study_json.hpp"
+#include "io/study_summary.hpp"
+#include "io/terminal.hpp"
+#include "support/expect.hpp"
+#include "support/simulated_gpu.hpp"
+#include "support/simulated_study.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr Settings quick = only(RegimeChoice::interleaved, 2);
+
+FakeKernel the_gemm(const std::string& /*name*/) { return FakeKernel(hot_gemm); }
+
+bool has(const std::string& name, const char* term) { return name.find(term) != std::string::npos; }
+
+double time_s(const Study& study, const char* name) {
+  return distinct_rows_of(study)[measurement_row(study, name, {})].measurement->time_s->value;
+}
+
+class Sweep : public testing::Test {
+ protected:
+  StudyRequest numbered(int cases, const KernelOf& kernel_of, const Settings& settings = quick) {
+    return simulated_study(Job::sweep, gpu_, {{"workload", numbers(cases)}}, kernel_of, settings);
+  }
+
+  SimulatedGpu gpu_{1};
+};
+
+TEST_F(Sweep, RanksFactorsAndSaysThroughWhatEachActs) {
+  const auto kernel_of = [](const std::string& name) {
+    return FakeKernel({.cycles = has(name, "tile=big") ? 2e6 : 2.1e6,
+                       .draw = draw_for_clock_ratio(has(name, "operands=zeros") ? 1.15 : 1)});
+  };
+  const Study study = run_study(simulated_study(
+      Job::sweep, gpu_,
+      {{"tile", {"small", "big"}}, {"colour", {"red", "blue"}}, {"operands", {"normal", "zeros"}}},
+      kernel_of));
+  const std::vector<Effect> effects = effects_in(study, 0);
+  ASSERT_EQ(effects.size(), 3U);
+  EXPECT_EQ(effects[0].best, "zeros");
+  EXPECT_NEAR(effects[0].speedup, 1.15, 0.01);
+  EXPECT_NEAR(effects[0].cycle_speedup.value_or(0), 1, 0.002);
+  EXPECT_EQ(effects[1].best, "big");
+  EXPECT_NEAR(effects[1].cycle_speedup.value_or(0), 1.05, 0.002);
+  EXPECT_NE(effects[2].verdict, Verdict::faster);
+  EXPECT_THAT(summarise(study),
+              ElementsAre(HasSubstr("\"operands\" matters most"), HasSubstr("through the clock"),
+                          HasSubstr("\"tile\" matters less"), HasSubstr("\"colour\"")));
+}
+
+TEST_F(Sweep, ComparesRatesWhereCasesDoDifferentWork) {
+  const auto kernel_of = [](const std::string& name) {
+    const bool large = name == "n=4";
+    return FakeKernel({.cycles = large ? 2e6 : 1e6}, {.flops = large ? 4e11 : 1e11});
+  };
+  const Study study =
+      run_study(simulated_study(Job::sweep, gpu_, {{"n", {"1", "4"}}}, kernel_of, quick));
+  EXPECT_THAT(summarise(study),
+              ElementsAre(HasSubstr("\"4\" is 2.00× faster than \"1\" for the same work"),
+                          HasSubstr("through cycles")));
+}
+
+TEST_F(Sweep, SeldomNamesAFactorThatDoesNothing) {
+  int named = 0;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    SimulatedGpu gpu(seed);
+    const Study study =
+        run_study(simulated_study(Job::sweep, gpu, {{"n", numbers(9)}}, the_gemm, {.seed = seed}));
+    named += static_cast<int>(effects_in(study, 0).at(0).verdict == Verdict::faster);
+  }
+  EXPECT_LE(named, 2);
+}
+
+TEST_F(Sweep, CutsEqualGroupsThatEachHoldTheBaselineAndShareTheBudget) {
+  const Study study = run_study(numbered(7, the_gemm));
+  EXPECT_THAT(members_of(study), ElementsAre("0 1 2 3", "0 4 5 6"));
+  EXPECT_NEAR(gpu_.now_s(), 2, 0.4);
+  EXPECT_EQ(distinct_rows_of(study).size(), 7U);
+}
+
+TEST_F(Sweep, ADeviceThatChangesBetweenGroupsMakesNoEffect) {
+  int groups = 0;
+  const Study study = run_study(numbered(9, [&](const std::string& name) {
+    groups += static_cast<int>(name == "0");
+    return FakeKernel({.cycles = groups == 1 ? 1e6 : 2e6});
+  }));
+  EXPECT_NEAR(time_s(study, "8") / time_s(study, "0"), 2, 0.2);
+  EXPECT_NEAR(effects_in(study, 0).at(0).speedup, 1, 0.003);
+}
+
+TEST_F(Sweep, RecordsCasesThatFailAndGoesOn) {
+  const Study study = run_study(numbered(6, [](const std::string& name) {
+    if (name == "0" || name == "3") throw InputError("cannot build " + name);
+    FakeKernel kernel;
+    if (name == "4") kernel.calls_before_it_stops_writing = 1;
+    return kernel;
+  }));
+  EXPECT_FALSE(study.stop);
+  std::vector<std::string> failures;
+  for (const Failure& each : study.failures) failures.push_back(each.name + ": " + each.message);
+  EXPECT_THAT(failures, ElementsAre("0: cannot build 0", "3: cannot build 3",
+                                    HasSubstr("4: its output was wrong")));
+  EXPECT_THAT(members_of(study), ElementsAre("1 2 4 5"));
+}
+
+TEST_F(Sweep, AWrongBaselineHandsOverToTheNextCase) {
+  const Study study = run_study(numbered(3, [](const std::string& name) {
+    FakeKernel kernel({.cycles = name == "2" ? 1e6 : 2e6});
+    if (name == "0") kernel.calls_before_it_stops_writing = 1;
+    return kernel;
+  }));
+  EXPECT_THAT(members_of(study), ElementsAre("0", "1 2"));
+  EXPECT_NEAR(effects_in(study, 0).at(0).speedup, 2, 0.02);
+}
+
+TEST_F(Sweep, FindsTheCaseBehindAFailureThatStoppedItsWholeGroup) {
+  StudyRequest request = numbered(5, the_gemm);
+  request.run = [&, run = request.run](const Request& group, const Observer& observer) {
+    const bool doomed = std::ranges::count(group.cases, "2", &CaseRequest::name) > 0;
+    gpu_.fails_at_s = doomed ? gpu_.now_s() + 0.3 : INFINITY;
+    return run(group, observer);
+  };
+  const Study study = run_study(request);
+  ASSERT_EQ(study.failures.size(), 1U);
+  EXPECT_EQ(study.failures[0].name, "2");
+  EXPECT_THAT(members_of(study), ElementsAre("0", "0 1", "0 3", "0 4"));
+}
+
+TEST_F(Sweep, InterruptedAtAnyMomentItReportsAndGoesOnWithoutRepeats) {
+  for (int polls = 1; polls < 60; polls += 4) {
+    const StudyRequest request = numbered(9, the_gemm, only(RegimeChoice::interleaved, 1));
+    std::vector<std::string> lines;
+    Progress first{.study = empty_study(request)};
+    int asked = 0;
+    conduct(request, first, {.stop_requested = [&] { return ++asked >= polls; }},
+            [&](const Event& event) { lines.push_back(event_to_json(event)); });
+    const std::string text = render_for_terminal(study_from_json(study_to_json(first.study)), 80);
+    EXPECT_EQ(text.starts_with("Incomplete"), asked >= polls) << text;
+
+    Progress second{.study = empty_study(request)};
+    for (const std::string& line : lines) apply_event(second, event_from_json(line));
+    conduct(request, second, {}, [](const Event& /*event*/) {});
+    EXPECT_THAT(members_of(second.study), ElementsAre("0 1 2 3 4", "0 5 6 7 8"));
+  }
+}
+
+TEST_F(Sweep, ItsFileAnalysedAgainIsTheSameFile) {
+  const std::string text = study_to_json(run_study(numbered(7, the_gemm)));
+  EXPECT_TRUE(study_to_json(study_from_json(text)) == text);
+}
+
+TEST_F(Sweep, TheExpectedTimeIsAboutWhatItTakes) {
+  for (const Axis& axis : {Axis{"n", numbers(7)}, Axis{"window", {"1ms", "1s", "10s"}}}) {
+    SimulatedGpu gpu(2);
+    const Study study = run_study(simulated_study(Job::sweep, gpu, {axis}, the_gemm));
+    const double expected_s = expected_length_s(study.experiments[0], DeviceKind::cuda).value_or(0);
+    EXPECT_LT(gpu.now_s(), 1.05 * expected_s);
+    EXPECT_GT(gpu.now_s(), 0.6 * expected_s);
+  }
+}
+
+TEST_F(Sweep, WindowsShowTheFallFromBurstToSustained) {
+  const Study study =
+      run_study(simulated_study(Job::sweep, gpu_, {{"window", {"1ms", "100ms", "10s"}}}, the_gemm));
+  const GpuModel model;
+  EXPECT_NEAR(time_s(study, "window=1ms") * model.top_clock_hz / hot_gemm.cycles, 1, 0.02);
+  EXPECT_NEAR(time_s(study, "window=10s") * model.hot_clock_hz / hot_gemm.cycles, 1, 0.02);
+  EXPECT_GT(time_s(study, "window=100ms"), time_s(study, "window=1ms"));
+  EXPECT_THAT(summarise(study), ElementsAre(HasSubstr("\"1ms\" is"), HasSubstr("the clock")));
+}
+
+TEST_F(Sweep, AFixedOrderMakesAWinnerOfEqualsAndABalancedOneDoesNot) {
+  const auto verdict_in = [&](Order order) {
+    return run_study(simulated_study(Job::sweep, gpu_,
+                                     {{"workload", {"first", "second"}}, {"window", {"125ms"}}},
+                                     the_gemm, {.order = order}))
+        .groups.at(0)
+        .result.comparisons.at(0)
+        .verdict;
+  };
+  EXPECT_EQ(verdict_in(Order::fixed), Verdict::slower);
+  EXPECT_FALSE(names_a_winner(verdict_in(Order::balanced)));
+}
+
+}  // namespace
+}  // namespace perclock::internal

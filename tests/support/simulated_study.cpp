@@ -1,0 +1,54 @@
+#include "support/simulated_study.hpp"
+
+#include <deque>
+
+#include "analysis/analyse.hpp"
+#include "engine/record.hpp"
+
+namespace perclock::internal {
+
+StudyRequest simulated_study(Job job, Device& gpu, std::vector<Axis> axes, KernelOf kernel_of,
+                             const Settings& settings) {
+  const auto run = [&gpu, kernel_of = std::move(kernel_of)](const Request& request,
+                                                            const Observer& observer) {
+    std::deque<FakeKernel> kernels;
+    std::vector<NamedWorkload> cases;
+    for (const CaseRequest& each : request.cases) {
+      const std::string name = each.name.value_or("");
+      observer.on_case(cases.size());
+      cases.push_back({name, &kernels.emplace_back(kernel_of(name)), each.window_s});
+    }
+    Recording recording{.job = request.job,
+                        .environment = {.device = gpu.info()},
+                        .settings = request.settings,
+                        .candidates = request.candidates};
+    const Plan plan = cases[0].window_s
+                          ? plan_from_idle(request.settings)
+                          : plan_run(request.job, cases.size(), DeviceKind::cuda, request.settings);
+    record(gpu, plan, cases, Unknown{"no heater"}, observer, recording);
+    return analyse(std::move(recording));
+  };
+  return {.common = {.job = job, .device = parse_device("cuda:0")},
+          .designs = {{.axes = std::move(axes), .settings = settings}},
+          .objective = job == Job::tune ? std::optional(Objective::time) : std::nullopt,
+          .make_case = [](const StudyCase& /*planned*/) { return "spin"; },
+          .run = run};
+}
+
+std::vector<std::string> numbers(int count) {
+  std::vector<std::string> all;
+  for (int i = 0; i < count; ++i) all.push_back(std::to_string(i));
+  return all;
+}
+
+std::vector<std::string> members_of(const Study& study) {
+  std::vector<std::string> groups;
+  for (const Group& group : study.groups) {
+    std::vector<std::string> names;
+    for (const Case& each : group.result.recording.cases) names.push_back(each.name);
+    groups.push_back(joined(names, " "));
+  }
+  return groups;
+}
+
+}  // namespace perclock::internal
