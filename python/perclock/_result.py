@@ -173,7 +173,7 @@ class Result:
         return data
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a report if the name ends in .html, .md or .csv, and else that file. It is atomic."""
+        """Writes that file atomically, or a report if the name ends in .html, .md or .csv."""
         self._outcome.save(os.path.expanduser(path))  # noqa: PTH111 (Path drops a trailing slash)
 
     def __str__(self) -> str:

@@ -37,8 +37,8 @@ def sweep(
     into the result's `failures`, and the rest go on. The other options are those of `measure`.
 
     Args:
-        work: A workload string; or a function that takes one value of each key, by name, and returns
-            a callable, a list of them, or a `Case`. It may be called more than once for a case.
+        work: A workload string; or a function that takes one value of each key, by name, and
+            returns a callable, a list of them, or a `Case`. A case may be made again.
         over: Each key's values. Several keys make a grid, whose first case is the baseline. The key
             "window" is perclock's own: the seconds for which a case runs after idling.
     """
@@ -77,13 +77,13 @@ def tune(
 ) -> Result:
     """Picks the best of any number of candidates. The result's `best` is its name.
 
-    All are screened interleaved. The best few then run sustained, because a kernel's power moves its
-    clock, and the winner is measured afresh. On a GPU that takes up to a minute and a half. One that
-    raises or fails its check goes into the result's `failures`, and is dropped.
+    All are screened interleaved. The best few then run sustained, because a kernel's power moves
+    its clock, and the winner is measured afresh. On a GPU that takes about a minute and a half. One
+    that raises or fails its check goes into the result's `failures`, and is dropped.
 
     Args:
-        candidates: A mapping of them by name, which takes the options of `compare`; or a function or a
-            workload string with `over`, as for `sweep`. A gemm alone stands for all its algorithms.
+        candidates: A mapping of them by name, which takes the options of `compare`; or a function
+            or a workload string with `over`, as for `sweep`. A lone gemm stands for its algorithms.
         objective: What to make least, for one call.
     """
     details = {

@@ -131,7 +131,9 @@ Findings find_wrong_output(const Result& result) {
 
 Findings find_operands_differ(const Result& result) {
   const Job job = result.recording.job;
-  if (job != Job::compare && job != Job::tune) return {};  // the others vary them on purpose
+  if (job == Job::audit) return {};  // it varies them on purpose
+  // So may a sweep, but not those that the user filled.
+  const bool is_sweep = job == Job::sweep || job == Job::run;
   const std::vector<Case>& cases = result.recording.cases;
   Findings findings;
   for (std::size_t candidate = 1; candidate < cases.size(); ++candidate) {
@@ -140,7 +142,7 @@ Findings find_operands_differ(const Result& result) {
     const std::vector<OperandRecord>& ours = cases[candidate].description.operands;
     for (std::size_t i = 0; i < ours.size(); ++i) {
       const OperandRecord* const theirs = counterpart(ours, i, baseline);
-      if (theirs == nullptr) continue;
+      if (theirs == nullptr || (is_sweep && ours[i].generator && theirs->generator)) continue;
       if (const auto remark = difference(ours[i], *theirs)) remarks.add(ours[i], *remark);
     }
     if (remarks.empty()) continue;

@@ -80,6 +80,29 @@ std::vector<Level> levels_of(const std::vector<Standing>& standings, std::size_t
   return levels;
 }
 
+double at_least(const Level& level) { return level.speed - level.half_width; }
+double at_most(const Level& level) { return level.speed + level.half_width; }
+
+// The worst and the best. A noisy value must not hide a clear gap between two others.
+std::pair<Level, Level> extremes_of(const std::vector<Level>& levels, double margin) {
+  const Level worst = std::ranges::min(levels, {}, at_most);
+  const Level best = std::ranges::max(levels, {}, at_least);
+  if (at_least(best) - at_most(worst) > std::log1p(margin)) return {worst, best};
+  const auto [least, most] = std::ranges::minmax(levels, {}, &Level::speed);
+  return {least, most};
+}
+
+double widest_gap(const std::vector<Level>& levels) {
+  const auto top = std::ranges::max_element(levels, {}, at_most);
+  const auto bottom = std::ranges::min_element(levels, {}, at_least);
+  double gap = 0;
+  for (const Level& each : levels) {
+    if (&each != &*top) gap = std::max(gap, at_most(*top) - at_least(each));
+    if (&each != &*bottom) gap = std::max(gap, at_most(each) - at_least(*bottom));
+  }
+  return gap;
+}
+
 // As for a pair: interleaved, a gap counts only if the cycles show it too.
 Verdict judge(const Effect& effect, double half_width, const std::vector<Standing>& standings,
               double margin) {
@@ -107,11 +130,12 @@ std::vector<Effect> effects_in(const Study& study, std::size_t experiment) {
   const bool per_work = divide_by_work(standings);
   const std::vector<Factor>& factors = standings.front().row.planned->factors;
 
+  const double margin = study.experiments[experiment].settings.margin;
   std::vector<Effect> effects;
   for (std::size_t axis = 0; axis < factors.size(); ++axis) {
     const std::vector<Level> levels = levels_of(standings, axis);
     if (levels.size() < 2) continue;
-    const auto [worst, best] = std::ranges::minmax(levels, {}, &Level::speed);
+    const auto [worst, best] = extremes_of(levels, margin);
     Effect effect{.key = factors[axis].key,
                   .best = best.value,
                   .worst = worst.value,
@@ -119,8 +143,10 @@ std::vector<Effect> effects_in(const Study& study, std::size_t experiment) {
                   .per_work = per_work};
     if (!std::isnan(best.cycles - worst.cycles))
       effect.cycle_speedup = std::exp(best.cycles - worst.cycles);
-    effect.verdict = judge(effect, best.half_width + worst.half_width, standings,
-                           study.experiments[experiment].settings.margin);
+    effect.verdict = judge(effect, best.half_width + worst.half_width, standings, margin);
+    if (effect.verdict == Verdict::same && widest_gap(levels) > std::log1p(margin)) {
+      effect.verdict = Verdict::unresolved;
+    }
     effects.push_back(effect);
   }
   std::ranges::sort(effects, std::greater(), [](const Effect& each) {

@@ -1,7 +1,9 @@
 #include "engine/from_idle.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <random>
 #include <span>
 
 #include "core/method.hpp"
@@ -11,7 +13,7 @@ namespace perclock::internal {
 namespace {
 
 struct Schedule {
-  double rest_s;
+  double mean_rest_s;
   double block_s;
   int blocks;
 };
@@ -19,7 +21,7 @@ struct Schedule {
 Schedule schedule_for(const std::vector<double>& windows_s, DeviceKind device,
                       const Settings& settings) {
   const bool on_gpu = device == DeviceKind::cuda;
-  const double rest_s = on_gpu ? power_period_s : 0.05;
+  const double rest_s = on_gpu ? 1.5 * power_period_s : 0.05;
   const double rests = settings.order == Order::fixed ? 1 : static_cast<double>(windows_s.size());
   const double block_s = std::accumulate(windows_s.begin(), windows_s.end(), rests * rest_s);
   const double pairs = settings.budget_s ? std::ceil(*settings.budget_s / block_s / 2)
@@ -27,8 +29,11 @@ Schedule schedule_for(const std::vector<double>& windows_s, DeviceKind device,
   return {rest_s, block_s, std::max(min_blocks, 2 * static_cast<int>(pairs))};
 }
 
-void rest(Session& session, double seconds) {
-  for (; seconds > 0; seconds -= longest_queue_s) {
+// On a GPU, for one to two of the power controller's periods. With rests of one length, a case
+// could meet the same part of that cycle in every turn.
+void rest(Session& session, double mean_s, std::mt19937_64& random) {
+  const double share = std::ldexp(static_cast<double>(random()), -64);
+  for (double seconds = mean_s * (1 + share) / 1.5; seconds > 0; seconds -= longest_queue_s) {
     session.device().rest(std::min(seconds, longest_queue_s));
     session.collect();
   }
@@ -74,11 +79,12 @@ Ending run_from_idle(Session& session) {
   const Schedule schedule = schedule_for(lengths_s, session.device().info().kind, settings);
   const bool fixed = settings.order == Order::fixed;
   BalancedOrder order(cadences.size(), settings.seed);
+  std::mt19937_64 random(settings.seed);
   for (int block = 0; block < schedule.blocks; ++block) {
     std::vector<std::size_t> round = order.next_round();
     if (fixed) std::ranges::sort(round);
     for (const std::size_t index : round) {
-      if (!fixed || index == 0) rest(session, schedule.rest_s);
+      if (!fixed || index == 0) rest(session, schedule.mean_rest_s, random);
       take_turn(session, cadences[index], lengths_s[index], block);
     }
   }

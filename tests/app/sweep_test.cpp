@@ -13,7 +13,7 @@ namespace {
 
 constexpr Settings quick = only(RegimeChoice::interleaved, 2);
 
-FakeKernel the_gemm(const std::string& /*name*/) { return FakeKernel(hot_gemm); }
+FakeCase the_gemm(const std::string& /*name*/) { return {hot_gemm}; }
 
 bool has(const std::string& name, const char* term) { return name.find(term) != std::string::npos; }
 
@@ -32,8 +32,8 @@ class Sweep : public testing::Test {
 
 TEST_F(Sweep, RanksFactorsAndSaysThroughWhatEachActs) {
   const auto kernel_of = [](const std::string& name) {
-    return FakeKernel({.cycles = has(name, "tile=big") ? 2e6 : 2.1e6,
-                       .draw = draw_for_clock_ratio(has(name, "operands=zeros") ? 1.15 : 1)});
+    return FakeCase{{.cycles = has(name, "tile=big") ? 2e6 : 2.1e6,
+                     .draw = draw_for_clock_ratio(has(name, "operands=zeros") ? 1.15 : 1)}};
   };
   const Study study = run_study(simulated_study(
       Job::sweep, gpu_,
@@ -55,12 +55,12 @@ TEST_F(Sweep, RanksFactorsAndSaysThroughWhatEachActs) {
 TEST_F(Sweep, ComparesRatesWhereCasesDoDifferentWork) {
   const auto kernel_of = [](const std::string& name) {
     const bool large = name == "n=4";
-    return FakeKernel({.cycles = large ? 2e6 : 1e6}, {.flops = large ? 4e11 : 1e11});
+    return FakeCase{{.cycles = large ? 1.6e6 : 1e6}, large ? 4e11 : 1e11};
   };
   const Study study =
       run_study(simulated_study(Job::sweep, gpu_, {{"n", {"1", "4"}}}, kernel_of, quick));
   EXPECT_THAT(summarise(study),
-              ElementsAre(HasSubstr("\"4\" is 2.00× faster than \"1\" for the same work"),
+              ElementsAre(HasSubstr("\"4\" is 2.50× faster than \"1\" for the same work"),
                           HasSubstr("through cycles")));
 }
 
@@ -86,7 +86,7 @@ TEST_F(Sweep, ADeviceThatChangesBetweenGroupsMakesNoEffect) {
   int groups = 0;
   const Study study = run_study(numbered(9, [&](const std::string& name) {
     groups += static_cast<int>(name == "0");
-    return FakeKernel({.cycles = groups == 1 ? 1e6 : 2e6});
+    return FakeCase{{.cycles = groups == 1 ? 1e6 : 2e6}};
   }));
   EXPECT_NEAR(time_s(study, "8") / time_s(study, "0"), 2, 0.2);
   EXPECT_NEAR(effects_in(study, 0).at(0).speedup, 1, 0.003);
@@ -95,9 +95,7 @@ TEST_F(Sweep, ADeviceThatChangesBetweenGroupsMakesNoEffect) {
 TEST_F(Sweep, RecordsCasesThatFailAndGoesOn) {
   const Study study = run_study(numbered(6, [](const std::string& name) {
     if (name == "0" || name == "3") throw InputError("cannot build " + name);
-    FakeKernel kernel;
-    if (name == "4") kernel.calls_before_it_stops_writing = 1;
-    return kernel;
+    return FakeCase{.is_wrong = name == "4"};
   }));
   EXPECT_FALSE(study.stop);
   std::vector<std::string> failures;
@@ -109,9 +107,7 @@ TEST_F(Sweep, RecordsCasesThatFailAndGoesOn) {
 
 TEST_F(Sweep, AWrongBaselineHandsOverToTheNextCase) {
   const Study study = run_study(numbered(3, [](const std::string& name) {
-    FakeKernel kernel({.cycles = name == "2" ? 1e6 : 2e6});
-    if (name == "0") kernel.calls_before_it_stops_writing = 1;
-    return kernel;
+    return FakeCase{.model = {.cycles = name == "2" ? 1e6 : 2e6}, .is_wrong = name == "0"};
   }));
   EXPECT_THAT(members_of(study), ElementsAre("0", "1 2"));
   EXPECT_NEAR(effects_in(study, 0).at(0).speedup, 2, 0.02);
@@ -174,16 +170,19 @@ TEST_F(Sweep, WindowsShowTheFallFromBurstToSustained) {
 }
 
 TEST_F(Sweep, AFixedOrderMakesAWinnerOfEqualsAndABalancedOneDoesNot) {
-  const auto verdict_in = [&](Order order) {
-    return run_study(simulated_study(Job::sweep, gpu_,
-                                     {{"workload", {"first", "second"}}, {"window", {"125ms"}}},
-                                     the_gemm, {.order = order}))
-        .groups.at(0)
-        .result.comparisons.at(0)
-        .verdict;
+  const auto winners_in = [](Order order) {
+    int winners = 0;
+    for (std::uint64_t seed = 0; seed < 100; ++seed) {
+      SimulatedGpu gpu(seed);
+      const Study study = run_study(simulated_study(
+          Job::sweep, gpu, {{"workload", {"first", "second"}}, {"window", {"125ms"}}}, the_gemm,
+          {.seed = seed, .order = order}));
+      winners += static_cast<int>(names_a_winner(study.groups[0].result.comparisons[0].verdict));
+    }
+    return winners;
   };
-  EXPECT_EQ(verdict_in(Order::fixed), Verdict::slower);
-  EXPECT_FALSE(names_a_winner(verdict_in(Order::balanced)));
+  EXPECT_GE(winners_in(Order::fixed), 95);
+  EXPECT_LE(winners_in(Order::balanced), 3);
 }
 
 }  // namespace

@@ -20,9 +20,8 @@ Study tuned(Device& gpu, const Field& field, Objective objective = Objective::ti
   for (const auto& [name, model] : field) axis.values.push_back(name);
   StudyRequest request = simulated_study(Job::tune, gpu, {axis}, [&](const std::string& name) {
     if (name.starts_with("broken")) throw InputError("it does not compile");
-    FakeKernel kernel(std::ranges::find(field, name, &Field::value_type::first)->second);
-    if (name == "wrong") kernel.calls_before_it_stops_writing = 1;
-    return kernel;
+    return FakeCase{.model = std::ranges::find(field, name, &Field::value_type::first)->second,
+                    .is_wrong = name == "wrong"};
   });
   request.objective = objective;
   return run_study(request);
@@ -91,8 +90,8 @@ TEST(Tune, AWinnerThatWasOnlyLuckyIsOverturned) {
   int builds = 0;
   const Study study = run_study(simulated_study(
       Job::tune, gpu, {{"workload", {"steady", "lucky"}}}, [&](const std::string& name) {
-        if (name == "steady") return FakeKernel({.cycles = 2e6});
-        return FakeKernel({.cycles = ++builds <= 2 ? 1.95e6 : 2.1e6});
+        if (name == "steady") return FakeCase{{.cycles = 2e6}};
+        return FakeCase{{.cycles = ++builds <= 2 ? 1.95e6 : 2.1e6}};
       }));
   EXPECT_EQ(best_of(study), "steady");
   EXPECT_THAT(summarise(study), Contains(HasSubstr("the other had led")));
@@ -104,7 +103,7 @@ TEST(Tune, AWinnerThatFailsLateGivesWayToTheRunnerUp) {
   const Study study = run_study(simulated_study(
       Job::tune, gpu, {{"workload", {"first", "second", "flaky"}}}, [&](const std::string& name) {
         if (name == "flaky" && ++builds == 3) throw InputError("it broke");
-        return FakeKernel({.cycles = name == "first" ? 3e6 : 2e6 + 4e4 * (name == "second")});
+        return FakeCase{{.cycles = name == "first" ? 3e6 : 2e6 + 4e4 * (name == "second")}};
       }));
   EXPECT_EQ(best_of(study), "second");
 }

@@ -115,8 +115,10 @@ def users_files(perclock, plugins):
         shutil.copy(plugins[0], perclock.folder / name)
     for name in "result.json", "old.json", "new.json":
         shutil.copy(ROOT / "tests/fixtures/h100_self.json", perclock.folder / name)
+    (perclock.folder / "tests").symlink_to(ROOT / "tests")
     (perclock.folder / "bench.py").write_text("def make(**keys): return int")
-    (perclock.folder / "study.toml").write_text('workload = "gemm"')
+    study = re.search("```toml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
+    (perclock.folder / "study.toml").write_text(study[1])
 
 
 @pytest.mark.usefixtures("users_files")

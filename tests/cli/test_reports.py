@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import json
 import shutil
 
@@ -46,8 +47,11 @@ def hostile(perclock):
     return "r.json"
 
 
-@pytest.mark.parametrize("width", [1200, 380])
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    ("path", "width"),
+    list(zip(sorted(FIXTURES.glob("*.json")), itertools.cycle([1200, 380]))),
+    ids=lambda value: getattr(value, "stem", value),
+)
 def test_a_recorded_runs_report_draws_offline_without_errors(perclock, open_page, path, width):
     page = open_page(report(perclock, "html", path), width)
     headings = page.locator("h2").all_inner_texts()

@@ -39,7 +39,7 @@ def test_a_sweep_measures_the_whole_grid(perclock, validate):
 def test_a_ready_study_runs_by_name(perclock, validate, name):
     if name == "window":
         done = perclock.run("run", name, "--dry-run")
-        assert "5 cases. Measuring them takes up to about 64 s" in done.stdout  # 4 × (11.1 + 5)
+        assert "5 cases. Measuring them takes up to about 74 s" in done.stdout  # 4 × (11.1 + 7.5)
         return
     result = perclock.result("run", name, "--device", "host", "--budget", "0.2s")
     validate(result)

@@ -39,6 +39,17 @@ def test_sweep_takes_a_workload_string_and_windows():
     ]
 
 
+def test_a_sweep_names_unequal_operands_unless_it_made_them_so():
+    def make(share):
+        values = np.random.default_rng(0).normal(size=10_000)
+        return perclock.Case(nothing, operands=[np.where(abs(values) < share, 0, values)])
+
+    (finding,) = perclock.sweep(make, over={"share": [0, 1]}, **QUICK).findings
+    assert finding.code == "operands_differ"
+    over = {"operands": ["normal", "zeros:0.5"]}
+    assert perclock.sweep("read,bytes=64kB", over=over, **QUICK).findings == []
+
+
 def test_a_case_that_raises_at_any_stage_is_recorded():
     def make(fatal_call):
         calls = iter(range(fatal_call - 1, -1, -1))

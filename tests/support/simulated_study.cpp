@@ -16,7 +16,10 @@ StudyRequest simulated_study(Job job, Device& gpu, std::vector<Axis> axes, Kerne
     for (const CaseRequest& each : request.cases) {
       const std::string name = each.name.value_or("");
       observer.on_case(cases.size());
-      cases.push_back({name, &kernels.emplace_back(kernel_of(name)), each.window_s});
+      const FakeCase made = kernel_of(name);
+      FakeKernel& kernel = kernels.emplace_back(made.model, Description{.flops = made.flops});
+      if (made.is_wrong) kernel.calls_before_it_stops_writing = 1;
+      cases.push_back({name, &kernel, each.window_s});
     }
     Recording recording{.job = request.job,
                         .environment = {.device = gpu.info()},

@@ -9,8 +9,14 @@
 
 namespace perclock::internal {
 
+struct FakeCase {
+  KernelModel model;
+  std::optional<double> flops;
+  bool is_wrong = false;  ///< it writes its output only once
+};
+
 /// A case's kernel, by its name. It may throw, as a case that cannot be built does.
-using KernelOf = std::function<FakeKernel(const std::string& name)>;
+using KernelOf = std::function<FakeCase(const std::string& name)>;
 
 /// A study of one design, whose groups run through the real engine on a fake GPU.
 StudyRequest simulated_study(Job job, Device& gpu, std::vector<Axis> axes, KernelOf kernel_of,

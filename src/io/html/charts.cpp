@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "analysis/comparison.hpp"
 #include "core/estimate.hpp"
 #include "core/format.hpp"
 #include "core/study_rows.hpp"
@@ -102,6 +103,7 @@ void add_experiment(Page& page, const std::vector<Row>& rows, const std::string&
   page.heading((has_clock ? "Time, cycles and clock, with 95% intervals"
                           : "Time a call, with 95% intervals") +
                suffix);
+  if (has_clock) page.prose("The three share one scale: equal distances are equal ratios.");
   add_chart(page, has_clock ? "figures" : "times", points);
 }
 
@@ -112,7 +114,8 @@ void add_charts(Page& page, const Study& study) {
   for (std::size_t i = 0; i < study.experiments.size(); ++i) {
     std::vector<Row> rows = all;
     std::erase_if(rows, [&](const Row& row) {
-      return row.experiment != &study.experiments[i] || !row.measurement->time_s;
+      return row.experiment != &study.experiments[i] || !row.measurement->time_s ||
+             is_void(row.result->recording, row.measurement->case_index);
     });
     if (!rows.empty())
       add_experiment(page, rows, study.experiments.size() > 1 ? ": " + title_of(study, i) : "");

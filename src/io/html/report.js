@@ -46,7 +46,7 @@ function withBars(dimension, figures, unit = 1) {
     [`error_${dimension}`]: {
       array: figures.map(([value, , high]) => (high - value) / unit),
       arrayminus: figures.map(([value, low]) => (value - low) / unit),
-      thickness: 1, width: 0,
+      thickness: 1, width: 0, color: theme("--faint"),
     },
   };
 }
@@ -59,12 +59,20 @@ function rateOf(points) {
   return { title: "calls per second", of: ({ time }) => [1 / time[0], 1 / time[2], 1 / time[1]] };
 }
 
+// Colours stand for cases, and shapes for regimes.
+function legendOf(regimes) {
+  return regimes.length === 1 ? [] : regimes.map((name) => ({
+    x: [null], y: [null], name, mode: "markers",
+    marker: { color: theme("--faint"), size: 9, symbol: SYMBOLS[name] },
+  }));
+}
+
 function throughput(element, points) {
   const rate = rateOf(points);
   const names = distinct(points.map((p) => p.name));
   const regimes = distinct(points.map((p) => p.regime));
   const named = names.length <= COLOURS.length;
-  const series = named ? names.map((name) => points.filter((p) => p.name === name)) : [points];
+  const series = named ? names.map((name) => points.filter((p) => p.name === name).reverse()) : [points];
   const traces = series.map((some, i) => ({
     ...withBars("x", some.map((p) => p.clock), 1e6), ...withBars("y", some.map(rate.of)),
     name: shortened(some[0].name, 32), showlegend: named, mode: "markers",
@@ -72,10 +80,7 @@ function throughput(element, points) {
     text: some.map((p) => `${plain(p.name)}, ${p.regime}`),
     hovertemplate: "%{text}<br>%{y:.4s} at %{x:.0f} MHz<extra></extra>",
   }));
-  for (const regime of regimes.length > 1 ? regimes : []) {
-    const marker = { color: theme("--faint"), size: 9, symbol: SYMBOLS[regime] };
-    traces.push({ x: [null], y: [null], name: regime, mode: "markers", marker });
-  }
+  traces.push(...legendOf(regimes));
   const clocks = points.map((p) => p.clock[0]);
   const ends = [Math.min(...clocks) * 0.97, Math.max(...clocks) * 1.03];
   const perCycle = rate.of(points[0])[0] / clocks[0];
@@ -106,7 +111,14 @@ function speedByWindow(element, points) {
   });
 }
 
-// A panel for each figure, with a line for each case: side by side where there is room.
+// The least and the most of a figure. An interval that is far wider than its value runs off the chart.
+function extentOf(points, key) {
+  const ends = points.flatMap(({ [key]: [value, low, high] }) => [Math.max(low, value / 2), Math.min(high, value * 2)]);
+  return [Math.min(...ends), Math.max(...ends)];
+}
+
+// A panel for each figure, with a line for each case: side by side where there is room. All span the
+// same ratio, so that a gap of 0.1% in one does not look like a gap of 10% in the next.
 function figures(element, points, panels) {
   const names = distinct(points.map((p) => p.name));
   const places = new Map(names.map((name, i) => [name, i]));
@@ -115,15 +127,20 @@ function figures(element, points, panels) {
   const stacked = element.clientWidth < 700;
   const panelHeight = named ? 60 + 26 * names.length : 420;
   const layout = {
-    height: 40 + panelHeight * (stacked ? panels.length : 1), showlegend: regimes.length > 1,
+    height: 50 + panelHeight * (stacked ? panels.length : 1),
     grid: stacked
       ? { rows: panels.length, columns: 1, pattern: "independent", ygap: 70 / panelHeight }
       : { rows: 1, columns: panels.length, pattern: "independent", xgap: 0.08 },
   };
-  const traces = panels.flatMap(({ key, title, unit }, panel) => {
+  const extents = panels.map(({ key }) => extentOf(points, key));
+  const reach = Math.max(1.01, ...extents.map(([least, most]) => most / least)) ** 0.56;
+  const traces = panels.flatMap(({ key, title, units }, panel) => {
     const n = panel === 0 ? "" : panel + 1;
-    const type = spansWidely(points.map((p) => p[key][0])) ? "log" : "linear";
-    layout[`xaxis${n}`] = axis(title, { type, nticks: 5 });
+    const middle = Math.sqrt(extents[panel][0] * extents[panel][1]);
+    const [unit, unitName] = units.find(([size]) => middle >= size) ?? units.at(-1);
+    const range = [middle / unit / reach, middle / unit * reach];
+    const scale = reach > 1.5 ? { type: "log", range: range.map(Math.log10), minorloglabels: "complete" } : { range };
+    layout[`xaxis${n}`] = axis(title + unitName, { nticks: 5, ...scale });
     layout[`yaxis${n}`] = axis(named || panel > 0 ? "" : "case number", {
       range: [names.length - 0.5, -0.5], showticklabels: stacked || panel === 0,
       ...(named && {
@@ -135,13 +152,16 @@ function figures(element, points, panels) {
       return {
         ...withBars("x", some.map((p) => p[key]), unit), xaxis: `x${n}`, yaxis: `y${n}`,
         y: some.map((p) => places.get(p.name) + 0.3 * (i - (regimes.length - 1) / 2)),
-        name: regime, legendgroup: regime, showlegend: panel === 0, mode: "markers",
-        marker: { color: colour(i), size: named ? 8 : 3, symbol: SYMBOLS[regime] },
-        text: some.map((p) => plain(p.name)), hovertemplate: "%{text}<br>%{x:.5s}<extra></extra>",
+        showlegend: false, mode: "markers",
+        marker: {
+          color: names.length > COLOURS.length ? colour(0) : some.map((p) => colour(places.get(p.name))),
+          size: named ? 8 : 3, symbol: SYMBOLS[regime],
+        },
+        text: some.map((p) => plain(p.name)), hovertemplate: "%{text}<br>%{x:.5g}<extra></extra>",
       };
     });
   });
-  return plot(element, traces, layout);
+  return plot(element, [...traces, ...legendOf(regimes)], layout);
 }
 
 // A window is [time, case or null, measured, clock, time a call], and a sample of NVML's is
@@ -193,9 +213,9 @@ function timeline(element, runs) {
   return drawRun(element, runs[0]);
 }
 
-const TIME = { key: "time", title: "time a call, s" };
-const CYCLES = { key: "cycles", title: "cycles a call" };
-const CLOCK = { key: "clock", title: "clock, MHz", unit: 1e6 };
+const TIME = { key: "time", title: "time a call, ", units: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]] };
+const CYCLES = { key: "cycles", title: "cycles a call", units: [[1e6, ", millions"], [1e3, ", thousands"], [1, ""]] };
+const CLOCK = { key: "clock", title: "clock, ", units: [[1e6, "MHz"]] };
 const KINDS = {
   throughput,
   timeline,
