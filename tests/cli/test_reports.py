@@ -73,9 +73,11 @@ def test_the_charts_hold_the_recorded_figures(perclock, open_page):
     )
     for m in recorded["measurements"]:
         (trace,) = (each for each in throughput if each.get("name") == m["name"])
-        point = pytest.approx((m["clock_hz"]["value"] / 1e6, m["flops_per_s"]["value"]), rel=1e-5)
+        point = pytest.approx(
+            (m["clock_hz"]["value"] / 1e6, m["flops_per_s"]["value"] / 1e12), rel=1e-5
+        )
         assert point in list(zip(trace["x"], trace["y"], strict=True))
-    traces = {each["name"]: each for each in timeline}
+    traces = {each.get("name"): each for each in timeline}
     samples = recorded["telemetry"]["samples"]
     assert traces["power"]["y"] == pytest.approx([each["power_w"] for each in samples])
     assert traces["NVML's clock"]["y"] == [each["sm_clock_hz"] / 1e6 for each in samples]

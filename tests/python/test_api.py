@@ -41,11 +41,12 @@ def test_importing_loads_no_framework_and_no_driver():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_the_manuals_first_example_runs():
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+def test_the_manuals_examples_run():
     names = {}
-    exec(example[1], names)
-    assert (names["result"].complete, names["result"].findings) == (True, [])
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+        exec(example, names)
+        result = names["result"]
+        assert (result.complete, result.findings, result.failures) == (True, [], [])
 
 
 def test_a_result_agrees_with_its_file(tmp_path, validate):

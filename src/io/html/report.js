@@ -40,24 +40,27 @@ function plot(element, traces, layout) {
   }, { responsive: true, displayModeBar: false });
 }
 
-function withBars(dimension, figures, unit = 1) {
-  return {
-    [dimension]: figures.map(([value]) => value / unit),
-    [`error_${dimension}`]: {
-      array: figures.map(([value, , high]) => (high - value) / unit),
-      arrayminus: figures.map(([value, low]) => (value - low) / unit),
-      thickness: 1, width: 0, color: theme("--faint"),
-    },
-  };
+// Bars are drawn as one line, since a thousand of plotly's own take it a second.
+function barsOf(ends, more = {}) {
+  const along = (dimension) => ends.flatMap((bar) => [...bar[dimension], null]);
+  const line = { color: theme("--faint"), width: ends.length > MOST_NAMED ? 0.3 : 1 };
+  return { x: along("x"), y: along("y"), mode: "lines", line, showlegend: false, hoverinfo: "skip", ...more };
 }
 
 const spansWidely = (values) => Math.max(...values) > 20 * Math.min(...values);
 
 function rateOf(points) {
-  if (points.every((p) => p.flops)) return { title: "FLOP per second", of: (p) => p.flops };
-  if (points.every((p) => p.bytes)) return { title: "bytes per second", of: (p) => p.bytes };
-  return { title: "calls per second", of: ({ time }) => [1 / time[0], 1 / time[2], 1 / time[1]] };
+  const scaled = (unit, of) => {
+    const most = Math.max(...points.map((p) => of(p)[0]));
+    const step = Math.min(4, Math.max(0, Math.floor(Math.log10(most) / 3)));
+    return { title: ["", "k", "M", "G", "T"][step] + unit, of: (p) => of(p).map((x) => x / 1000 ** step) };
+  };
+  if (points.every((p) => p.flops)) return scaled("FLOPS", (p) => p.flops);
+  if (points.every((p) => p.bytes)) return scaled("B/s", (p) => p.bytes);
+  return { title: "calls a second", of: ({ time }) => [1 / time[0], 1 / time[2], 1 / time[1]] };
 }
+
+const rateBars = (points, rate, x) => barsOf(points.map((p) => ({ x: [x(p), x(p)], y: rate.of(p).slice(1) })));
 
 // Colours stand for cases, and shapes for regimes.
 function legendOf(regimes) {
@@ -73,13 +76,15 @@ function throughput(element, points) {
   const regimes = distinct(points.map((p) => p.regime));
   const named = names.length <= COLOURS.length;
   const series = named ? names.map((name) => points.filter((p) => p.name === name).reverse()) : [points];
+  const mhz = (p) => p.clock[0] / 1e6;
   const traces = series.map((some, i) => ({
-    ...withBars("x", some.map((p) => p.clock), 1e6), ...withBars("y", some.map(rate.of)),
+    x: some.map(mhz), y: some.map((p) => rate.of(p)[0]),
     name: shortened(some[0].name, 32), showlegend: named, mode: "markers",
     marker: { color: colour(i), size: named ? 11 : 6, symbol: some.map((p) => SYMBOLS[p.regime]) },
     text: some.map((p) => `${plain(p.name)}, ${p.regime}`),
-    hovertemplate: "%{text}<br>%{y:.4s} at %{x:.0f} MHz<extra></extra>",
+    hovertemplate: `%{text}<br>%{y:.4g} ${rate.title} at %{x:.0f} MHz<extra></extra>`,
   }));
+  if (named) traces.unshift(rateBars(points, rate, mhz));
   traces.push(...legendOf(regimes));
   const clocks = points.map((p) => p.clock[0]);
   const ends = [Math.min(...clocks) * 0.97, Math.max(...clocks) * 1.03];
@@ -100,12 +105,12 @@ function speedByWindow(element, points) {
   const traces = distinct(points.map(rest)).map((name, i) => {
     const some = points.filter((p) => rest(p) === name).sort((a, b) => a.window - b.window);
     return {
-      x: some.map((p) => p.window), ...withBars("y", some.map(rate.of)), name: shortened(name, 32),
-      mode: "lines+markers", marker: { color: colour(i), size: 8 },
-      hovertemplate: "%{y:.4s} over %{x:.3s}s<extra></extra>",
+      x: some.map((p) => p.window), y: some.map((p) => rate.of(p)[0]), name: shortened(name, 32),
+      mode: "lines+markers", marker: { color: colour(i), size: 8 }, showlegend: name !== "",
+      hovertemplate: `%{y:.4g} ${rate.title} over %{x:.3s}s<extra></extra>`,
     };
   });
-  return plot(element, traces, {
+  return plot(element, [rateBars(points, rate, (p) => p.window), ...traces], {
     height: 320, yaxis: axis(rate.title),
     xaxis: axis("window after idling", { type: "log", ticksuffix: "s", dtick: 1 }),
   });
@@ -124,6 +129,7 @@ function figures(element, points, panels) {
   const places = new Map(names.map((name, i) => [name, i]));
   const regimes = distinct(points.map((p) => p.regime));
   const named = names.length <= MOST_NAMED;
+  const lineOf = (p) => places.get(p.name) + 0.3 * (regimes.indexOf(p.regime) - (regimes.length - 1) / 2);
   const stacked = element.clientWidth < 700;
   const panelHeight = named ? 60 + 26 * names.length : 420;
   const layout = {
@@ -147,19 +153,16 @@ function figures(element, points, panels) {
         tickvals: [...places.values()], ticktext: names.map((name) => shortened(name, stacked ? 18 : 32)),
       }),
     });
-    return regimes.map((regime, i) => {
-      const some = points.filter((p) => p.regime === regime);
-      return {
-        ...withBars("x", some.map((p) => p[key]), unit), xaxis: `x${n}`, yaxis: `y${n}`,
-        y: some.map((p) => places.get(p.name) + 0.3 * (i - (regimes.length - 1) / 2)),
-        showlegend: false, mode: "markers",
-        marker: {
-          color: names.length > COLOURS.length ? colour(0) : some.map((p) => colour(places.get(p.name))),
-          size: named ? 8 : 3, symbol: SYMBOLS[regime],
-        },
-        text: some.map((p) => plain(p.name)), hovertemplate: "%{text}<br>%{x:.5g}<extra></extra>",
-      };
-    });
+    const axes = { xaxis: `x${n}`, yaxis: `y${n}` };
+    const bars = points.map((p) => ({ x: p[key].slice(1).map((x) => x / unit), y: [lineOf(p), lineOf(p)] }));
+    return [barsOf(bars, axes), {
+      ...axes, x: points.map((p) => p[key][0] / unit), y: points.map(lineOf), showlegend: false, mode: "markers",
+      marker: {
+        color: names.length > COLOURS.length ? colour(0) : points.map((p) => colour(places.get(p.name))),
+        size: named ? 8 : 3, symbol: points.map((p) => SYMBOLS[p.regime]),
+      },
+      text: points.map((p) => plain(p.name)), hovertemplate: "%{text}<br>%{x:.5g}<extra></extra>",
+    }];
   });
   return plot(element, [...traces, ...legendOf(regimes)], layout);
 }
@@ -185,6 +188,7 @@ function drawRun(element, { cases, windows, samples, gpu, power_limit: limit }) 
   const top = gpu ? axis("clock, MHz") : axis("time a call", { type: "log", ticksuffix: "s" });
   const layout = { height: 340, xaxis: axis("seconds"), yaxis: top };
   if (samples.length > 0) {
+    const hasPower = samples.some((s) => s[2] !== null);
     traces.push(line("NVML's clock", samples.map((s) => s[1] && s[1] / 1e6), "y", { shape: "hv" }));
     traces.push({ ...line("power", samples.map((s) => s[2]), "y2"), showlegend: false });
     if (limit) traces.push(line("power limit", times.map(() => limit), "y2", { dash: "dot", color: COLOURS[1] }));
@@ -195,7 +199,9 @@ function drawRun(element, { cases, windows, samples, gpu, power_limit: limit }) 
     Object.assign(layout, {
       height: 560, xaxis: axis("seconds", { anchor: reasons.length > 0 ? "y3" : "y2" }),
       yaxis: { ...top, domain: [0.48, 1] },
-      yaxis2: axis("power, W", { domain: [0.18, 0.43], rangemode: "tozero" }),
+      yaxis2: axis(hasPower ? "power, W" : "power unknown", {
+        domain: [0.18, 0.43], rangemode: "tozero", showticklabels: hasPower,
+      }),
       yaxis3: axis("", { domain: [0, 0.13], type: "category", showgrid: false }),
     });
   }
