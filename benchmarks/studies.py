@@ -28,22 +28,15 @@ GEMM = "gemm,dtype=bf16,shape=8192"
 def timed(args: argparse.Namespace, label: str, *command: str) -> tuple[Record, float]:
     path = args.keep / f"{label}.json"
     start_s = time.monotonic()
-    subprocess.run(
-        [sys.executable, "-m", "perclock", *command, "--json", str(path)],
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
+    program = [sys.executable, "-m", "perclock"]
+    subprocess.run([*program, *command, "--json", path], check=False, stdout=subprocess.DEVNULL)
     return json.loads(path.read_text()), time.monotonic() - start_s
 
 
 def ready(args: argparse.Namespace, name: str, most_s: float = 90) -> tuple[Record, Figure]:
     result, wall_s = timed(args, name, "run", name)
-    whole = wall_s <= most_s and not result["failures"]
+    whole = wall_s <= most_s and result["complete"] and not result["failures"]
     return result, (f"{wall_s:.0f} s. {' '.join(result['summary'])}", whole)
-
-
-def figure(result: Record, name: str, key: str) -> float:
-    return float(next(m for m in result["measurements"] if m["name"] == name)[key]["value"])
 
 
 def operands(args: argparse.Namespace) -> Iterator[Figure]:
@@ -66,8 +59,9 @@ def grouped(args: argparse.Namespace) -> Iterator[Figure]:
 def window(args: argparse.Namespace) -> Iterator[Figure]:
     result, run = ready(args, "window")
     yield run
-    burst, long = (figure(result, f"window={w}", "flops_per_s") / 1e12 for w in ("1ms", "10s"))
-    yield f"{burst:.0f} TFLOPS over 1 ms, and {long:.0f} over 10 s", burst > 1.05 * long
+    rates = {m["factors"]["window"]: m["flops_per_s"]["value"] for m in result["measurements"]}
+    text = ", ".join(f"{rate / 1e12:.0f} over {length}" for length, rate in rates.items())
+    yield f"TFLOPS: {text}", max(rates["1ms"], rates["10ms"]) > 1.05 * rates["10s"]
 
 
 def order(args: argparse.Namespace) -> Iterator[Figure]:
@@ -81,7 +75,7 @@ def order(args: argparse.Namespace) -> Iterator[Figure]:
 def tune_gemm(args: argparse.Namespace) -> Iterator[Figure]:
     forward, wall_s = timed(args, "tune", "tune", GEMM)
     yield f"{wall_s:.0f} s. {' '.join(forward['summary'])}", wall_s <= 90
-    ranks = [case["name"] for case in forward["experiments"][0]["cases"]]
+    ranks = [m["name"] for m in forward["measurements"] if m["experiment"] == 0]
     over = "algo=" + ",".join(rank.removeprefix("algo=") for rank in reversed(ranks))
     backward, _ = timed(args, "tune_reversed", "tune", GEMM, "--over", over)
 
@@ -105,8 +99,9 @@ def tune_triton(args: argparse.Namespace) -> Iterator[Figure]:
         result = perclock.tune(field)
         result.save(args.keep / f"{label}.json")
         picks.append(result.best)
-        failed = len(result.failures)
-        yield f"{failed} of {len(field)} fail, and the pick is {result.best}", 0 < failed < 50
+        too_large = ["OutOfResources" in failure.message for failure in result.failures]
+        text = f"{sum(too_large)} of {len(field)} do not compile, and the pick is {result.best}"
+        yield text, result.best is not None and any(too_large) and all(too_large)
     gap = 0.0
     if picks[0] != picks[1]:
         both = perclock.compare({str(name): cases[name] for name in picks}, regime="sustained")

@@ -1,9 +1,11 @@
 """The Python side of `py,file=bench.py,fn=make` workloads."""
 
 import ast
+import gc
 import inspect
 import itertools
 import sys
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -25,7 +27,8 @@ class Scripts(AbstractContextManager["Scripts"]):
         self._frameworks = frameworks
         self._imports: dict[Path, Imports] = {}
         self._entered: Imports | None = None
-        self._modules: list[str] = []
+        self._modules: set[str] = set()
+        self._in_use = weakref.WeakValueDictionary[str, Prepared]()
 
     def __exit__(self, *_: object) -> None:
         self._enter(None)
@@ -39,8 +42,10 @@ class Scripts(AbstractContextManager["Scripts"]):
         path = Path(file).absolute()
         imports = self._imports.setdefault(path.parent.resolve(), Imports(path.parent))
         self._enter(imports)
+        self._free_finished()
+        name = f"perclock_script_{next(_numbers)}"
         try:
-            make = getattr(self._run(path), function, None)
+            make = getattr(self._run(path, name), function, None)
             if not callable(make):
                 return f"{file} has no function named {function}; name one with fn="
             made = make(**_keywords(make, arguments))
@@ -60,7 +65,17 @@ class Scripts(AbstractContextManager["Scripts"]):
         except (InputError, TypeError) as error:
             return str(error)
         prepared.enter = lambda: self._enter(imports)  # a call may import, too
+        self._in_use[name] = prepared
         return prepared
+
+    def _free_finished(self) -> None:
+        """In a study, or a script's own tensors would pile up with each case."""
+        finished = self._modules - set(self._in_use)
+        self._modules -= finished
+        for name in finished:
+            sys.modules.pop(name, None)
+        if finished:
+            gc.collect()  # a module and its functions hold each other
 
     def _enter(self, imports: Imports | None) -> None:
         if imports is self._entered:
@@ -71,11 +86,10 @@ class Scripts(AbstractContextManager["Scripts"]):
             imports.enter()
         self._entered = imports
 
-    def _run(self, path: Path) -> ModuleType:
-        module = ModuleType(f"perclock_script_{next(_numbers)}")
+    def _run(self, path: Path, name: str) -> ModuleType:
+        module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        sys.modules[module.__name__] = module
-        self._modules.append(module.__name__)
+        self._modules.add(name)
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         return module
 

@@ -1,5 +1,6 @@
 """sweep and tune."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -142,6 +143,13 @@ def _maker(
         return work
     if not callable(work):
         raise wrong_type("work", "a workload string, or a function that makes each case", work)
+
+    if (
+        "window" in grid
+        and inspect.isfunction(work)
+        and "window" in inspect.getargs(work.__code__).args
+    ):
+        raise InputError('over: the key "window" is perclock\'s own; give yours another name')
 
     def make(labels: dict[str, str]) -> Case:
         made = work(**{key: grid[key][label] for key, label in labels.items() if key != "window"})

@@ -46,11 +46,25 @@ Context context_of(const Standing& standing, std::size_t axis) {
 
 struct Level {
   std::string value;
-  int count = 0;
   double speed = 0;
   double cycles = 0;
   double half_width = 0;
 };
+
+// Cases of one group share the baseline's noise, while groups are independent.
+Level mean_of(const std::string& value, const std::vector<Standing>& members) {
+  const auto count = static_cast<double>(members.size());
+  Level level{value};
+  std::map<std::size_t, double> half_widths;
+  for (const Standing& each : members) {
+    level.speed += each.speed / count;
+    level.cycles += each.cycles.value_or(NAN) / count;
+    half_widths[each.row.group] += each.half_width / count;
+  }
+  for (const auto& [group, part] : half_widths)
+    level.half_width = std::hypot(level.half_width, part);
+  return level;
+}
 
 // Where cases are missing, another factor's effect would leak in. So only the contexts that have
 // the most values count, and of them only those that have the same ones.
@@ -65,18 +79,13 @@ std::vector<Level> levels_of(const std::vector<Standing>& standings, std::size_t
       })->second;
   std::erase_if(values_in, [&](const auto& each) { return each.second != fullest; });
 
-  std::map<std::string, Level> sums;
+  std::map<std::string, std::vector<Standing>> by_value;
   for (const Standing& each : standings) {
     if (!values_in.contains(context_of(each, axis))) continue;
-    Level& sum = sums[each.row.planned->factors[axis].value];
-    sum = {"", sum.count + 1, sum.speed + each.speed, sum.cycles + each.cycles.value_or(NAN),
-           sum.half_width + each.half_width};
+    by_value[each.row.planned->factors[axis].value].push_back(each);
   }
   std::vector<Level> levels;
-  for (const auto& [value, sum] : sums) {
-    levels.push_back({value, sum.count, sum.speed / sum.count, sum.cycles / sum.count,
-                      sum.half_width / sum.count});
-  }
+  for (const auto& [value, members] : by_value) levels.push_back(mean_of(value, members));
   return levels;
 }
 
@@ -103,7 +112,8 @@ double widest_gap(const std::vector<Level>& levels) {
   return gap;
 }
 
-// As for a pair: interleaved, a gap counts only if the cycles show it too.
+// What bars a verdict on one pair bars it here. Interleaved, a gap counts only if cycles show it
+// too.
 Verdict judge(const Effect& effect, double half_width, const std::vector<Standing>& standings,
               double margin) {
   const auto around = [&](double x) {
@@ -112,8 +122,15 @@ Verdict judge(const Effect& effect, double half_width, const std::vector<Standin
   const Verdict by_time = around(effect.speedup);
   for (const Standing& each : standings) {
     const Comparison* const c = each.row.comparison;
-    if (each.row.measurement->blocks < min_blocks) return Verdict::unresolved;
-    if (c == nullptr || c->sharing == ClockSharing::shared) continue;
+    const Measurement& m = *each.row.measurement;
+    if (m.blocks < min_blocks || m.regime != standings[0].row.measurement->regime) {
+      return Verdict::unresolved;
+    }
+    if (c == nullptr) continue;
+    if (c->sharing == ClockSharing::shared) {
+      if (c->verdict != verdict_of(*c->speedup, margin)) return Verdict::unresolved;
+      continue;
+    }
     if (c->sharing == ClockSharing::calls_too_long ||
         around(effect.cycle_speedup.value_or(1)) != by_time) {
       return Verdict::unresolved;
@@ -122,7 +139,32 @@ Verdict judge(const Effect& effect, double half_width, const std::vector<Standin
   return by_time;
 }
 
+Effect effect_of(const std::vector<Level>& levels, const std::vector<Standing>& standings) {
+  const double margin = standings[0].row.experiment->settings.margin;
+  const auto [worst, best] = extremes_of(levels, margin);
+  Effect effect{
+      .best = best.value, .worst = worst.value, .speedup = std::exp(best.speed - worst.speed)};
+  if (!std::isnan(best.cycles - worst.cycles))
+    effect.cycle_speedup = std::exp(best.cycles - worst.cycles);
+  effect.verdict = judge(effect, best.half_width + worst.half_width, standings, margin);
+  if (effect.verdict == Verdict::same && widest_gap(levels) > std::log1p(margin)) {
+    effect.verdict = Verdict::unresolved;
+  }
+  return effect;
+}
+
 }  // namespace
+
+std::optional<Effect> spread_in(const Study& study, std::size_t experiment) {
+  std::vector<Standing> standings = standings_of(study, experiment);
+  if (standings.size() < 2) return std::nullopt;
+  const bool per_work = divide_by_work(standings);
+  std::vector<Level> cases;
+  for (const Standing& each : standings) cases.push_back(mean_of(each.row.planned->name, {each}));
+  Effect spread = effect_of(cases, standings);
+  spread.per_work = per_work;
+  return spread.verdict == Verdict::faster ? std::optional(spread) : std::nullopt;
+}
 
 std::vector<Effect> effects_in(const Study& study, std::size_t experiment) {
   std::vector<Standing> standings = standings_of(study, experiment);
@@ -130,24 +172,13 @@ std::vector<Effect> effects_in(const Study& study, std::size_t experiment) {
   const bool per_work = divide_by_work(standings);
   const std::vector<Factor>& factors = standings.front().row.planned->factors;
 
-  const double margin = study.experiments[experiment].settings.margin;
   std::vector<Effect> effects;
   for (std::size_t axis = 0; axis < factors.size(); ++axis) {
     const std::vector<Level> levels = levels_of(standings, axis);
     if (levels.size() < 2) continue;
-    const auto [worst, best] = extremes_of(levels, margin);
-    Effect effect{.key = factors[axis].key,
-                  .best = best.value,
-                  .worst = worst.value,
-                  .speedup = std::exp(best.speed - worst.speed),
-                  .per_work = per_work};
-    if (!std::isnan(best.cycles - worst.cycles))
-      effect.cycle_speedup = std::exp(best.cycles - worst.cycles);
-    effect.verdict = judge(effect, best.half_width + worst.half_width, standings, margin);
-    if (effect.verdict == Verdict::same && widest_gap(levels) > std::log1p(margin)) {
-      effect.verdict = Verdict::unresolved;
-    }
-    effects.push_back(effect);
+    Effect& effect = effects.emplace_back(effect_of(levels, standings));
+    effect.key = factors[axis].key;
+    effect.per_work = per_work;
   }
   std::ranges::sort(effects, std::greater(), [](const Effect& each) {
     return std::pair(each.verdict == Verdict::faster, each.speedup);

@@ -23,4 +23,7 @@ struct Effect {
 /// Of each factor that was measured at two values or more, the largest first.
 std::vector<Effect> effects_in(const Study& study, std::size_t experiment);
 
+/// The fastest case against the slowest, by their names, if they are clearly apart.
+std::optional<Effect> spread_in(const Study& study, std::size_t experiment);
+
 }  // namespace perclock::internal

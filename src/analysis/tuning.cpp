@@ -40,11 +40,20 @@ std::optional<Pick> pick_of(const Study& study) {
 
   Row best = fresh[1].row;
   Row rival = fresh[0].row;
-  const Verdict verdict = study.objective == Objective::energy
-                              ? by_energy(best, rival, study.experiments.back().settings.margin)
-                              : best.comparison->verdict;
-  if (verdict != Verdict::slower) return Pick{best, rival, verdict};
-  return Pick{rival, best, Verdict::faster, /*overturned=*/true};
+  const bool energy = study.objective == Objective::energy;
+  const Verdict verdict = energy ? by_energy(best, rival, study.experiments.back().settings.margin)
+                                 : best.comparison->verdict;
+  if (verdict == Verdict::slower) return Pick{rival, best, Verdict::faster, /*overturned=*/true};
+
+  // Nobody should leave what they have for something that is no better.
+  const Known<Estimate>& ours = best.measurement->energy_j;
+  const Known<Estimate>& theirs = rival.measurement->energy_j;
+  const bool behind = energy ? ours && theirs && ours->value > theirs->value : fresh[1].speed < 0;
+  if ((verdict == Verdict::same || behind) &&
+      rival.planned->name == study.experiments[screening].cases[0].name) {
+    std::swap(best, rival);
+  }
+  return Pick{best, rival, verdict};
 }
 
 }  // namespace perclock::internal

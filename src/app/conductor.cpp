@@ -28,6 +28,20 @@ Recording first_case_of(Recording recording) {
   return recording;
 }
 
+// When a run of several cases fails, each candidate goes through these steps, until the fault has
+// one suspect. The last clears the candidate: if the pair fails again, the baseline is at fault.
+enum Inquiry : std::uint8_t { unsuspected, with_the_baseline, alone, cleared };
+
+std::string what_changed(const Experiment& now, const Experiment& before) {
+  if (!std::ranges::equal(now.cases, before.cases, {}, &StudyCase::workload,
+                          &StudyCase::workload)) {
+    return "its cases have";
+  }
+  const bool same_files = std::ranges::equal(
+      now.cases, before.cases, {}, &StudyCase::file_fingerprint, &StudyCase::file_fingerprint);
+  return same_files ? "its settings or flags have" : "a plug-in or script of it has";
+}
+
 class Conductor {
  public:
   Conductor(const StudyRequest& request, Progress& progress, const Observer& observer,
@@ -47,7 +61,7 @@ class Conductor {
     } catch (const Interrupted& interrupt) {
       emit(Parting{Stop{Stop::Cause::interrupted, interrupt.what()}});
     } catch (const DeviceError& error) {
-      if (study().groups.empty() && study().failures.empty() && progress_.suspects.empty()) throw;
+      if (study().groups.empty() && study().failures.empty() && progress_.suspicions.empty()) throw;
       emit(Parting{Stop{Stop::Cause::failed, error.what()}});
       observer_.on_failure(std::current_exception());
     }
@@ -73,7 +87,8 @@ class Conductor {
     for (std::size_t i = 0; i < known; ++i) {
       if (event_to_json(planned.experiments[i]) == event_to_json(study().experiments[i])) continue;
       throw InputError(
-          "the study or its flags have changed since it began; undo that, or delete its progress");
+          formatted("since the study began, {} changed; undo that, or delete its progress",
+                    what_changed(planned.experiments[i], study().experiments[i])));
     }
     planned.experiments.erase(planned.experiments.begin(),
                               planned.experiments.begin() + static_cast<std::ptrdiff_t>(known));
@@ -90,8 +105,12 @@ class Conductor {
     return names;
   }
 
-  // The baseline and the next candidates. A suspect runs apart, so that its next failure is its
-  // own.
+  int inquiry_of(const StudyCase* subject) const {
+    const auto found = progress_.suspicions.find({index_, subject->name});
+    return found == progress_.suspicions.end() ? unsuspected : found->second;
+  }
+
+  // The baseline and the next candidates, up to the first suspect.
   Members next_group() const {
     std::set<std::string> failed;
     for (const Failure& each : study().failures) {
@@ -104,11 +123,13 @@ class Conductor {
         members.push_back(&each);
     }
     if (members.empty() || (members.size() == 1 && done.contains(members[0]->name))) return {};
-    const auto suspect = [&](const StudyCase* each) {
-      return !done.contains(each->name) && progress_.suspects.contains({index_, each->name});
-    };
+    const auto is_suspect = [&](const StudyCase* each) { return inquiry_of(each) != unsuspected; };
+    if (is_suspect(members[0]) && !done.contains(members[0]->name)) return {members[0]};
     members.resize(1 + next_group_candidates(experiment(), members.size() - 1));
-    if (std::ranges::any_of(members, suspect)) members.resize(suspect(members[0]) ? 1 : 2);
+    const auto suspect = std::find_if(members.begin() + 1, members.end(), is_suspect);
+    members.erase(
+        suspect == members.begin() + 1 && suspect != members.end() ? suspect + 1 : suspect,
+        members.end());
     return members;
   }
 
@@ -127,11 +148,19 @@ class Conductor {
     return request;
   }
 
-  void attempt(const Members& members) {
+  // A case that does not fit beside many others may fit beside the baseline.
+  void record_failure(const Attempt& failed, const std::string& message, std::size_t members) {
+    const bool crowded = members > 2 && lowercase(message).find("memory") != std::string::npos;
+    emit(crowded ? Suspicion{failed} : blame(failed, message));
+    request_.require_device(request_.common.device);  // after a GPU fault, all would be blamed
+  }
+
+  void attempt(Members members) {
+    const int inquiry = members.size() == 2 ? inquiry_of(members[1]) : unsuspected;
+    if (inquiry == alone) members = {members[1]};
     Attempt together{index_};
-    for (const std::set<std::string> done = finished(); const StudyCase* const each : members) {
-      if (!done.contains(each->name)) together.suspects.push_back(each->name);
-    }
+    for (const StudyCase* const each : members) together.suspects.push_back(each->name);
+    if (inquiry >= cleared) together.suspects.resize(1);
     const Observer observer{.on_progress = observer_.on_progress,
                             .stop_requested = observer_.stop_requested,
                             .on_case = [&](std::optional<std::size_t> i) {
@@ -148,17 +177,21 @@ class Conductor {
       throw;
     } catch (const std::exception& error) {
       if (!progress_.attempt || progress_.attempt->suspects.empty()) throw;
-      emit(blame(*progress_.attempt, error.what()));
+      record_failure(*progress_.attempt, error.what(), members.size());
     }
-    if (result) conclude(std::move(*result), together);
+    if (!result) return;
+    const std::optional<Stop>& stop = result->recording.stop;
+    if (stop && stop->cause == Stop::Cause::failed) {
+      record_failure(progress_.attempt.value_or(together), stop->message, members.size());
+    } else if (inquiry != alone) {
+      conclude(std::move(*result));
+    } else if (!stop) {
+      emit(Suspicion{together});  // without the baseline, its figures are of no use
+    }
   }
 
-  void conclude(Result result, const Attempt& together) {
-    const std::optional<Stop> stop = result.recording.stop;
-    if (stop && stop->cause == Stop::Cause::failed) {
-      emit(blame(progress_.attempt.value_or(together), stop->message));
-      return;
-    }
+  void conclude(Result result) {
+    const bool stop = result.recording.stop.has_value();
     std::vector<Failure> failures;
     for (std::size_t i = 0; i < result.recording.cases.size() && !stop; ++i) {
       if (is_void(result.recording, i))
@@ -210,7 +243,7 @@ Study plan_study(const StudyRequest& request) {
     try {
       settle_settings(experiment, kind_of(common.device), study.notes);
     } catch (const InputError& error) {
-      throw InputError(design.origin + error.what());
+      throw InputError(design.own_origin + error.what());
     }
     study.experiments.push_back(std::move(experiment));
   }

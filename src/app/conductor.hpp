@@ -20,8 +20,11 @@ struct StudyRequest {
   /// For designs without workloads. It is asked once for each group that the case is in.
   std::function<std::variant<std::string, Callable>(const StudyCase&)> make_case;
 
-  /// In tests, stands in for the device.
+  // In tests, these stand in for the device.
   std::function<Result(const Request&, const Observer&)> run = run_job;
+  std::function<void(const DeviceChoice&)> require_device = [](const DeviceChoice& choice) {
+    open_device(choice);
+  };
 };
 
 bool needs_python(const StudyRequest& request);

@@ -8,6 +8,7 @@
 #include "core/units.hpp"
 #include "workloads/catalog.hpp"
 #include "workloads/spec.hpp"
+#include "workloads/user/user_file.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -26,6 +27,12 @@ double parse_window_s(const Axis& axis, const std::string& text) {
 
 bool is_built_in(const Spec& spec) { return spec.kind() != "so" && spec.kind() != "py"; }
 
+// The key that names the user's file.
+std::string file_key(const Spec& spec) {
+  if (is_built_in(spec)) return "";
+  return spec.kind() == "so" ? "path" : "file";
+}
+
 // Keys and values as they will name cases: in lower case, wherever case means nothing.
 Axis tidied(Axis axis, const std::vector<Spec>& workloads) {
   const bool for_callables = workloads.empty();
@@ -42,8 +49,9 @@ Axis tidied(Axis axis, const std::vector<Spec>& workloads) {
     if (!for_callables && !is_size && std::ranges::all_of(workloads, is_built_in))
       value = lowercase(value);
     if (!for_callables && (value.empty() || value.find(',') != std::string::npos)) {
-      throw InputError(formatted("{}{}={}: a value is not empty, and holds no comma", axis.origin,
-                                 axis.key, value));
+      throw InputError(formatted(
+          "{}{}={}: {}", axis.origin, axis.key, value,
+          value.empty() ? "a value is missing" : "a value cannot hold a comma; give a list"));
     }
     if (!seen.insert(value).second) {
       throw InputError(formatted("{}{}={} is given twice", axis.origin, axis.key, value));
@@ -73,7 +81,7 @@ std::string workload_with(const Spec& spec, const std::vector<Factor>& factors,
   }
   std::string text = spec.kind();
   for (const auto& [key, value] : values) {
-    const bool is_path = key == (spec.kind() == "so" ? "path" : "file") && !is_built_in(spec);
+    const bool is_path = key == file_key(spec);
     text += formatted(",{}={}", key, is_path ? (design.folder / value).string() : value);
   }
   return text;
@@ -119,12 +127,49 @@ std::vector<StudyCase> combinations(const Design& design, const std::vector<Spec
   return cases;
 }
 
-std::optional<std::string> fault_of(const std::string& workload, DeviceKind device) {
+Known<std::vector<std::string>> resolved(const std::string& workload, DeviceKind device) {
   try {
-    read_recipe(workload, device, [](const auto&...) { return Callable(); });
-    return std::nullopt;
+    return read_recipe(workload, device, [](const auto&...) { return Callable(); }).terms;
   } catch (const InputError& error) {
-    return error.what();
+    return Unknown{error.what()};
+  }
+}
+
+std::optional<std::string> fault_of(const std::string& workload, DeviceKind device) {
+  const auto terms = resolved(workload, device);
+  return terms ? std::nullopt : std::optional(terms.reason());
+}
+
+// As operands= is beside both a= and b=.
+void refuse_idle_axes(const std::vector<StudyCase>& cases, const std::vector<Axis>& axes,
+                      DeviceKind device) {
+  for (std::size_t stride = cases.size(); const Axis& axis : axes) {
+    stride /= axis.values.size();
+    if (axis.key == window_key || axis.key == workload_key || axis.values.size() == 1) continue;
+    const auto terms = [&](std::size_t i) {
+      return resolved(cases[i].workload.value_or(""), device).optional();
+    };
+    bool matters = false;
+    for (std::size_t i = 0; i < cases.size() && !matters; ++i) {
+      matters = !terms(i) || terms(i) != terms(i - i / stride % axis.values.size() * stride);
+    }
+    if (!matters) {
+      throw InputError(
+          formatted("{}every value of {} gives the same workload; does another key "
+                    "override it?",
+                    axis.origin, axis.key));
+    }
+  }
+}
+
+void add_fingerprints(std::vector<StudyCase>& cases) {
+  std::map<std::string, std::string> known;
+  for (StudyCase& each : cases) {
+    const Spec spec(each.workload.value_or(""));
+    if (!spec.has(file_key(spec))) continue;
+    const auto [place, is_new] = known.try_emplace(spec.values().at(file_key(spec)));
+    if (is_new) place->second = fingerprint_of_file(place->first);
+    each.file_fingerprint = place->second;
   }
 }
 
@@ -187,7 +232,10 @@ Experiment expand(const Design& design, const Request& request) {
 
   Experiment experiment{design.name, combinations(design, workloads, axes), design.settings,
                         design.cache_given, design.group_size};
-  if (!workloads.empty()) refuse_impossible(experiment, design, axes, kind_of(request.device));
+  if (workloads.empty()) return experiment;
+  refuse_impossible(experiment, design, axes, kind_of(request.device));
+  refuse_idle_axes(experiment.cases, axes, kind_of(request.device));
+  add_fingerprints(experiment.cases);
   return experiment;
 }
 

@@ -16,6 +16,9 @@ namespace {
 // More would not let a tuning end within a minute and a half.
 constexpr std::size_t most_finalists = 6;
 
+// The interleaved regime takes no more.
+constexpr double longest_interleaved_stage_s = 100;
+
 // The shares of a budget.
 constexpr double screening_share = 0.1;
 constexpr double deciding_share = 0.65;
@@ -52,6 +55,7 @@ Study stage(const StudyRequest& request, const char* name, std::vector<StudyCase
     const bool must_sustain =
         may_sustain && (settings.regime || request.objective == Objective::energy);
     settings.budget_s = std::max(*settings.budget_s * share, must_sustain ? least_s : 1e-3);
+    if (!may_sustain) settings.budget_s = std::min(*settings.budget_s, longest_interleaved_stage_s);
   } else if (may_sustain) {
     settings.budget_s = std::max(usual_s, least_s);
   }
@@ -66,7 +70,8 @@ std::vector<StudyCase> contenders(const std::vector<Standing>& ranking, Objectiv
   const double reach = std::log(objective == Objective::energy ? 1.1 : 1.05);
   std::vector<StudyCase> cases;
   for (const Standing& each : ranking) {
-    if (ranking[0].speed - each.speed <= reach) cases.push_back(*each.row.planned);
+    if (ranking[0].speed - each.speed - each.half_width <= reach)
+      cases.push_back(*each.row.planned);
   }
   return cases;
 }
@@ -107,8 +112,8 @@ Experiment plan_screening(const StudyRequest& request, Design design) {
   const DeviceKind device = kind_of(request.common.device);
   Settings unbudgeted = settings;
   if (!settings.calls) unbudgeted.budget_s.reset();
-  if (!plan_run(Job::tune, 2, device, unbudgeted).sustained &&
-      request.objective == Objective::energy) {
+  const bool sustains = plan_run(Job::tune, 2, device, unbudgeted).sustained;
+  if (!sustains && request.objective == Objective::energy) {
     throw InputError("energy is measured in the sustained regime, on a GPU");
   }
   if (design.workloads.size() == 1 && design.axes.empty())
@@ -119,11 +124,16 @@ Experiment plan_screening(const StudyRequest& request, Design design) {
   experiment.name = "screen";
   experiment.group_size = 16;
   experiment.settings.regime = RegimeChoice::interleaved;
+  // Callables will be decided back to back, and the screening must ask the same question.
+  if (sustains && !design.cache_given && (design.workloads.empty() || needs_python(request))) {
+    experiment.settings.cache = Cache::warm;
+  }
   constexpr double screen_s_per_case = 0.15;
   if (!settings.calls) {
     experiment.settings.budget_s =
-        settings.budget_s ? *settings.budget_s * screening_share
-                          : screen_s_per_case * static_cast<double>(experiment.cases.size() + 1);
+        settings.budget_s
+            ? std::min(*settings.budget_s * screening_share, longest_interleaved_stage_s)
+            : screen_s_per_case * static_cast<double>(experiment.cases.size() + 1);
   }
   return experiment;
 }

@@ -28,6 +28,7 @@ struct Invocation {
   // For a study.
   StudyRequest study;  ///< its `common` is completed from `request`
   std::string description;
+  std::vector<std::string> inputs;           ///< files that no output may replace
   std::optional<std::string> progress_path;  ///< without one, it cannot be resumed
   bool resume = false;
   bool dry_run = false;

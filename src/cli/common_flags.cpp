@@ -14,7 +14,8 @@ namespace {
 using Text = const std::string&;
 
 template <class Store>
-void add_flag(CLI::App& app, const char* flag, const char* value, const char* help, Store store) {
+void add_flag(CLI::App& app, const char* flag, const char* value, const char* help,
+              const Store& store) {
   const auto store_or_explain = [flag, store](Text text) {
     try {
       store(text);

@@ -24,13 +24,23 @@ bool print(std::FILE* stream, const std::string& text) {
   return std::fputs(text.c_str(), stream) >= 0 && std::fflush(stream) == 0;
 }
 
+std::filesystem::path place_of(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path real = weakly_canonical(std::filesystem::absolute(path), error);
+  return error ? std::filesystem::path(path) : real;
+}
+
 }  // namespace
 
-Delivery::Delivery(std::map<Format, std::string> outputs) : outputs_(std::move(outputs)) {
+Delivery::Delivery(std::map<Format, std::string> outputs, const std::vector<std::string>& inputs)
+    : outputs_(std::move(outputs)) {
   std::set<std::filesystem::path> taken;
   for (const auto& [format, path] : outputs_) {
     if (path != "-") check_writable(path);
-    if (!taken.insert(std::filesystem::absolute(path).lexically_normal()).second) {
+    if (std::ranges::count(inputs, place_of(path), place_of) > 0) {
+      throw InputError(in_quotes(path) + " is a file that this command reads; write to another");
+    }
+    if (!taken.insert(place_of(path)).second) {
       throw InputError(
           formatted("two outputs go to {}", path == "-" ? "standard output" : in_quotes(path)));
     }

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "io/report.hpp"
 
@@ -13,7 +14,8 @@ class Delivery {
  public:
   /// Throws InputError if a file could not be written, so that no run is made in vain. If one goes
   /// to standard output, whatever else is printed from now on goes to standard error.
-  explicit Delivery(std::map<Format, std::string> outputs);
+  explicit Delivery(std::map<Format, std::string> outputs,
+                    const std::vector<std::string>& inputs = {});
 
   /// Tries every output before it throws DeviceError for one that failed.
   void deliver(const Study& study) const;

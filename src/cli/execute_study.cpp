@@ -94,7 +94,9 @@ std::size_t steps_made(const Progress& progress) {
   const Study& study = progress.study;
   const auto whole = std::ranges::count_if(
       study.groups, [](const Group& each) { return !each.result.recording.stop; });
-  return whole + study.failures.size() + progress.suspects.size();
+  std::size_t steps = whole + study.failures.size();
+  for (const auto& [suspect, count] : progress.suspicions) steps += count;
+  return steps;
 }
 
 // Starts workers for as long as each gets further than the last.
@@ -137,7 +139,7 @@ ExitCode execute_study(const Invocation& invocation) {
     return ExitCode::done;
   }
 
-  const Delivery delivery(invocation.outputs);
+  const Delivery delivery(invocation.outputs, invocation.inputs);
   const Journal journal(journal_path(invocation));
   journal.lock();
   const std::size_t earlier_steps = steps_made(journal.replay(empty_study(request)));
@@ -153,7 +155,8 @@ ExitCode execute_study(const Invocation& invocation) {
   Study& study = progress.study;
   const bool can_resume = invocation.progress_path && study.stop && steps_made(progress) > 0;
   if (!can_resume && (study.stop || !invocation.progress_path)) fs::remove(journal.path());
-  if (study.stop && progress.parting.value_or(Parting{}).refused)
+  if (study.stop && progress.parting.value_or(Parting{}).refused &&
+      steps_made(progress) == earlier_steps)
     throw InputError(study.stop->message);
   if (study.stop && study.stop->cause == Stop::Cause::failed && steps_made(progress) == 0)
     throw DeviceError(study.stop->message);

@@ -44,6 +44,7 @@ void plan_run_command(Invocation& invocation, const std::string& source) {
   invocation.description = file.description;
   if (!invocation.progress_path)
     invocation.progress_path = std::filesystem::path(source).stem().string() + ".progress";
+  invocation.inputs = {source, *invocation.progress_path};
 }
 
 }  // namespace
@@ -55,7 +56,8 @@ void add_run_command(CLI::App& app, Invocation& invocation) {
   command.add_option("study", *source, "A file, or the name of a ready study")->type_name("");
   command.add_flag("--dry-run", invocation.dry_run,
                    "List the cases and the expected time, and run none");
-  command.add_flag("--resume", invocation.resume, "Go on with a study that was cut short");
+  command.add_flag("--resume", invocation.resume, "Go on with a study that was cut short")
+      ->excludes("--dry-run");
   command
       .add_option_function<std::string>(
           "--progress", [&invocation](const std::string& path) { invocation.progress_path = path; },

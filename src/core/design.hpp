@@ -22,6 +22,7 @@ struct Design {
   std::string name;
   std::vector<std::string> workloads;  ///< none if a program makes each case's callable
   std::string origin;                  ///< of the workloads
+  std::string own_origin;              ///< of the whole
   std::filesystem::path folder;        ///< what their paths are relative to
   std::vector<Axis> axes;
   Settings settings;

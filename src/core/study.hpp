@@ -27,6 +27,7 @@ struct StudyCase {
   std::optional<std::string> workload;  ///< empty for a callable
   std::vector<Factor> factors;
   std::optional<double> window_s;
+  std::optional<std::string> file_fingerprint;  ///< of a plug-in or a script
 };
 
 /// Cases that answer one question. They run a few at a time, and each such group holds the

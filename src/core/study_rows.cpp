@@ -32,14 +32,16 @@ std::size_t row_named(const Study& study, const char* what, bool compared, std::
       })) {
     throw InputError(formatted("the {} regime did not run", name_of(*regime)));
   }
+  const auto failure = std::ranges::find(study.failures, name, &Failure::name);
+  if (!found && failure != study.failures.end()) {
+    throw InputError(formatted("{} failed: {}", in_quotes(name), failure->message));
+  }
   if (choices.empty()) throw InputError(formatted("this run has no {}", what));
   if (name.empty() && choices.size() > 1) {
     throw InputError(formatted("name a {}: {}", what, joined(choices, ", ")));
   }
   if (found) return *found;
-  const auto failure = std::ranges::find(study.failures, name, &Failure::name);
-  if (failure == study.failures.end()) throw InputError(unknown_choice(what, name, choices));
-  throw InputError(formatted("{} failed: {}", in_quotes(name), failure->message));
+  throw InputError(unknown_choice(what, name, choices));
 }
 
 }  // namespace
@@ -67,18 +69,26 @@ std::vector<Row> rows_of(const Study& study) {
 
 std::vector<Row> distinct_rows_of(const Study& study) {
   std::vector<Row> rows = rows_of(study);
-  std::erase_if(rows, [](const Row& row) { return row.repeats; });
+  std::set<std::pair<std::size_t, std::string_view>> failed;
+  for (const Failure& each : study.failures) failed.emplace(each.experiment, each.name);
+  std::erase_if(rows, [&](const Row& row) {
+    return row.repeats || failed.contains({study.groups[row.group].experiment, row.planned->name});
+  });
   return rows;
 }
 
 std::vector<Finding> findings_of(const Study& study) {
   std::map<FindingCode, std::vector<Finding>> by_code;
-  std::map<std::pair<FindingCode, std::string>, const Group*> first_seen;
+  std::map<std::tuple<FindingCode, std::string, std::size_t>, const Group*> first_seen;
+  std::set<std::string> messages;
   for (const Group& group : study.groups) {
     for (const Finding& each : group.result.findings) {
-      if (first_seen.try_emplace({each.code, each.subject}, &group).first->second != &group)
-        continue;
-      by_code[each.code].push_back(each);
+      // In a study file, one name can stand for another case in each experiment.
+      const bool local =
+          study.job == Job::run && each.subject != group.result.recording.environment.device.name;
+      const auto key = std::tuple(each.code, each.subject, local ? group.experiment : 0);
+      if (first_seen.try_emplace(key, &group).first->second != &group) continue;
+      if (messages.insert(each.message).second) by_code[each.code].push_back(each);
     }
   }
   std::vector<Finding> findings;

@@ -25,10 +25,10 @@ struct Row {
 
 std::vector<Row> rows_of(const Study& study);
 
-/// Without those that repeat a baseline, so that each case of an experiment comes once a regime.
+/// Each case of an experiment once a regime, but for those that failed.
 std::vector<Row> distinct_rows_of(const Study& study);
 
-/// Every group's findings, the gravest first. One that recurs for a subject is given once.
+/// Every group's findings, the gravest first. One that recurs for a case is given once.
 std::vector<Finding> findings_of(const Study& study);
 
 // Each gives an index into distinct_rows_of(), or throws InputError. A name stands for the case in

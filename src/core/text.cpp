@@ -137,7 +137,9 @@ std::optional<std::string_view> nearest(std::string_view text,
     return std::pair(edit_distance(typed, choice), std::ranges::count_if(choice, foreign));
   };
   const std::string_view best = *std::ranges::min_element(choices, {}, remoteness);
-  if (remoteness(best).first > std::max(typed.size(), best.size()) / 2) return std::nullopt;
+  const std::size_t dashes = best.starts_with("--") ? 3 : 0;  // all flags share them
+  if (2 * remoteness(best).first + dashes > std::max(typed.size(), best.size()))
+    return std::nullopt;
   return best;
 }
 

@@ -33,8 +33,10 @@ Schedule schedule_for(const std::vector<double>& windows_s, DeviceKind device,
 // could meet the same part of that cycle in every turn.
 void rest(Session& session, double mean_s, std::mt19937_64& random) {
   const double share = std::ldexp(static_cast<double>(random()), -64);
-  for (double seconds = mean_s * (1 + share) / 1.5; seconds > 0; seconds -= longest_queue_s) {
-    session.device().rest(std::min(seconds, longest_queue_s));
+  const double seconds = mean_s * (1 + share) / 1.5;
+  const int pieces = 1 + static_cast<int>(seconds / longest_queue_s);
+  for (int piece = 0; piece < pieces; ++piece) {
+    session.device().rest(seconds / pieces);
     session.collect();
   }
 }

@@ -86,8 +86,13 @@ void run_regimes(Session& session, const Plan& plan) {
   }
 
   if (budget_s && spent_s() > *budget_s * 1.25) {
-    recording.notes.push_back(formatted("The run took {}, over its budget: it needs {} blocks.",
-                                        format_si(spent_s(), "s", 2), min_blocks));
+    recording.notes.push_back(
+        is_study(recording.job)
+            ? formatted(
+                  "Some groups took more than their share of the budget: each needs {} blocks.",
+                  min_blocks)
+            : formatted("The run took {}, over its budget: it needs {} blocks.",
+                        format_si(spent_s(), "s", 2), min_blocks));
   }
 }
 

@@ -14,8 +14,6 @@
 namespace perclock::internal {
 namespace {
 
-constexpr std::string_view heading = R"({"schema":"perclock-progress/1"})";
-
 template <class... Ways>
 struct Overloaded : Ways... {
   using Ways::operator()...;
@@ -48,7 +46,7 @@ void apply_event(Progress& progress, Event event) {
                  [&](Attempt& each) { progress.attempt = std::move(each); },
                  [&](Suspicion& each) {
                    for (const std::string& name : each.suspects)
-                     progress.suspects.emplace(each.experiment, name);
+                     ++progress.suspicions[{each.experiment, name}];
                  },
                  [&](Parting& each) {
                    study.stop = each.stop;
@@ -78,7 +76,8 @@ Progress Journal::replay(Study start) const {
   std::ifstream file(path_, std::ios::binary);
   std::size_t whole_bytes = 0;
   for (std::string line; std::getline(file, line);) {
-    if (whole_bytes == 0 && (file.eof() ? !heading.starts_with(line) : line != heading)) {
+    if (whole_bytes == 0 &&
+        (file.eof() ? !journal_heading.starts_with(line) : line != journal_heading)) {
       throw InputError(in_quotes(path_.string()) + " is not the progress of a study");
     }
     if (file.eof()) break;
@@ -96,7 +95,7 @@ Progress Journal::replay(Study start) const {
 
 void Journal::append(const Event& event) const {
   const std::string line =
-      (lseek(descriptor_, 0, SEEK_END) == 0 ? std::string(heading) + '\n' : "") +
+      (lseek(descriptor_, 0, SEEK_END) == 0 ? std::string(journal_heading) + '\n' : "") +
       event_to_json(event) + '\n';
   for (std::string_view left = line; !left.empty();) {
     const ssize_t written = write(descriptor_, left.data(), left.size());

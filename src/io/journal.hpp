@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -13,13 +14,15 @@
 
 namespace perclock::internal {
 
+inline constexpr std::string_view journal_heading = R"({"schema":"perclock-progress/1"})";
+
 /// The cases that are to blame if the process does not live to say more.
 struct Attempt {
   std::size_t experiment = 0;
   std::vector<std::string> suspects;
 };
 
-/// An attempt that failed, with several suspects. They will run apart.
+/// An attempt that did not settle who is at fault. It takes each suspect a step further.
 struct Suspicion : Attempt {};
 
 struct Note {
@@ -37,9 +40,9 @@ using Event = std::variant<Experiment, Group, Failure, Note, Attempt, Suspicion,
 /// A study in progress, which is the sum of its events.
 struct Progress {
   Study study;
-  std::set<std::pair<std::size_t, std::string>> suspects;  ///< by experiment and name
-  std::optional<Attempt> attempt;                          ///< if it is the last event
-  std::optional<Parting> parting;                          ///< likewise
+  std::map<std::pair<std::size_t, std::string>, int> suspicions;  ///< by experiment and name
+  std::optional<Attempt> attempt;                                 ///< if it is the last event
+  std::optional<Parting> parting;                                 ///< likewise
 };
 
 void apply_event(Progress& progress, Event event);

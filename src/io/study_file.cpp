@@ -60,7 +60,8 @@ class Reader {
 
   StudyFile read(const toml::table& top) const {
     StudyFile study;
-    Design common{.origin = path_.string() + ": ", .folder = path_.parent_path()};
+    const std::string file = path_.string() + ": ";
+    Design common{.origin = file, .own_origin = file, .folder = path_.parent_path()};
     const toml::array* experiments = nullptr;
     visit(top, top_keys, [&](const Entry& entry) {
       const auto& [key, node, place] = entry;
@@ -79,12 +80,12 @@ class Reader {
     if (experiments == nullptr) study.designs = {common};
     for (std::size_t i = 0; experiments != nullptr && i < experiments->size(); ++i) {
       Design& design = study.designs.emplace_back(common);
-      if (design.workloads.empty()) design.origin = origin((*experiments)[i].source().begin);
+      design.own_origin = origin((*experiments)[i].source().begin);
       visit(*(*experiments)[i].as_table(), {}, [&](const Entry& entry) { apply(design, entry); });
     }
     for (const Design& design : study.designs) {
       if (design.workloads.empty())
-        throw InputError(design.origin + "it needs a workload, as in workload = \"gemm\"");
+        throw InputError(design.own_origin + "it needs a workload, as in workload = \"gemm\"");
     }
     return study;
   }

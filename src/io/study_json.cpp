@@ -19,6 +19,7 @@ void fields(auto& visit, Is<StudyCase> auto& x) {
   visit("workload", x.workload);
   visit("factors", x.factors);
   visit("window_s", x.window_s);
+  visit("file_fingerprint", x.file_fingerprint);
 }
 
 void fields(auto& visit, Is<Experiment> auto& x) {
@@ -176,6 +177,9 @@ std::string estimates_to_json(const Study& study) {
 }
 
 Study study_from_json(std::string_view text) {
+  if (text.starts_with(journal_heading)) {
+    throw InputError("it is the progress of an unfinished study; finish that with run --resume");
+  }
   Study study;
   read_result_file(text, [&](const Json& file) { study = read_study(file); });
   return study;

@@ -57,6 +57,38 @@ Sentences describe_effects(const std::vector<Effect>& effects) {
   return sentences;
 }
 
+// Averages hide factors that help some cases and harm others.
+void add_spread(const Effect& spread, const std::vector<Effect>& effects, Sentences& sentences) {
+  double explained = 1;
+  for (const Effect& each : effects) explained *= each.speedup;
+  const char* const work = spread.per_work ? " for the same work" : "";
+  if (std::log(spread.speedup) > 2 * std::log(explained)) {
+    sentences.insert(sentences.begin(),
+                     formatted("The factors interact, so their averages say little: {}{}.",
+                               gap_of(spread), work));
+  } else {
+    sentences.push_back(formatted("Of all cases, {}{}.", gap_of(spread), work));
+  }
+}
+
+// Pairing cancels a change of the device, but not one of the baseline alone.
+std::optional<std::string> baseline_drift(const Study& study, const Row& baseline) {
+  std::vector<Estimate> times_s;
+  for (const Row& row : rows_of(study)) {
+    const Measurement& m = *row.measurement;
+    if (row.planned != baseline.planned || m.regime != baseline.measurement->regime) continue;
+    if (m.time_s && has_interval(*m.time_s)) times_s.push_back(*m.time_s);
+  }
+  if (times_s.empty()) return std::nullopt;
+  const Estimate least = std::ranges::min(times_s, {}, &Estimate::high);
+  const Estimate most = std::ranges::max(times_s, {}, &Estimate::low);
+  if (most.low < 1.25 * least.high) return std::nullopt;
+  return formatted(
+      "The baseline took {} in one group and {} in another. Unless all cases changed "
+      "alike, speedups from different groups do not compare.",
+      format_si(least.value, "s"), format_si(most.value, "s"));
+}
+
 Sentences summarise_experiment(const Study& study, std::size_t index) {
   const Experiment& experiment = study.experiments[index];
   const std::vector<Effect> effects = effects_in(study, index);
@@ -73,6 +105,10 @@ Sentences summarise_experiment(const Study& study, std::size_t index) {
       sentences.push_back(*caveat);
     }
   }
+  if (const auto spread = effects.size() > 1 ? spread_in(study, index) : std::nullopt) {
+    add_spread(*spread, effects, sentences);
+  }
+  if (const auto drift = baseline_drift(study, standings[0].row)) sentences.push_back(*drift);
   if (study.experiments.size() > 1 && !sentences.empty()) {
     sentences[0].insert(0, title_of(study, index) + ": ");
   }
@@ -94,7 +130,7 @@ std::string against_rival(const Study& study, const Pick& pick, const Row& rival
                      doubt);
   }
   const Estimate speedup =
-      pick.overturned ? 1 / *rival.comparison->speedup : *pick.best.comparison->speedup;
+      rival.comparison != nullptr ? 1 / *rival.comparison->speedup : *pick.best.comparison->speedup;
   return formatted("Measured afresh {}, it is {} than {} ({}).{}", when(ours.regime),
                    speed_gap(speedup.value), whom, gap_interval(speedup), doubt);
 }
@@ -119,6 +155,16 @@ Sentences summarise_tuning(const Study& study) {
   if (pick->overturned)
     sentences.emplace_back(
         "Until then the other had led, so the two are close, or the device is noisy.");
+  const Description& work = pick->best.its_case->description;
+  if (std::ranges::any_of(standings_of(study, screening), [&](const Standing& each) {
+        const Description& other = each.row.its_case->description;
+        return (work.flops && other.flops && work.flops != other.flops) ||
+               (work.units && other.units && work.units != other.units);
+      })) {
+    sentences.emplace_back(
+        "The candidates do different amounts of work, and this compares one call "
+        "of each. To compare their rates, use sweep.");
+  }
   if (const auto use = workload_to_use(pick->best)) sentences.push_back("To use it: " + *use);
   return sentences;
 }
@@ -131,7 +177,7 @@ Sentences summarise(const Study& study) {
   if (study.stop) {
     sentences.emplace_back(study.stop->cause == Stop::Cause::interrupted
                                ? "Incomplete: the study was interrupted."
-                               : "Incomplete: the device failed.");
+                               : "Incomplete: the study could not go on.");
   }
   const auto add = [&](const Sentences& more) {
     sentences.insert(sentences.end(), more.begin(), more.end());

@@ -49,7 +49,8 @@ TEST_F(Sweep, RanksFactorsAndSaysThroughWhatEachActs) {
   EXPECT_NE(effects[2].verdict, Verdict::faster);
   EXPECT_THAT(summarise(study),
               ElementsAre(HasSubstr("\"operands\" matters most"), HasSubstr("through the clock"),
-                          HasSubstr("\"tile\" matters less"), HasSubstr("\"colour\"")));
+                          HasSubstr("\"tile\" matters less"), HasSubstr("\"colour\""),
+                          HasSubstr("Of all cases, \"tile=big")));
 }
 
 TEST_F(Sweep, ComparesRatesWhereCasesDoDifferentWork) {
@@ -62,6 +63,15 @@ TEST_F(Sweep, ComparesRatesWhereCasesDoDifferentWork) {
   EXPECT_THAT(summarise(study),
               ElementsAre(HasSubstr("\"4\" is 2.50× faster than \"1\" for the same work"),
                           HasSubstr("through cycles")));
+}
+
+TEST_F(Sweep, LeadsWithAnInteractionThatTheAveragesHide) {
+  const auto kernel_of = [](const std::string& name) {
+    return FakeCase{{.cycles = has(name, "a=0") == has(name, "b=0") ? 1e5 : 4e5}};
+  };
+  const Study study = run_study(
+      simulated_study(Job::sweep, gpu_, {{"a", numbers(2)}, {"b", numbers(2)}}, kernel_of, quick));
+  EXPECT_THAT(summarise(study).at(0), AllOf(HasSubstr("interact"), HasSubstr("4.00× faster")));
 }
 
 TEST_F(Sweep, SeldomNamesAFactorThatDoesNothing) {
@@ -90,6 +100,7 @@ TEST_F(Sweep, ADeviceThatChangesBetweenGroupsMakesNoEffect) {
   }));
   EXPECT_NEAR(time_s(study, "8") / time_s(study, "0"), 2, 0.2);
   EXPECT_NEAR(effects_in(study, 0).at(0).speedup, 1, 0.003);
+  EXPECT_THAT(summarise(study), Contains(HasSubstr("The baseline took")));
 }
 
 TEST_F(Sweep, RecordsCasesThatFailAndGoesOn) {
@@ -103,6 +114,7 @@ TEST_F(Sweep, RecordsCasesThatFailAndGoesOn) {
   EXPECT_THAT(failures, ElementsAre("0: cannot build 0", "3: cannot build 3",
                                     HasSubstr("4: its output was wrong")));
   EXPECT_THAT(members_of(study), ElementsAre("1 2 4 5"));
+  EXPECT_EQ(distinct_rows_of(study).size(), 3U);
 }
 
 TEST_F(Sweep, AWrongBaselineHandsOverToTheNextCase) {
@@ -124,6 +136,41 @@ TEST_F(Sweep, FindsTheCaseBehindAFailureThatStoppedItsWholeGroup) {
   ASSERT_EQ(study.failures.size(), 1U);
   EXPECT_EQ(study.failures[0].name, "2");
   EXPECT_THAT(members_of(study), ElementsAre("0", "0 1", "0 3", "0 4"));
+}
+
+TEST_F(Sweep, DoesNotBlameACandidateForABaselineThatFailsLater) {
+  StudyRequest request = numbered(9, the_gemm);
+  int groups = 0;
+  request.run = [&, run = request.run](const Request& group, const Observer& observer) {
+    const bool doomed = ++groups > 1 && group.cases[0].name == "0";
+    gpu_.fails_at_s = doomed ? gpu_.now_s() + 0.1 : INFINITY;
+    return run(group, observer);
+  };
+  const Study study = run_study(request);
+  ASSERT_EQ(study.failures.size(), 1U);
+  EXPECT_EQ(study.failures[0].name, "0");
+  EXPECT_EQ(distinct_rows_of(study).size(), 8U);
+}
+
+TEST_F(Sweep, ACaseThatFitsOnlyBesideTheBaselineRunsThere) {
+  int built = 0;
+  const Study study = run_study(numbered(5, [&](const std::string& name) {
+    built = name == "0" ? 1 : built + 1;
+    if (name == "3" && built > 2) throw DeviceError("too little memory");
+    return FakeCase{};
+  }));
+  EXPECT_THAT(members_of(study), ElementsAre("0 1 2", "0 3", "0 4"));
+}
+
+TEST_F(Sweep, StopsIfAFailureLeavesTheDeviceUnusable) {
+  StudyRequest request = numbered(9, [](const std::string& name) {
+    if (name >= "6") throw InputError("an illegal address");
+    return FakeCase{};
+  });
+  request.require_device = [](const DeviceChoice&) { throw DeviceError("it is lost"); };
+  const Study study = run_study(request);
+  EXPECT_EQ(study.failures.size(), 1U);
+  EXPECT_EQ(study.stop.value_or(Stop{}).message, "it is lost");
 }
 
 TEST_F(Sweep, InterruptedAtAnyMomentItReportsAndGoesOnWithoutRepeats) {

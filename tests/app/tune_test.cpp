@@ -64,7 +64,7 @@ TEST(Tune, DropsCandidatesThatFailAmongFiftyAndEndsInAMinuteAndAHalf) {
   for (int i = 0; i < 50; ++i) {
     field.emplace_back(
         (i % 7 == 0 ? "broken " : "") + std::to_string(i),
-        KernelModel{.cycles = 1e6 * (1 + 0.01 * std::abs(i - 30) + 0.02 * (i != 30))});
+        KernelModel{.cycles = 1e6 * (1 + 0.01 * std::abs(i - 30) + (i == 30 ? 0 : 0.02))});
   }
   field.emplace_back("wrong", KernelModel{.cycles = 1e5});
   SimulatedGpu gpu(1);
@@ -83,6 +83,16 @@ TEST(Tune, EnergyCanPreferASlowerKernel) {
   const Study study = tuned(gpu, field, Objective::energy);
   EXPECT_EQ(best_of(study), "cool");
   EXPECT_THAT(summarise(study), Contains(HasSubstr("less energy")));
+}
+
+TEST(Tune, TheFirstCandidateKeepsATie) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    SimulatedGpu gpu(seed, {.cycle = 0});
+    EXPECT_EQ(
+        best_of(tuned(gpu, {{"first", {.draw = 0.3}}, {"twin", {.cycles = 2.199e6, .draw = 0.3}}})),
+        "first")
+        << seed;
+  }
 }
 
 TEST(Tune, AWinnerThatWasOnlyLuckyIsOverturned) {

@@ -44,6 +44,8 @@ import pytest
         ("sweep gemm --over shpe=1,2", 2, "did you mean shape?"),
         ("sweep gemm --over dtype=bf16,bf61", 2, "did you mean bf16?"),
         ("sweep gemm --over shape=64,64", 2, "given twice"),
+        ("sweep gemm,a=sign,b=sign --over operands=normal,zeros", 2, "the same workload"),
+        ("sweep gemm --md a.md", 2, 'unknown flag "--md" (valid'),
         ("sweep gemm --over shape=64,layout=nn", 2, "its own --over"),
         ("sweep gemm --over window=1ms,2min", 2, "from 0.1ms to 60s"),
         ("sweep gemm --over window --regime sustained", 2, "a regime of its own"),

@@ -115,7 +115,7 @@ def test_a_killed_study_resumes_without_repeats_or_ratios_across_the_gap(percloc
 
     assert "pass --resume" in perclock.run("run", study).stderr
     changed = perclock.run("run", study, "--resume", "--seed", "1")
-    assert (changed.returncode, "have changed" in changed.stderr) == (2, True)
+    assert (changed.returncode, "settings or flags" in changed.stderr) == (2, True)
     result = perclock.result("run", study, "--resume")
     validate(result)
     assert not progress.exists()
@@ -133,6 +133,39 @@ def test_a_killed_study_resumes_without_repeats_or_ratios_across_the_gap(percloc
             for m in own["measurements"]
         }
         assert turns[c["baseline"]] == turns[c["candidate"]] != set()
+
+
+def test_a_resume_is_refused_once_the_script_has_changed(perclock):
+    kill = "os.kill(os.getppid(), 9); time.sleep(9)"
+    write(perclock, f"import os, time\ndef make(n):\n  if n == 2: {kill}\n  return int", "bench.py")
+    study = write(perclock, 'workload = "py,file=bench.py"\nover.n = [0, 1, 2]\ngroup_size = 2')
+    assert perclock.run("run", study, *QUICK).returncode == -signal.SIGKILL
+    write(perclock, "def make(n): return float", "bench.py")
+    done = perclock.run("run", study, "--resume", *QUICK)
+    assert (done.returncode, "script of it has changed" in done.stderr) == (2, True)
+    assert "run --resume" in perclock.run("report", "study.progress").stderr
+
+
+def test_a_scripts_own_data_is_freed_when_its_group_ends(perclock):
+    script = (
+        "import sys, weakref\nclass Data: pass\ndata = Data()\n"
+        "alive = vars(sys).setdefault('alive', weakref.WeakSet())\nalive.add(data)\n"
+        "def make(n):\n  assert len(alive) <= 5\n  return lambda: data\n"
+    )
+    write(perclock, script, "bench.py")
+    over = "n=" + ",".join(map(str, range(13)))
+    assert perclock.result("sweep", "py,file=bench.py", "--over", over, *QUICK)["failures"] == []
+
+
+@pytest.mark.parametrize("output", ["study.toml", "study.progress"])
+def test_no_output_replaces_the_study_or_its_progress(perclock, output):
+    done = perclock.run("run", write(perclock, STUDY), "--json", output, *QUICK)
+    assert (done.returncode, (perclock.folder / "study.toml").read_text()) == (2, STUDY)
+
+
+def test_a_tuning_says_if_its_candidates_do_different_work(perclock):
+    done = perclock.run("tune", "gemm", "--over", "shape=8,16", *QUICK)
+    assert "different amounts of work" in done.stdout
 
 
 def test_a_file_that_is_not_progress_is_left_alone(perclock):

@@ -35,7 +35,8 @@ StudyRequest simulated_study(Job job, Device& gpu, std::vector<Axis> axes, Kerne
           .designs = {{.axes = std::move(axes), .settings = settings}},
           .objective = job == Job::tune ? std::optional(Objective::time) : std::nullopt,
           .make_case = [](const StudyCase& /*planned*/) { return "spin"; },
-          .run = run};
+          .run = run,
+          .require_device = [](const DeviceChoice& /*choice*/) {}};
 }
 
 std::vector<std::string> numbers(int count) {

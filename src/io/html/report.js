@@ -3,8 +3,9 @@
 "use strict";
 
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
-const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f"];
-const SYMBOLS = { sustained: "circle", interleaved: "diamond-open", "from idle": "square" };
+const BLUES = matchMedia("(prefers-color-scheme: dark)").matches ? ["#56b4e9", "#0072b2"] : ["#0072b2", "#56b4e9"];
+const COLOURS = [BLUES[0], "#d55e00", "#009e73", "#cc79a7", "#e69f00", BLUES[1], "#8c6d31", "#7f7f7f"];
+const SYMBOLS = { sustained: "circle", interleaved: "diamond", "from idle": "square" };
 const MOST_NAMED = 40;
 const REASONS = [
   "idle", "application clocks", "power cap", "hardware slowdown", "sync boost",
@@ -18,8 +19,9 @@ const distinct = (values) => [...new Set(values)];
 // Plotly reads some HTML, and %{...}, in its labels.
 const plain = (text) => text.replace(/[&<>%]/g, (c) => `&#${c.charCodeAt(0)};`);
 
-// Its middle goes, since names tend to differ at their ends.
-function shortened(text, most) {
+// Its keys go first, and then its middle, since names tend to differ at their ends.
+function shortened(name, most) {
+  const text = name.length > most ? name.replace(/(^|,)\w+=/g, "$1") : name;
   const letters = [...text];
   if (letters.length <= most) return plain(text);
   return plain([...letters.slice(0, most / 2 - 1), "…", ...letters.slice(-most / 2)].join(""));
@@ -176,7 +178,7 @@ function drawRun(element, { cases, windows, samples, gpu, power_limit: limit }) 
     return {
       x: some.map((w) => w[0]), y: some.map(height), mode: "markers", legendgroup: `case ${index}`,
       name: index === null ? "hot GEMM" : shortened(cases[index], 32), showlegend: measured === 1,
-      marker: { size: 4, color: index === null ? theme("--faint") : colour(index), opacity: measured ? 1 : 0.25 },
+      marker: { size: 4, color: index === null ? theme("--faint") : colour(index), opacity: measured ? 1 : 0.35 },
     };
   }));
   const times = samples.map((s) => s[0]);

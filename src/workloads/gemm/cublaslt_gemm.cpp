@@ -59,6 +59,9 @@ std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
   workshop.software()["cublaslt"] =
       formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   description.configuration = {{"library", "cuBLASLt"}, {"algo", to_string(largest.config())}};
+  if (const auto launches = std::ssize(groups_of(problem)); launches > 1) {
+    description.configuration["launches"] = launches;
+  }
   if (const auto rank = largest.rank()) {
     description.configuration["rank"] = static_cast<std::int64_t>(*rank);
   }
