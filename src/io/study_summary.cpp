@@ -71,22 +71,31 @@ void add_spread(const Effect& spread, const std::vector<Effect>& effects, Senten
   }
 }
 
-// Pairing cancels a change of the device, but not one of the baseline alone.
+// Whether one of a case's figures is surely a quarter more than the other.
+bool is_far_above(const Known<Estimate>& x, const Known<Estimate>& y) {
+  return x && y && has_interval(*x) && has_interval(*y) && x->low > 1.25 * y->high;
+}
+
+// Pairing cancels a change of the device, but not one of the baseline alone. A moving clock widens
+// the intervals of times, so cycles are asked too.
 std::optional<std::string> baseline_drift(const Study& study, const Row& baseline) {
-  std::vector<Estimate> times_s;
+  std::vector<const Measurement*> repeats;
   for (const Row& row : rows_of(study)) {
     const Measurement& m = *row.measurement;
-    if (row.planned != baseline.planned || m.regime != baseline.measurement->regime) continue;
-    if (m.time_s && has_interval(*m.time_s)) times_s.push_back(*m.time_s);
+    if (row.planned == baseline.planned && m.regime == baseline.measurement->regime && m.time_s) {
+      repeats.push_back(&m);
+    }
   }
-  if (times_s.empty()) return std::nullopt;
-  const Estimate least = std::ranges::min(times_s, {}, &Estimate::high);
-  const Estimate most = std::ranges::max(times_s, {}, &Estimate::low);
-  if (most.low < 1.25 * least.high) return std::nullopt;
+  if (repeats.empty()) return std::nullopt;
+  const auto [least, most] =
+      std::ranges::minmax(repeats, {}, [](const Measurement* m) { return m->time_s->value; });
+  if (!is_far_above(most->time_s, least->time_s) && !is_far_above(most->cycles, least->cycles)) {
+    return std::nullopt;
+  }
   return formatted(
-      "The baseline took {} in one group and {} in another. Unless all cases changed "
-      "alike, speedups from different groups do not compare.",
-      format_si(least.value, "s"), format_si(most.value, "s"));
+      "The baseline took {} in one group and {} in another. Unless all cases changed alike, "
+      "speedups from different groups do not compare.",
+      format_si(least->time_s->value, "s"), format_si(most->time_s->value, "s"));
 }
 
 Sentences summarise_experiment(const Study& study, std::size_t index) {
