@@ -19,11 +19,11 @@ __global__ void scale(const float* a, float* out) {
 
 const char* set_up(PerclockSetup* setup, void** state) {
   const char* const given = setup->option(setup, "threads");
-  const int threads = given != nullptr ? std::atoi(given) : 256;
+  const long threads = given != nullptr ? std::strtol(given, nullptr, 10) : 256;
   if (threads < 1 || threads > 1024) return "threads must be from 1 to 1024";
   setup->add_input(setup, "a", "f32", count);
   setup->output_bytes = count * sizeof(float);
-  *state = new int(threads);
+  *state = new int(static_cast<int>(threads));
   return nullptr;
 }
 

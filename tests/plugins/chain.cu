@@ -8,6 +8,10 @@
 #include <cstdlib>
 #include <string>
 
+#ifndef STEPS_PER_ROUND
+#define STEPS_PER_ROUND 100
+#endif
+
 // The compiler makes this static unique in the process. If two builds shared it, the second would
 // take the first's steps, and fail its check.
 inline int& steps_per_round() {
@@ -38,7 +42,7 @@ const char* set_up(PerclockSetup* setup, void** state) {
   const char* const rounds = setup->option(setup, "rounds");
   const char* const fault = setup->option(setup, "fault");
   const Chain made{.on_gpu = setup->device == PERCLOCK_ON_CUDA,
-                   .rounds = rounds != nullptr ? std::atoi(rounds) : 1000,
+                   .rounds = rounds != nullptr ? std::stoi(rounds) : 1000,
                    .fault = fault != nullptr ? fault : ""};
   if (made.rounds <= 0) return "rounds must be positive";
   setup->add_input(setup, "a", made.fault == "type" ? "f33" : "f32", 1U << 18U);
