@@ -27,6 +27,7 @@ GEMM = "gemm,dtype=bf16,shape=8192"
 
 def timed(args: argparse.Namespace, label: str, *command: str) -> tuple[Record, float]:
     path = args.keep / f"{label}.json"
+    path.unlink(missing_ok=True)  # or a run that fails would pass on an earlier one's result
     start_s = time.monotonic()
     program = [sys.executable, "-m", "perclock"]
     subprocess.run([*program, *command, "--json", path], check=False, stdout=subprocess.DEVNULL)
@@ -61,7 +62,7 @@ def window(args: argparse.Namespace) -> Iterator[Figure]:
     yield run
     rates = {m["factors"]["window"]: m["flops_per_s"]["value"] for m in result["measurements"]}
     text = ", ".join(f"{rate / 1e12:.0f} over {length}" for length, rate in rates.items())
-    yield f"TFLOPS: {text}", max(rates["1ms"], rates["10ms"]) > 1.05 * rates["10s"]
+    yield f"TFLOPS: {text}", rates["1ms"] > 1.05 * rates["10s"]
 
 
 def order(args: argparse.Namespace) -> Iterator[Figure]:
@@ -101,7 +102,7 @@ def tune_triton(args: argparse.Namespace) -> Iterator[Figure]:
         picks.append(result.best)
         too_large = ["OutOfResources" in failure.message for failure in result.failures]
         text = f"{sum(too_large)} of {len(field)} do not compile, and the pick is {result.best}"
-        yield text, result.best is not None and any(too_large) and all(too_large)
+        yield text, result.best is not None and 0 < len(too_large) < 50 and all(too_large)
     gap = 0.0
     if picks[0] != picks[1]:
         both = perclock.compare({str(name): cases[name] for name in picks}, regime="sustained")

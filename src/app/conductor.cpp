@@ -1,6 +1,7 @@
 #include "app/conductor.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "analysis/analyse.hpp"
@@ -40,6 +41,14 @@ std::string what_changed(const Experiment& now, const Experiment& before) {
   const bool same_files = std::ranges::equal(
       now.cases, before.cases, {}, &StudyCase::file_fingerprint, &StudyCase::file_fingerprint);
   return same_files ? "its settings or flags have" : "a plug-in or script of it has";
+}
+
+// In the words of perclock, of CUDA and the frameworks on it, of Python, and of C++.
+bool is_lack_of_memory(const std::string& message) {
+  const std::string text = lowercase(message);
+  return std::ranges::any_of(
+      std::array{"too little memory", "out of memory", "memoryerror", "bad_alloc"},
+      [&](const char* words) { return text.find(words) != std::string::npos; });
 }
 
 class Conductor {
@@ -150,7 +159,7 @@ class Conductor {
 
   // A case that does not fit beside many others may fit beside the baseline.
   void record_failure(const Attempt& failed, const std::string& message, std::size_t members) {
-    const bool crowded = members > 2 && lowercase(message).find("memory") != std::string::npos;
+    const bool crowded = members > 2 && is_lack_of_memory(message);
     emit(crowded ? Suspicion{failed} : blame(failed, message));
     request_.require_device(request_.common.device);  // after a GPU fault, all would be blamed
   }

@@ -162,6 +162,17 @@ TEST_F(Sweep, ACaseThatFitsOnlyBesideTheBaselineRunsThere) {
   EXPECT_THAT(members_of(study), ElementsAre("0 1 2", "0 3", "0 4"));
 }
 
+TEST_F(Sweep, ACaseThatNeedsTooMuchSharedMemoryIsNotTriedAgain) {
+  int tries = 0;
+  const Study study = run_study(numbered(5, [&](const std::string& name) {
+    if (name != "3") return FakeCase{};
+    ++tries;
+    throw DeviceError("out of resource: shared memory");
+  }));
+  EXPECT_EQ(tries, 1);
+  EXPECT_THAT(members_of(study), ElementsAre("0 1 2 4"));
+}
+
 TEST_F(Sweep, StopsIfAFailureLeavesTheDeviceUnusable) {
   StudyRequest request = numbered(9, [](const std::string& name) {
     if (name >= "6") throw InputError("an illegal address");
