@@ -10,6 +10,7 @@ LAYERS = [
     "stats",
     "formats",
     "runtime",
+    "kernels",
     "device",
     "analysis",
     "engine",
@@ -21,7 +22,7 @@ LAYERS = [
 ]
 
 # Analysis is a pure function of a recording, so it may not reach a device at all.
-FORBIDDEN = {"analysis": {"runtime", "device"}}
+FORBIDDEN = {"analysis": {"runtime", "kernels", "device"}}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^/">]+)/')
 

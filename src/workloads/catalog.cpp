@@ -10,6 +10,7 @@
 #include "workloads/gemm/gemm.hpp"
 #include "workloads/memory/memory.hpp"
 #include "workloads/probes/mma.hpp"
+#include "workloads/quantize/quantize.hpp"
 #include "workloads/spec.hpp"
 #include "workloads/spin/spin.hpp"
 #include "workloads/user/plugin.hpp"
@@ -17,9 +18,9 @@
 namespace perclock::internal {
 namespace {
 
-enum class Kind : std::uint8_t { gemm, grouped, read, copy, spin, mma, so, py };
+enum class Kind : std::uint8_t { gemm, grouped, read, copy, spin, mma, quantize, so, py };
 constexpr auto names(Kind /*tag*/) {
-  return name_list("gemm", "grouped", "read", "copy", "spin", "mma", "so", "py");
+  return name_list("gemm", "grouped", "read", "copy", "spin", "mma", "quantize", "so", "py");
 }
 
 Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_script) {
@@ -29,6 +30,7 @@ Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_s
     case Kind::read: return read_memory_recipe(spec, device);
     case Kind::copy: return copy_memory_recipe(spec, device);
     case Kind::mma: return mma_recipe(spec, device);
+    case Kind::quantize: return quantize_recipe(spec, device);
     case Kind::so: return plugin_recipe(spec);
     case Kind::py: return script_recipe(spec, load_script);
     case Kind::spin: break;

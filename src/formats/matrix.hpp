@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "perclock/types.hpp"
+
+namespace perclock::internal {
+
+/// What a quantizer reads: bf16, f16 or f32 values, side by side within a row.
+struct Matrix {
+  const void* data = nullptr;
+  DType dtype = DType::f32;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t row_stride = 0;  ///< in elements
+};
+
+/// Throws InputError if the array is no such matrix.
+Matrix matrix_of(const Array& array);
+
+/// Fills `out` from a row of a matrix on the host, from a column on.
+void read_floats(const Matrix& matrix, std::size_t row, std::size_t column, std::span<float> out);
+
+struct Extent {
+  float largest = 0;  ///< the largest size among the finite values
+  bool is_finite = true;
+};
+
+Extent extent_of(std::span<const float> values);
+
+}  // namespace perclock::internal

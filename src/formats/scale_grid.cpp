@@ -1,0 +1,24 @@
+#include "formats/scale_grid.hpp"
+
+#include <algorithm>
+
+#include "core/format.hpp"
+
+namespace perclock::internal {
+
+ScaleGrid scale_grid(std::string_view format, int block, std::int64_t rows, std::int64_t columns,
+                     ScaleLayout layout) {
+  const auto refusal = [&](const std::string& need) {
+    return InputError(formatted("shape {}x{}: {} needs {}", rows, columns, format, need));
+  };
+  if (rows < 0 || columns < 0) throw refusal("sizes that are not negative");
+  if (columns > most_matrix_elements / std::max<std::int64_t>(rows, 1))
+    throw refusal("at most 2^35 elements");
+  if (const std::int64_t below = columns / block * block; below != columns) {
+    throw refusal(formatted("K to be a multiple of {} (nearest: {}{})", block,
+                            below > 0 ? formatted("{} or ", below) : "", below + block));
+  }
+  return {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns / block), layout};
+}
+
+}  // namespace perclock::internal

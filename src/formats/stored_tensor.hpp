@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/binary_file.hpp"
+
+namespace perclock::internal {
+
+using Extents = std::vector<std::uint64_t>;
+
+/// A reader refuses a shape whose product could overflow.
+inline std::uint64_t product(std::span<const std::uint64_t> extents) {
+  return std::accumulate(extents.begin(), extents.end(), std::uint64_t{1}, std::multiplies());
+}
+
+/// A row-major, little-endian array in a file.
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  ///< as safetensors spells it, such as BF16
+  Extents shape;
+  std::shared_ptr<const std::filesystem::path> file;
+  std::uint64_t offset = 0;  ///< from the start of the file
+  std::uint64_t bytes = 0;
+};
+
+/// Some of its bytes, or all from `first` on.
+inline std::vector<std::uint8_t> read_bytes(const StoredTensor& tensor, std::uint64_t first = 0,
+                                            std::uint64_t most = UINT64_MAX) {
+  std::vector<std::uint8_t> bytes(std::min(most, tensor.bytes - first));
+  BinaryFile(*tensor.file).read(tensor.offset + first, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,17 @@
+#pragma once
+
+// NVFP4 on the current GPU, with the bytes of formats/nvfp4.hpp. Neither allocates nor waits.
+
+#include "formats/matrix.hpp"
+#include "perclock/nvfp4.hpp"
+
+namespace perclock::internal {
+
+/// One launch if the global scale is given. One that lies on the GPU cannot be checked here: if it
+/// is not positive and finite, every block gets the NaN scale.
+void launch_nvfp4_quantize(const Matrix& input, const nvfp4::Quantized& out,
+                           const nvfp4::GlobalScale& global_scale, Stream stream);
+
+void launch_nvfp4_dequantize(const nvfp4::Quantized& input, float* out, Stream stream);
+
+}  // namespace perclock::internal
