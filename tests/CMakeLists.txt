@@ -15,7 +15,7 @@ target_link_libraries(fake_nvml PRIVATE perclock_warnings)
 set_target_properties(fake_nvml PROPERTIES CXX_VISIBILITY_PRESET default)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(support/fake_nvml|outside/)")
+list(FILTER sources EXCLUDE REGEX "/tests/(support/fake_nvml|outside/|fuzz/)")
 add_executable(perclock_tests ${sources})
 target_link_libraries(perclock_tests PRIVATE
   perclock_core perclock_library fake_nvml deps::json GTest::gmock_main rapidcheck
@@ -35,6 +35,10 @@ foreach(steps 100 102)
   set_target_properties(plugin_${steps} PROPERTIES
     PREFIX "" CUDA_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
 endforeach()
+
+# scripts/fuzz builds it with Clang. Here it is only compiled, so that it cannot fall behind.
+add_library(fuzz_target OBJECT fuzz/readers.cpp)
+target_link_libraries(fuzz_target PRIVATE perclock_core perclock_warnings)
 
 add_executable(planted plugins/planted.cu)
 target_link_libraries(planted PRIVATE perclock_warnings)

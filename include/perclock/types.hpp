@@ -63,6 +63,7 @@ enum class DType : std::uint8_t {
   uint8,
   int16,
   int64,
+  e2m1,  ///< FP4, two to a byte: a type of arithmetic, which no Array can have
 };
 
 /// A view of the caller's memory, on the measured device or on the host.

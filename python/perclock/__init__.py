@@ -6,7 +6,7 @@ print(result)
 
 from pathlib import Path as _Path
 
-from perclock import _native
+from perclock import _native, nvfp4
 from perclock._api import compare, measure
 from perclock._case import Case
 from perclock._do_bench import do_bench
@@ -32,6 +32,7 @@ __all__ = [
     "do_bench",
     "get_include",
     "measure",
+    "nvfp4",
     "sweep",
     "tune",
 ]

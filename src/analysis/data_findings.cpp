@@ -20,6 +20,8 @@ std::optional<std::string> degeneracy(const OperandRecord& operand) {
   if (held.nan_share > 0)
     return held.nan_share < 1e-4 ? "some NaNs" : format_percent(held.nan_share) + " NaNs";
   if (held.zero_share == 1) return "only zeros";
+  // Scales have few values by nature, and their padding can outnumber them.
+  if (operand.generator && operand.name.ends_with(scales_suffix)) return std::nullopt;
   if (held.zero_share >= nearly_all) return format_percent(held.zero_share) + " zeros";
   if (held.denormal_share >= nearly_all) return format_percent(held.denormal_share) + " denormals";
 

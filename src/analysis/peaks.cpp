@@ -19,7 +19,8 @@ constexpr auto columns = std::to_array<Arithmetic>({{DType::f16, DType::f16},
                                                     {DType::f64, DType::f64},
                                                     {DType::e4m3, DType::f16},
                                                     {DType::e4m3, DType::f32},
-                                                    {DType::int8, DType::int32}});
+                                                    {DType::int8, DType::int32},
+                                                    {DType::e2m1, DType::f32}});
 
 struct Family {
   std::string_view name;
@@ -34,27 +35,27 @@ constexpr int none = 0;
 // cards run at half rate when they accumulate in f32. Cut-down parts (H20, H800, L40) are left out.
 // clang-format off
 constexpr auto families = std::to_array<Family>({
-    //                           f16/f16 f16  bf16  tf32  f32  f64  e4m3/f16 e4m3  int8
+    //                           f16/f16 f16  bf16  tf32  f32  f64  e4m3/f16 e4m3  int8   e2m1
     {"Ampere data-centre", 80, "A100|A800|A30",
-                                {2048, 2048, 2048, 1024, 128, 128,  none,  none,  4096}},
+                                {2048, 2048, 2048, 1024, 128, 128,  none,  none,  4096,  none}},
     {"Ampere GeForce", 86, "GeForce",
-                                {1024,  512,  512,  256, 256,   4,  none,  none,  2048}},
+                                {1024,  512,  512,  256, 256,   4,  none,  none,  2048,  none}},
     {"Ampere professional", 86, "A10|A40|RTX A4000|RTX A4500|RTX A5000|RTX A5500|RTX A6000",
-                                {1024, 1024, 1024,  512, 256,   4,  none,  none,  2048}},
+                                {1024, 1024, 1024,  512, 256,   4,  none,  none,  2048,  none}},
     {"Ada GeForce", 89, "GeForce",
-                                {1024,  512,  512,  256, 256,   4,  2048,  1024,  2048}},
+                                {1024,  512,  512,  256, 256,   4,  2048,  1024,  2048,  none}},
     {"Ada professional", 89, "L4|L40S|Ada Generation",
-                                {1024, 1024, 1024,  512, 256,   4,  2048,  2048,  2048}},
+                                {1024, 1024, 1024,  512, 256,   4,  2048,  2048,  2048,  none}},
     {"Hopper", 90, "H100|H200|GH200",
-                                {4096, 4096, 4096, 2048, 256, 256,  8192,  8192,  8192}},
+                                {4096, 4096, 4096, 2048, 256, 256,  8192,  8192,  8192,  none}},
     {"Blackwell data-centre", 100, "B100|B200|GB200",
-                                {8192, 8192, 8192, 4096, 256, 128, 16384, 16384, 16384}},
+                                {8192, 8192, 8192, 4096, 256, 128, 16384, 16384, 16384, 32768}},
     {"Blackwell Ultra", 103, "B300|GB300",
-                                {8192, 8192, 8192, 4096, 256, none, 16384, 16384, none}},
+                                {8192, 8192, 8192, 4096, 256, none, 16384, 16384, none,  none}},
     {"Blackwell GeForce", 120, "GeForce",
-                                {1024,  512,  512,  256, 256,   4,  2048,  1024,  2048}},
+                                {1024,  512,  512,  256, 256,   4,  2048,  1024,  2048,  4096}},
     {"Blackwell professional", 120, "RTX PRO",
-                                {1024, 1024, 1024,  512, 256,   4,  2048,  2048,  2048}},
+                                {1024, 1024, 1024,  512, 256,   4,  2048,  2048,  2048,  4096}},
 });
 // clang-format on
 

@@ -64,6 +64,7 @@ void add_tune_command(CLI::App& app, Invocation& invocation);
 void add_peak_command(CLI::App& app, Invocation& invocation);
 void add_devices_command(CLI::App& app, Invocation& invocation);
 void add_stalls_command(CLI::App& app, Invocation& invocation);
+void add_inspect_command(CLI::App& app, Invocation& invocation);
 void add_report_command(CLI::App& app, Invocation& invocation);
 
 /// The workload syntax, for the end of a command's help.

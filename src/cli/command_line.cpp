@@ -64,6 +64,7 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
   add_peak_command(app, invocation);
   add_devices_command(app, invocation);
   add_stalls_command(app, invocation);
+  add_inspect_command(app, invocation);
   add_report_command(app, invocation);
   app.footer(overview);
   try {

@@ -30,6 +30,7 @@ const char* const workload_help =
     R"(Workloads are written kind,key=value,... and any can take name=LABEL:
   gemm         dtype=bf16|f16|tf32|f32|f64|e4m3|int8  shape=MxNxK|N  layout=nt|nn|tn|tt
                accumulate=f32|f16  algo=RANK|CONFIG  workspace=32MiB  operands=|a=|b=KIND
+               scaling=row|block|mxfp8|nvfp4  scales=KIND
   grouped      groups=8 or rows=M1:M2:...  and gemm's keys; shape is that of one group
   read, copy   bytes=1GB  dtype=TYPE  operands=KIND
   spin         steps=N
@@ -38,7 +39,8 @@ const char* const workload_help =
                via=f16  operands=KIND
   so           path=LIBRARY  operands=KIND, and the plug-in's own keys (see perclock/plugin.h)
   py           file=SCRIPT  fn=FUNCTION  operands=KIND, and the function's own arguments
-Operand kinds: normal, uniform, sign, integers, codes, constant, zeros, zeros:SHARE, denormal
+Operand kinds: normal, uniform, sign, integers, codes, constant, zeros, zeros:SHARE, denormal,
+               file:PATH#TENSOR (from a checkpoint), file:PATH.npy
 )";
 
 void add_flag(CLI::App& app, const char* flag, const char* value, const char* help,

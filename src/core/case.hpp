@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -29,6 +30,9 @@ struct OperandContents {
   int distinct_values = 0;
   std::string fingerprint;  ///< XXH3-64 of the stored bytes
 };
+
+/// Ends the name of an operand that holds another's scales.
+inline constexpr std::string_view scales_suffix = "_scales";
 
 struct OperandRecord {
   std::string name;

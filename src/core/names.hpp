@@ -30,7 +30,7 @@ constexpr auto names(Verdict /*tag*/) {
 }
 constexpr auto names(DType /*tag*/) {
   return name_list("bf16", "f16", "tf32", "f32", "f64", "e4m3", "int8", "int32", "e5m2", "uint8",
-                   "int16", "int64");
+                   "int16", "int64", "e2m1");
 }
 
 template <class E>

@@ -126,6 +126,7 @@ std::size_t display_width(std::string_view text) {
 
 std::optional<std::string_view> nearest(std::string_view text,
                                         std::span<const std::string_view> choices) {
+  if (choices.empty()) return std::nullopt;
   constexpr std::size_t longest_worth_comparing = 64;
   const std::string typed = lowercase(text.substr(0, longest_worth_comparing));
   for (const auto& [said, meant] : synonyms) {

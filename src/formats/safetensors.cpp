@@ -20,7 +20,6 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::size_t length_bytes = sizeof(std::uint64_t);
 constexpr std::size_t most_axes = 16;
 constexpr std::size_t most_name_bytes = 4096;
-constexpr std::uint64_t most_elements = std::uint64_t{1} << 48U;
 
 const std::map<std::string_view, std::uint64_t>& bytes_by_type() {
   static const std::map<std::string_view, std::uint64_t> bytes{
@@ -67,10 +66,10 @@ StoredTensor tensor_of(Entry entry, std::uint64_t data_start, std::uint64_t file
       entry.offsets[0] > entry.offsets[1]) {
     throw entry.refusal("it needs a dtype, a shape and two rising data_offsets");
   }
-  std::uint64_t bound = 1;
-  for (const std::uint64_t extent : *entry.shape) {
-    if (extent > most_elements / bound) throw entry.refusal("its shape has over 2^48 elements");
-    bound *= std::max<std::uint64_t>(extent, 1);
+  try {
+    check_shape(*entry.shape);
+  } catch (const InputError& error) {
+    throw entry.refusal(error.what());
   }
   const std::uint64_t bytes = entry.offsets[1] - entry.offsets[0];
   if (const auto type = bytes_by_type().find(entry.dtype);

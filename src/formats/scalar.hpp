@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cuda/std/bit>
 
+#include "formats/minifloat.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal {
@@ -30,6 +31,7 @@ __host__ __device__ constexpr ScalarFormat format_of(DType dtype) {
     case DType::f64: return {64, 11, 52};
     case DType::e4m3: return {8, 4, 3};
     case DType::e5m2: return {8, 5, 2};
+    case DType::e2m1: return {4, 2, 1};
     case DType::int8:
     case DType::uint8: return {8, 0, 0};
     case DType::int16: return {16, 0, 0};
@@ -39,8 +41,13 @@ __host__ __device__ constexpr ScalarFormat format_of(DType dtype) {
   return {32, 0, 0};
 }
 
+/// For a type of whole bytes.
 __host__ __device__ constexpr std::size_t bytes_of(DType dtype) {
   return static_cast<std::size_t>(format_of(dtype).bits / 8);
+}
+
+constexpr std::uint64_t bytes_of(DType dtype, std::uint64_t elements) {
+  return (elements * static_cast<std::uint64_t>(format_of(dtype).bits) + 7) / 8;
 }
 
 __host__ __device__ constexpr bool is_integer(DType dtype) {
@@ -76,6 +83,7 @@ __host__ __device__ inline std::uint64_t encode(DType dtype, double value) {
     case DType::f64: return bit_cast<std::uint64_t>(value);
     case DType::e4m3: return __nv_cvt_double_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
     case DType::e5m2: return __nv_cvt_double_to_fp8(value, __NV_SATFINITE, __NV_E5M2);
+    case DType::e2m1: return encode_e2m1(static_cast<float>(value));
     case DType::int8: return static_cast<std::uint8_t>(round_within(value, -128, 127));
     case DType::uint8: return static_cast<std::uint8_t>(round_within(value, 0, 255));
     case DType::int16: return static_cast<std::uint16_t>(round_within(value, -32768, 32767));
@@ -83,6 +91,16 @@ __host__ __device__ inline std::uint64_t encode(DType dtype, double value) {
     case DType::int32: break;
   }
   return static_cast<std::uint32_t>(round_within(value, -0x1p31, 0x1p31 - 1));
+}
+
+/// Real data is scaled before it is quantized, so that its largest magnitude fills the type's
+/// range.
+__host__ __device__ inline std::uint64_t encode_scaled(DType dtype, double value, double largest) {
+  if (dtype == DType::e4m3) return encode(dtype, value * 448 / largest);
+  if (dtype == DType::e5m2) return encode(dtype, value * 57344 / largest);
+  if (dtype == DType::int8) return encode(dtype, value * 127 / largest);
+  if (dtype == DType::uint8) return encode(dtype, 128 + value * 127 / largest);
+  return encode(dtype, value);
 }
 
 /// Exact, but for an int64 beyond 2^53.
@@ -99,6 +117,7 @@ inline double decode(DType dtype, std::uint64_t bits) {
       return __half2float(__nv_cvt_fp8_to_halfraw(static_cast<std::uint8_t>(bits), __NV_E4M3));
     case DType::e5m2:
       return __half2float(__nv_cvt_fp8_to_halfraw(static_cast<std::uint8_t>(bits), __NV_E5M2));
+    case DType::e2m1: return decode_e2m1(static_cast<std::uint32_t>(bits));
     case DType::int8: return static_cast<std::int8_t>(bits);
     case DType::uint8: return static_cast<std::uint8_t>(bits);
     case DType::int16: return static_cast<std::int16_t>(bits);

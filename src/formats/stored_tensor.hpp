@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -15,7 +16,15 @@ namespace perclock::internal {
 
 using Extents = std::vector<std::uint64_t>;
 
-/// A reader refuses a shape whose product could overflow.
+/// Throws InputError, with the cause alone, if a product of the extents could overflow.
+inline void check_shape(const Extents& shape) {
+  std::uint64_t room = std::uint64_t{1} << 48U;
+  for (const std::uint64_t extent : shape) {
+    if (extent > room) throw InputError("its shape has over 2^48 elements");
+    room /= std::max<std::uint64_t>(extent, 1);
+  }
+}
+
 inline std::uint64_t product(std::span<const std::uint64_t> extents) {
   return std::accumulate(extents.begin(), extents.end(), std::uint64_t{1}, std::multiplies());
 }

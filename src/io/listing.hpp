@@ -1,11 +1,12 @@
 #pragma once
 
-// The results that time no cases: those of peak, devices and stalls.
+// The results that time no cases: those of peak, devices, stalls and inspect.
 
 #include <string>
 #include <vector>
 
 #include "core/gpu_survey.hpp"
+#include "core/inspection.hpp"
 #include "core/peak_result.hpp"
 #include "core/stall_profile.hpp"
 #include "io/page.hpp"
@@ -24,5 +25,6 @@ struct Listing {
 Listing listing_of(const PeakResult& result);
 Listing listing_of(const GpuSurvey& survey);
 Listing listing_of(const StallProfile& profile);
+Listing listing_of(const Inspection& inspection);
 
 }  // namespace perclock::internal

@@ -1,4 +1,4 @@
-// docs/ceilings.md and docs/stalls.md describe these files.
+// docs/ceilings.md, docs/stalls.md and docs/checkpoints.md describe these files.
 
 #include "io/listing_json.hpp"
 
@@ -133,11 +133,43 @@ void fields(auto& visit, Is<StallProfile> auto& x) {
   visit("kernels", x.kernels);
 }
 
+void fields(auto& visit, Is<WeightFacts> auto& x) {
+  visit("name", x.name);
+  visit("format", x.format);
+  visit("shape", x.shape);
+  visit("elements", x.elements);
+  visit("zeros", x.zeros);
+  visit("groups_2of4", x.groups_2of4);
+  visit("extra_zeros_2of4", x.extra_zeros_2of4);
+  visit("groups_4of8", x.groups_4of8);
+  visit("extra_zeros_4of8", x.extra_zeros_4of8);
+  visit("entropy_bits", x.entropy_bits);
+  visit("histogram", x.histogram);
+  visit("faults", x.faults);
+}
+
+void fields(auto& visit, Is<SkippedTensor> auto& x) {
+  visit("name", x.name);
+  visit("dtype", x.dtype);
+  visit("shape", x.shape);
+  visit("reason", x.reason);
+}
+
+void fields(auto& visit, Is<Inspection> auto& x) {
+  visit("path", x.path);
+  visit("patterns", x.patterns);
+  visit("stop", x.stop);
+  visit("total", x.total);
+  visit("tensors", x.tensors);
+  visit("skipped", x.skipped);
+}
+
 namespace {
 
 constexpr std::string_view peak_schema = "perclock-peak/1";
 constexpr std::string_view devices_schema = "perclock-devices/1";
 constexpr std::string_view stalls_schema = "perclock-stalls/1";
+constexpr std::string_view inspect_schema = "perclock-inspect/1";
 
 template <class T>
 JsonWriter start_file(std::string_view schema, const T& value,
@@ -210,6 +242,12 @@ std::string to_json(const StallProfile& profile, const std::vector<std::string>&
   return pretty(start_file(stalls_schema, profile, summary).finish());
 }
 
+std::string to_json(const Inspection& inspection, const std::vector<std::string>& summary) {
+  JsonWriter write = start_file(inspect_schema, inspection, summary);
+  write("complete", !inspection.stop);
+  return pretty(std::move(write).finish());
+}
+
 std::optional<Listing> listing_from_json(std::string_view text) {
   std::optional<Listing> listing;
   const auto attempt = [&](std::string_view schema, auto read) {
@@ -219,6 +257,7 @@ std::optional<Listing> listing_from_json(std::string_view text) {
   attempt(peak_schema, read_peak);
   attempt(devices_schema, JsonReader::decoded<GpuSurvey>);
   attempt(stalls_schema, JsonReader::decoded<StallProfile>);
+  attempt(inspect_schema, JsonReader::decoded<Inspection>);
   return listing;
 }
 

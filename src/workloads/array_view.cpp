@@ -16,6 +16,7 @@ void check_array(const Array& array) {
   if (!array.strides.empty() && array.strides.size() != array.shape.size()) {
     throw InputError("its shape and its strides differ in length");
   }
+  if (array.dtype == DType::e2m1) throw InputError("its elements have 4 bits; view it as bytes");
   double elements = 1;
   for (const std::int64_t extent : array.shape) {
     if (extent <= 0) throw InputError("it has no elements");

@@ -12,7 +12,7 @@ namespace perclock::internal {
 namespace {
 
 std::uint64_t size_of(const OperandSource& source) {
-  return source.elements * bytes_of(source.dtype);
+  return bytes_of(source.dtype, source.elements);
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ Buffers Workshop::supply(const BufferNeeds& needs, Description& description) {
   std::uint64_t bytes = needs.output_bytes;
   for (const BufferNeeds::Input& input : needs.inputs) {
     sources.push_back({input.generator, input.dtype, input.elements, seed_,
-                       static_cast<std::uint32_t>(sources.size())});
+                       static_cast<std::uint32_t>(sources.size()), input.form});
     bytes += size_of(sources.back());
   }
   description.bytes = bytes;
@@ -54,7 +54,7 @@ Buffers Workshop::supply(const BufferNeeds& needs, Description& description) {
   for (std::size_t i = 0; i < sources.size(); ++i) {
     const OperandSource& source = sources[i];
     const Operand* const known = find_operand(source, copies);
-    const Operand& operand = known != nullptr ? *known : generate(source, copies);
+    const Operand& operand = known != nullptr ? *known : generate(needs.inputs[i], source, copies);
     buffers.inputs.push_back(operand.buffer);
     description.operands.push_back(
         {needs.inputs[i].name, source.dtype, to_string(source.generator), seed_, operand.contents});
@@ -69,7 +69,16 @@ const Workshop::Operand* Workshop::find_operand(const OperandSource& source, int
   return found == operands_.end() ? nullptr : &*found;
 }
 
+Buffer Workshop::buffer_holding(std::span<const std::byte> bytes, int copies) const {
+  Buffer buffer(device_, bytes.size(), copies);
+  move_bytes(device_, buffer.data(0), bytes.data(), bytes.size());
+  buffer.replicate();
+  return buffer;
+}
+
 Buffer Workshop::filled_buffer(const OperandSource& source, int copies) {
+  if (const auto& file = source.generator.file)
+    return buffer_holding(read_tensor_file(*file, source.dtype, source.elements), copies);
   Buffer buffer(device_, size_of(source), copies);
   const std::uint64_t piece = std::uint64_t{1} << (device_ == DeviceKind::host ? 20U : 28U);
   for (std::uint64_t first = 0; first < source.elements; first += piece) {
@@ -80,8 +89,12 @@ Buffer Workshop::filled_buffer(const OperandSource& source, int copies) {
   return buffer;
 }
 
-const Workshop::Operand& Workshop::generate(const OperandSource& source, int copies) {
-  const Buffer buffer = filled_buffer(source, copies);
+const Workshop::Operand& Workshop::generate(const BufferNeeds::Input& input,
+                                            const OperandSource& source, int copies) {
+  const Buffer buffer =
+      input.make
+          ? buffer_holding(std::as_bytes(std::span<const std::uint8_t>(input.make())), copies)
+          : filled_buffer(source, copies);
 
   OperandScanner scanner(source.dtype);
   buffer.read_all([&](std::span<const std::byte> bytes) {
@@ -116,13 +129,19 @@ OperandContents Workshop::inspect_after_timing(const ArrayView& array) {
   return inspect(array, /*changed=*/!std::exchange(timing_is_over_, true));
 }
 
-OperandRecord Workshop::refill(const ArrayView& array, const Generator& generator,
-                               std::uint32_t sequence) {
-  const OperandSource source{generator, array.dtype(), array.elements(), seed_, sequence};
+std::vector<std::byte> Workshop::draw(const Generator& generator, DType dtype,
+                                      std::uint64_t elements, std::uint32_t sequence) {
+  const OperandSource source{generator, dtype, elements, seed_, sequence};
   require_memory(DeviceKind::host, static_cast<double>(size_of(source)));
   require_memory(device_, Buffer::footprint(size_of(source), 1));
   std::vector<std::byte> values(size_of(source));
   filled_buffer(source, 1).read(0, 0, values);
+  return values;
+}
+
+OperandRecord Workshop::refill(const ArrayView& array, const Generator& generator,
+                               std::uint32_t sequence) {
+  const std::vector<std::byte> values = draw(generator, array.dtype(), array.elements(), sequence);
   const std::byte* next = values.data();
   array.write([&](std::span<std::byte> bytes) {
     std::copy_n(next, bytes.size(), bytes.begin());

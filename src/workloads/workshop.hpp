@@ -23,6 +23,10 @@ struct BufferNeeds {
     Generator generator;
     DType dtype = DType::f32;
     std::uint64_t elements = 0;
+
+    // For one that its workload quantizes. Equal forms of equal values are shared.
+    std::string form;
+    std::function<std::vector<std::uint8_t>()> make;
   };
   std::vector<Input> inputs;
   std::uint64_t output_bytes = 0;
@@ -60,6 +64,10 @@ class Workshop {
   /// Gives a user's array the values that a workload's operand number `sequence` would get.
   OperandRecord refill(const ArrayView& array, const Generator& generator, std::uint32_t sequence);
 
+  /// Those values, in the host's memory.
+  std::vector<std::byte> draw(const Generator& generator, DType dtype, std::uint64_t elements,
+                              std::uint32_t sequence);
+
   /// Scratch memory. Calls never overlap, so all workloads share it.
   Buffer scratch(std::uint64_t bytes);
 
@@ -75,8 +83,9 @@ class Workshop {
   };
 
   const Operand* find_operand(const OperandSource& source, int copies) const;
-  const Operand& generate(const OperandSource& source, int copies);
+  const Operand& generate(const BufferNeeds::Input& input, const OperandSource& source, int copies);
   Buffer filled_buffer(const OperandSource& source, int copies);
+  Buffer buffer_holding(std::span<const std::byte> bytes, int copies) const;
 
   DeviceKind device_;
   std::uint64_t cache_bytes_;

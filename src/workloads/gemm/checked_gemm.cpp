@@ -13,18 +13,24 @@
 namespace perclock::internal {
 namespace {
 
-BufferNeeds needs_of(const GemmProblem& problem) {
+BufferNeeds needs_of(const GemmProblem& problem, Workshop& workshop) {
   const auto [m, n, k] = problem.shape;
   const DType dtype = problem.arithmetic.dtype;
-  return {.inputs = {{"a", problem.a, dtype, m * k},
-                     {"b", problem.b, dtype, problem.group_rows.size() * k * n}},
-          .output_bytes = m * n * bytes_of(output_type(dtype))};
+  const std::uint64_t output_bytes = m * n * bytes_of(output_type(dtype));
+  if (problem.scaling == Scaling::none)
+    return {{{"a", problem.a, dtype, m * k},
+             {"b", problem.b, dtype, problem.group_rows.size() * k * n}},
+            output_bytes};
+  const auto [a, a_scales] = ScaledOperand(problem, Side::a).inputs(workshop);
+  const auto [b, b_scales] = ScaledOperand(problem, Side::b).inputs(workshop);
+  return {{a, b, a_scales, b_scales}, output_bytes};
 }
 
 Description with_work(Description description, const GemmProblem& problem) {
   const auto [m, n, k] = problem.shape;
   description.flops = 2 * static_cast<double>(m * n) * static_cast<double>(k);
-  description.arithmetic = problem.arithmetic;
+  // MXFP8 has an instruction of its own, which on some cards passes the peak of e4m3.
+  if (problem.scaling != Scaling::mxfp8) description.arithmetic = problem.arithmetic;
   return description;
 }
 
@@ -41,25 +47,6 @@ std::vector<std::uint64_t> sample_indices(std::uint64_t extent) {
   indices.push_back(extent - 1);
   return indices;
 }
-
-// Rows of A or columns of B, wherever the layout puts them.
-struct Lines {
-  const Buffer& buffer;
-  std::uint64_t offset;
-  std::vector<std::uint64_t> indices;
-  std::uint64_t line_stride;
-  std::uint64_t k_stride;
-
-  Eigen::MatrixXd read(int copy, DType dtype, std::uint64_t first_k, std::uint64_t count) const {
-    Eigen::MatrixXd lines(count, indices.size());
-    for (Eigen::Index i = 0; i < lines.cols(); ++i) {
-      const std::vector<double> line = buffer.values(
-          copy, dtype, offset + indices[i] * line_stride + first_k * k_stride, k_stride, count);
-      lines.col(i) = Eigen::Map<const Eigen::VectorXd>(line.data(), lines.rows());
-    }
-    return lines;
-  }
-};
 
 // How far a correct result may lie from `exact`. `norm` is the root sum of squares of the products,
 // which is how large partial sums of mixed signs grow.
@@ -96,7 +83,8 @@ double error_of(DType output, double found, double exact, double allowed) {
 
 CheckedGemm::CheckedGemm(const GemmProblem& problem, Workshop& workshop, Description description,
                          bool rounds_partial_sums)
-    : BufferedWorkload(workshop, needs_of(problem), with_work(std::move(description), problem)),
+    : BufferedWorkload(workshop, needs_of(problem, workshop),
+                       with_work(std::move(description), problem)),
       problem_(problem),
       groups_(groups_of(problem)),
       rounds_partial_sums_(rounds_partial_sums) {}
@@ -108,24 +96,42 @@ Check CheckedGemm::check_outputs(int copy) const {
   return check;
 }
 
+std::vector<double> CheckedGemm::line(int copy, const GemmGroup& group, Side side,
+                                      std::uint64_t index, std::uint64_t first_k,
+                                      std::uint64_t count) const {
+  const bool is_a = side == Side::a;
+  const Buffer& buffer = input(is_a ? 0 : 1);
+  if (problem_.scaling != Scaling::none)
+    return ScaledOperand(problem_, side)
+        .values(buffer, input(is_a ? 2 : 3), copy, index, first_k, count);
+  const auto [m, n, k] = group.shape;
+  const std::uint64_t offset = is_a ? group.a_offset : group.b_offset;
+  const DType dtype = problem_.arithmetic.dtype;
+  if (is_a ? !transposes_a(problem_.layout) : transposes_b(problem_.layout))
+    return buffer.values(copy, dtype, offset + index * k + first_k, 1, count);
+  const std::uint64_t lines = is_a ? m : n;
+  return buffer.values(copy, dtype, offset + index + first_k * lines, lines, count);
+}
+
 Check CheckedGemm::check_group(int copy, const GemmGroup& group) const {
   const auto [m, n, k] = group.shape;
   const DType dtype = problem_.arithmetic.dtype;
-  const bool a_by_rows = !transposes_a(problem_.layout);
-  const bool b_by_columns = transposes_b(problem_.layout);
-  const Lines rows{input(0), group.a_offset, sample_indices(m), a_by_rows ? k : 1,
-                   a_by_rows ? 1 : m};
-  const Lines columns{input(1), group.b_offset, sample_indices(n), b_by_columns ? k : 1,
-                      b_by_columns ? 1 : n};
+  const std::vector<std::uint64_t> rows = sample_indices(m);
+  const std::vector<std::uint64_t> columns = sample_indices(n);
 
-  Eigen::MatrixXd exact = Eigen::MatrixXd::Zero(static_cast<Eigen::Index>(rows.indices.size()),
-                                                static_cast<Eigen::Index>(columns.indices.size()));
+  Eigen::MatrixXd exact = Eigen::MatrixXd::Zero(std::ssize(rows), std::ssize(columns));
   Eigen::MatrixXd squares = exact;
   constexpr std::uint64_t k_step = 1U << 16U;
   for (std::uint64_t first_k = 0; first_k < k; first_k += k_step) {
     const std::uint64_t count = std::min(k_step, k - first_k);
-    const Eigen::MatrixXd a = rows.read(copy, dtype, first_k, count);
-    const Eigen::MatrixXd b = columns.read(copy, dtype, first_k, count);
+    const auto read = [&](Side side, const std::vector<std::uint64_t>& indices) {
+      Eigen::MatrixXd lines(count, indices.size());
+      for (Eigen::Index i = 0; i < lines.cols(); ++i)
+        std::ranges::copy(line(copy, group, side, indices[i], first_k, count), lines.col(i).data());
+      return lines;
+    };
+    const Eigen::MatrixXd a = read(Side::a, rows);
+    const Eigen::MatrixXd b = read(Side::b, columns);
     // Plain dot products, which share no code with the host's GEMM.
     exact += a.transpose().lazyProduct(b);
     squares += a.cwiseAbs2().transpose().lazyProduct(b.cwiseAbs2());
@@ -134,8 +140,8 @@ Check CheckedGemm::check_group(int copy, const GemmGroup& group) const {
   Check check;
   for (Eigen::Index i = 0; i < exact.rows(); ++i) {
     for (Eigen::Index j = 0; j < exact.cols(); ++j) {
-      const std::uint64_t row = group.c_offset / n + rows.indices[i];
-      const std::uint64_t column = columns.indices[j];
+      const std::uint64_t row = group.c_offset / n + rows[i];
+      const std::uint64_t column = columns[j];
       const double found = output().values(copy, output_type(dtype), row * n + column, 1, 1)[0];
       const double allowed =
           tolerance(problem_, rounds_partial_sums_, exact(i, j), std::sqrt(squares(i, j)));

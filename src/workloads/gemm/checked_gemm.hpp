@@ -1,6 +1,7 @@
 #pragma once
 
 #include "workloads/gemm/problem.hpp"
+#include "workloads/gemm/scaling.hpp"
 #include "workloads/recipe.hpp"
 
 namespace perclock::internal {
@@ -19,6 +20,9 @@ class CheckedGemm : public BufferedWorkload {
   const std::vector<GemmGroup>& groups() const { return groups_; }
 
  private:
+  /// Some of a row of A, or of a column of B.
+  std::vector<double> line(int copy, const GemmGroup& group, Side side, std::uint64_t index,
+                           std::uint64_t first_k, std::uint64_t count) const;
   Check check_group(int copy, const GemmGroup& group) const;
 
   GemmProblem problem_;

@@ -28,6 +28,8 @@ class CublasLtGemm final : public CheckedGemm {
         workspace_(std::move(workspace)) {}
 
   void launch(Stream stream, int copy) override {
+    if (problem().scaling != Scaling::none)
+      matmuls_.begin()->second.use_scales(input(2).data(copy), input(3).data(copy));
     const std::size_t in = bytes_of(problem().arithmetic.dtype);
     const std::size_t out = bytes_of(output_type(problem().arithmetic.dtype));
     for (const auto& [shape, a, b, c] : groups()) {
@@ -50,8 +52,10 @@ std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
                                              Description description) {
   Matmuls matmuls;
   for (const GemmGroup& group : groups_of(problem)) {
-    const GemmProblem one{
-        .shape = group.shape, .arithmetic = problem.arithmetic, .layout = problem.layout};
+    const GemmProblem one{.shape = group.shape,
+                          .arithmetic = problem.arithmetic,
+                          .layout = problem.layout,
+                          .scaling = problem.scaling};
     matmuls.try_emplace(group.shape.m, one, algorithm, workspace_bytes);
   }
   const CublasLtMatmul& largest = matmuls.rbegin()->second;

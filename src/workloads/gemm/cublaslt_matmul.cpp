@@ -22,6 +22,7 @@ cudaDataType_t cuda_type(DType dtype) {
     case DType::f64: return CUDA_R_64F;
     case DType::e4m3: return CUDA_R_8F_E4M3;
     case DType::e5m2: return CUDA_R_8F_E5M2;
+    case DType::e2m1: return CUDA_R_4F_E2M1;
     case DType::int8: return CUDA_R_8I;
     case DType::uint8: return CUDA_R_8U;
     case DType::int16: return CUDA_R_16I;
@@ -72,7 +73,31 @@ AlgorithmConfig config_of(const cublasLtMatmulAlgo_t& algorithm) {
   return config;
 }
 
-const char* requirements(DType dtype) {
+cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b) {
+  switch (scaling) {
+    case Scaling::row: return CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+    case Scaling::block:
+      return is_b ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
+                  : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    case Scaling::mxfp8: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+    case Scaling::nvfp4: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
+    case Scaling::none: break;
+  }
+  return CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+}
+
+template <class Value>
+void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
+                   const Value& value) {
+  check_cublas(cublaslt().cublasLtMatmulDescSetAttribute(
+                   operation, attribute, static_cast<const void*>(&value), sizeof value),
+               "describing a GEMM");
+}
+
+const char* requirements(const GemmProblem& problem) {
+  const DType dtype = problem.arithmetic.dtype;
+  if (problem.scaling != Scaling::none)
+    return "; perclock devices lists the scalings that it has; try M, N and K multiples of 128";
   if (dtype == DType::e4m3) {
     return "; e4m3 needs sm_89 or newer: try layout=nt, with N and K multiples of 16";
   }
@@ -94,13 +119,16 @@ CublasOwned<cublasLtMatmulDesc_t> CublasLtMatmul::describe_operation(const GemmP
                                            cuda_type(problem.arithmetic.accumulate)),
                "describing a GEMM");
   CublasOwned<cublasLtMatmulDesc_t> operation(raw, lt.cublasLtMatmulDescDestroy);
-  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, bool transposed) {
-    const cublasOperation_t value = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check_cublas(lt.cublasLtMatmulDescSetAttribute(raw, attribute, &value, sizeof(value)),
-                 "setting a layout");
-  };
-  set(CUBLASLT_MATMUL_DESC_TRANSA, transposes_b(problem.layout));
-  set(CUBLASLT_MATMUL_DESC_TRANSB, transposes_a(problem.layout));
+  set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSA,
+                transposes_b(problem.layout) ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSB,
+                transposes_a(problem.layout) ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (problem.scaling != Scaling::none) {
+    set_attribute(raw, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                  scale_mode(problem.scaling, /*is_b=*/true));
+    set_attribute(raw, CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                  scale_mode(problem.scaling, /*is_b=*/false));
+  }
   return operation;
 }
 
@@ -128,6 +156,10 @@ CublasLtMatmul::CublasLtMatmul(const GemmProblem& problem, const AlgorithmChoice
       b_(describe_matrix(arithmetic_.dtype, problem.shape.k, problem.shape.n,
                          transposes_b(problem.layout))),
       c_(describe_matrix(output_type(arithmetic_.dtype), problem.shape.m, problem.shape.n, false)) {
+  if (problem.scaling != Scaling::none) {
+    stand_in_scales_ = allocate_on_device(1);
+    use_scales(stand_in_scales_.get(), stand_in_scales_.get());
+  }
   const std::vector<cublasLtMatmulAlgo_t> ranked = ranked_algorithms();
   if (const auto* const wanted = std::get_if<AlgorithmConfig>(&choice)) {
     algorithm_ = configure(*wanted);
@@ -138,8 +170,8 @@ CublasLtMatmul::CublasLtMatmul(const GemmProblem& problem, const AlgorithmChoice
 
   const std::size_t rank = std::get<std::size_t>(choice);
   if (ranked.empty()) {
-    throw InputError(formatted("cuBLASLt has no algorithm for it on this GPU{}",
-                               requirements(arithmetic_.dtype)));
+    throw InputError(
+        formatted("cuBLASLt has no algorithm for it on this GPU{}", requirements(problem)));
   }
   if (rank >= ranked.size()) {
     throw InputError(
@@ -187,6 +219,11 @@ bool CublasLtMatmul::rounds_partial_sums() const {
   const std::int64_t scheme = config().at(static_cast<std::size_t>(AlgorithmField::reduction));
   return scheme == CUBLASLT_REDUCTION_SCHEME_INPLACE ||
          scheme == CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
+}
+
+void CublasLtMatmul::use_scales(const void* a, const void* b) const {
+  set_attribute(operation_.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, b);
+  set_attribute(operation_.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, a);
 }
 
 void CublasLtMatmul::launch(Stream stream, const std::byte* a, const std::byte* b, std::byte* c,

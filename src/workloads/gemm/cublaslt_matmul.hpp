@@ -10,6 +10,7 @@
 
 #include "device/workload.hpp"
 #include "runtime/cublaslt.hpp"
+#include "runtime/cuda_handles.hpp"
 #include "workloads/gemm/algorithm.hpp"
 #include "workloads/gemm/problem.hpp"
 
@@ -29,6 +30,9 @@ class CublasLtMatmul {
 
   bool rounds_partial_sums() const;
   std::vector<cublasLtMatmulAlgo_t> ranked_algorithms() const;
+
+  /// For a problem with scales: where the launches from now on find them.
+  void use_scales(const void* a, const void* b) const;
 
   void launch(Stream stream, const std::byte* a, const std::byte* b, std::byte* c,
               std::byte* workspace) const;
@@ -50,6 +54,7 @@ class CublasLtMatmul {
   CublasOwned<cublasLtMatrixLayout_t> a_;
   CublasOwned<cublasLtMatrixLayout_t> b_;
   CublasOwned<cublasLtMatrixLayout_t> c_;
+  DeviceMemory stand_in_scales_;  // the heuristics want an address
   cublasLtMatmulAlgo_t algorithm_{};
   std::optional<std::size_t> rank_;
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "core/format.hpp"
@@ -13,12 +14,13 @@
 #include "workloads/gemm/algorithm.hpp"
 #include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/problem.hpp"
+#include "workloads/gemm/scaling.hpp"
 
 namespace perclock::internal {
 namespace {
 
 DType parse_dtype(std::string_view text, DeviceKind device) {
-  constexpr auto inputs = name_list("bf16", "f16", "tf32", "f32", "f64", "e4m3", "int8");
+  constexpr auto inputs = name_list("bf16", "f16", "tf32", "f32", "f64", "e4m3", "e2m1", "int8");
   if (std::ranges::count(inputs, lowercase(text)) == 0) {
     throw InputError(unknown_choice("type", text, inputs));
   }
@@ -64,22 +66,83 @@ std::string shape_text(const Shape& shape) {
   return formatted("{}x{}x{}", shape.m, shape.n, shape.k);
 }
 
-GemmProblem read_problem(const Spec& spec, DeviceKind device, std::string_view usual_shape) {
-  const bool on_gpu = device == DeviceKind::cuda;
-  const DType dtype = spec.get("dtype", on_gpu ? "bf16" : "f32",
-                               [&](std::string_view text) { return parse_dtype(text, device); });
+// The extents that the operands' files give. Any other is that of `usual`.
+Shape shape_from_files(const GemmProblem& problem, Shape usual, std::uint64_t groups) {
+  if (const auto& b = problem.b.file) {
+    const std::uint64_t rows = std::max<std::uint64_t>(b->rows / groups, 1);
+    std::tie(usual.n, usual.k) =
+        transposes_b(problem.layout) ? std::pair(rows, b->columns) : std::pair(b->columns, rows);
+  }
+  if (const auto& a = problem.a.file) {
+    const std::uint64_t rows = std::max<std::uint64_t>(a->rows / groups, 1);
+    std::tie(usual.m, usual.k) =
+        transposes_a(problem.layout) ? std::pair(a->columns, rows) : std::pair(rows, a->columns);
+  }
+  return usual;
+}
+
+void check_files(const GemmProblem& problem) {
+  const auto [m, n, k] = problem.shape;
+  const std::uint64_t groups = problem.group_rows.size();
+  const bool a_by_k = transposes_a(problem.layout);
+  const bool b_by_n = transposes_b(problem.layout);
+  if (problem.a.file) require_rows(*problem.a.file, a_by_k ? k : m, a_by_k ? m : k);
+  if (problem.b.file) require_rows(*problem.b.file, groups * (b_by_n ? n : k), b_by_n ? k : n);
+}
+
+// A type of 4 bits has one scaling, and the others one type.
+std::pair<DType, Scaling> read_type(const Spec& spec, DeviceKind device) {
+  const bool is_fp4 = spec.get("dtype", "", lowercase) == "e2m1";
+  const Scaling scaling =
+      spec.get("scaling", is_fp4 ? "nvfp4" : "none", [&](std::string_view text) {
+        const auto chosen = parse_name<Scaling>("scaling", text);
+        if (chosen != Scaling::none && device == DeviceKind::host)
+          throw InputError("it is cuBLASLt's, and needs a GPU");
+        return chosen;
+      });
+  const DType scaled = scaling == Scaling::nvfp4 ? DType::e2m1 : DType::e4m3;
+  const std::string_view usual = device == DeviceKind::cuda ? "bf16" : "f32";
+  const DType dtype = spec.get(
+      "dtype", scaling == Scaling::none ? usual : name_of(scaled), [&](std::string_view text) {
+        const DType chosen = parse_dtype(text, device);
+        if (scaling == Scaling::none ? !is_fp4 : chosen == scaled) return chosen;
+        throw InputError("e2m1 goes with scaling=nvfp4, and e4m3 with row, block and mxfp8");
+      });
+  return {dtype, scaling};
+}
+
+GemmProblem read_problem(const Spec& spec, DeviceKind device, std::string_view usual_shape,
+                         std::uint64_t groups = 1) {
+  const auto [dtype, scaling] = read_type(spec, device);
   const DType accumulate =
       spec.get("accumulate", name_of(usual_accumulator(dtype)),
                [&](std::string_view text) { return parse_accumulator(text, dtype); });
-  const auto generator = [&](std::string_view text) { return parse_generator(text, dtype); };
+  const auto generator = [&](std::string_view text) {
+    return parse_generator(text, scaling == Scaling::none ? dtype : DType::f32);
+  };
   const std::string both = to_string(spec.get("operands", "normal", generator));
-  return {
-      .shape = spec.get("shape", usual_shape, parse_shape),
+  GemmProblem problem{
       .arithmetic = {dtype, accumulate},
       .layout = spec.get("layout", "nt",
                          [](std::string_view text) { return parse_name<Layout>("layout", text); }),
       .a = spec.get("a", both, generator),
-      .b = spec.get("b", both, generator)};
+      .b = spec.get("b", both, generator),
+      .scaling = scaling};
+  if (spec.has("scales")) problem.scales = spec.get("scales", "", generator);
+  problem.shape =
+      spec.get("shape", shape_text(shape_from_files(problem, parse_shape(usual_shape), groups)),
+               parse_shape);
+  problem.group_rows = {problem.shape.m};
+  return problem;
+}
+
+void check_scaling(const GemmProblem& problem) {
+  if (problem.scaling == Scaling::none) {
+    if (problem.scales) throw InputError("scales= goes with scaling=");
+    return;
+  }
+  if (problem.layout != Layout::nt) throw InputError("scales run along K, so the layout is nt");
+  for (const Side side : {Side::a, Side::b}) std::ignore = ScaledOperand(problem, side);
 }
 
 std::vector<std::string> terms_of(const GemmProblem& problem) {
@@ -88,16 +151,21 @@ std::vector<std::string> terms_of(const GemmProblem& problem) {
   if (accumulate != usual_accumulator(dtype)) {
     terms.push_back(formatted("accumulate={}", name_of(accumulate)));
   }
+  if (problem.scaling != Scaling::none)
+    terms.push_back(formatted("scaling={}", name_of(problem.scaling)));
   terms.push_back("shape=" + shape_text(problem.shape));
   terms.push_back(formatted("layout={}", name_of(problem.layout)));
   std::ranges::move(operand_terms(problem.a, problem.b), std::back_inserter(terms));
+  if (problem.scales) terms.push_back("scales=" + to_string(*problem.scales));
   return terms;
 }
 
 GemmProblem read_gemm(const Spec& spec, DeviceKind device) {
-  spec.allow_only(
-      {"dtype", "accumulate", "shape", "layout", "operands", "a", "b", "algo", "workspace"});
-  return read_problem(spec, device, device == DeviceKind::cuda ? "8192" : "256");
+  spec.allow_only({"dtype", "accumulate", "shape", "layout", "operands", "a", "b", "scaling",
+                   "scales", "algo", "workspace"});
+  GemmProblem problem = read_problem(spec, device, device == DeviceKind::cuda ? "8192" : "256");
+  check_scaling(problem);
+  return problem;
 }
 
 std::uint64_t workspace_of(const Spec& spec) { return spec.get("workspace", "32MiB", parse_bytes); }
@@ -137,6 +205,7 @@ void check_groups(const GemmProblem& problem, DeviceKind device) {
 
 Recipe recipe_for(const GemmProblem& problem, std::vector<std::string> terms, const Spec& spec,
                   DeviceKind device) {
+  check_files(problem);
   Recipe recipe{.terms = std::move(terms)};
 
   if (device == DeviceKind::host) {
@@ -170,12 +239,16 @@ Recipe gemm_recipe(const Spec& spec, DeviceKind device) {
 Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
   spec.allow_only({"groups", "rows", "dtype", "accumulate", "shape", "layout", "operands", "a", "b",
                    "algo", "workspace"});
-  GemmProblem problem = read_problem(spec, device, device == DeviceKind::cuda ? "4096" : "128");
+  const std::uint64_t groups = spec.get(
+      "groups", "8", [](std::string_view text) { return parse_count(text, 1, most_groups); });
+  GemmProblem problem =
+      read_problem(spec, device, device == DeviceKind::cuda ? "4096" : "128",
+                   spec.has("rows") ? spec.get("rows", "", parse_rows).size() : groups);
+  if (problem.scaling != Scaling::none)
+    throw InputError("dtype=e2m1 has scales, which only gemm takes");
   std::vector<std::string> terms = terms_of(problem);
   terms[0] = "grouped";
 
-  const std::uint64_t groups = spec.get(
-      "groups", "8", [](std::string_view text) { return parse_count(text, 1, most_groups); });
   problem.group_rows.assign(groups, problem.shape.m);
   if (spec.has("rows")) {
     problem.group_rows = spec.get("rows", "", parse_rows);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/case.hpp"
@@ -18,6 +19,11 @@ constexpr auto names(Layout /*tag*/) { return name_list("nn", "nt", "tn", "tt");
 constexpr bool transposes_a(Layout layout) { return layout == Layout::tn || layout == Layout::tt; }
 constexpr bool transposes_b(Layout layout) { return layout == Layout::nt || layout == Layout::tt; }
 
+enum class Scaling : std::uint8_t { none, row, block, mxfp8, nvfp4 };
+constexpr auto names(Scaling /*tag*/) {
+  return name_list("none", "row", "block", "mxfp8", "nvfp4");
+}
+
 struct Shape {
   std::uint64_t m = 0;
   std::uint64_t n = 0;
@@ -32,6 +38,8 @@ struct GemmProblem {
   Generator a;
   Generator b;
   std::vector<std::uint64_t> group_rows = {shape.m};  ///< they add up to M
+  Scaling scaling = Scaling::none;
+  std::optional<Generator> scales;  ///< in place of those that quantizing gives
 };
 
 /// Where one group lies, in elements.
@@ -56,6 +64,7 @@ inline std::vector<GemmGroup> groups_of(const GemmProblem& problem) {
 
 constexpr DType output_type(DType input) {
   switch (input) {
+    case DType::e2m1:
     case DType::e4m3: return DType::bf16;
     case DType::int8: return DType::int32;
     case DType::tf32: return DType::f32;

@@ -116,13 +116,17 @@ std::uint64_t parse_size(std::string_view text) {
 template <class Kind>
 Recipe memory_recipe(const Spec& spec, DeviceKind device) {
   spec.allow_only({"bytes", "dtype", "operands"});
-  const std::uint64_t bytes =
-      spec.get("bytes", device == DeviceKind::cuda ? "1GB" : "64MB", parse_size);
   const DType dtype =
       spec.get("dtype", device == DeviceKind::cuda ? "bf16" : "f32",
                [](std::string_view text) { return parse_name<DType>("type", text); });
   const Generator generator = spec.get(
       "operands", "normal", [&](std::string_view text) { return parse_generator(text, dtype); });
+  std::string usual_size = device == DeviceKind::cuda ? "1GB" : "64MB";
+  if (const auto& file = generator.file) {
+    const std::uint64_t whole = bytes_of(dtype, file->rows * file->columns);
+    usual_size = std::to_string(whole - whole % memory_word_bytes);
+  }
+  const std::uint64_t bytes = spec.get("bytes", usual_size, parse_size);
   const BufferNeeds::Input source{"a", generator, dtype, bytes / bytes_of(dtype)};
   return {.terms = {spec.kind(), "bytes=" + exact_bytes(bytes),
                     formatted("dtype={}", name_of(dtype)), "operands=" + to_string(generator)},

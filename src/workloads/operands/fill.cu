@@ -20,19 +20,11 @@ __host__ __device__ std::uint64_t low_bits(std::uint64_t bits, int count) {
   return count == 64 ? bits : bits & ((std::uint64_t{1} << count) - 1);
 }
 
-// Real data is scaled before it is quantized, so that its largest magnitude fills the type's range.
-__host__ __device__ std::uint64_t quantize(DType dtype, double value, double largest) {
-  if (dtype == DType::e4m3) return encode(dtype, value * 448 / largest);
-  if (dtype == DType::e5m2) return encode(dtype, value * 57344 / largest);
-  if (dtype == DType::int8) return encode(dtype, value * 127 / largest);
-  if (dtype == DType::uint8) return encode(dtype, 128 + value * 127 / largest);
-  return encode(dtype, value);
-}
-
 __host__ __device__ std::uint64_t normal(DType dtype, uint4 random) {
   constexpr double two_pi = 6.283185307179586;
   constexpr double largest = 5;  // all but 6 in 10 million
-  return quantize(dtype, sqrt(-2 * log(unit(random.x))) * cos(two_pi * unit(random.y)), largest);
+  return encode_scaled(dtype, sqrt(-2 * log(unit(random.x))) * cos(two_pi * unit(random.y)),
+                       largest);
 }
 
 __host__ __device__ std::uint64_t assemble(DType dtype, std::uint32_t sign, std::uint64_t exponent,
@@ -60,31 +52,38 @@ __host__ __device__ std::uint64_t denormal(DType dtype, uint4 random) {
   return assemble(dtype, random.z, 0, 1 + bits % mantissas);
 }
 
-__host__ __device__ std::uint64_t element(const OperandSource& source, std::uint64_t index) {
+// What a kernel needs of an OperandSource.
+struct Draw {
+  OperandKind kind;
+  double zero_share;
+  DType dtype;
+  std::uint64_t seed;
+  std::uint32_t sequence;
+};
+
+__host__ __device__ std::uint64_t element(const Draw& source, std::uint64_t index) {
   const uint4 random = curand_Philox4x32_10(
       {static_cast<unsigned>(index), static_cast<unsigned>(index >> 32U), source.sequence, 0},
       {static_cast<unsigned>(source.seed), static_cast<unsigned>(source.seed >> 32U)});
   const DType dtype = source.dtype;
-  switch (source.generator.kind) {
+  switch (source.kind) {
     case OperandKind::normal: return normal(dtype, random);
     case OperandKind::uniform: {
       const double fine = unit(random.x) + (unit(random.y) - 0.5) * 0x1p-32;  // f64 shows the rest
-      return quantize(dtype, 2 * fine - 1, 1);
+      return encode_scaled(dtype, 2 * fine - 1, 1);
     }
-    case OperandKind::sign: return quantize(dtype, random.x % 2 == 0 ? 1 : -1, 1);
+    case OperandKind::sign: return encode_scaled(dtype, random.x % 2 == 0 ? 1 : -1, 1);
     case OperandKind::integers: return encode(dtype, static_cast<int>(random.x % 9) - 4);
     case OperandKind::codes: return code(dtype, random);
-    case OperandKind::constant: return quantize(dtype, 1, 1);
-    case OperandKind::zeros:
-      return unit(random.z) < source.generator.zero_share ? 0 : normal(dtype, random);
+    case OperandKind::constant: return encode_scaled(dtype, 1, 1);
+    case OperandKind::zeros: return unit(random.z) < source.zero_share ? 0 : normal(dtype, random);
     case OperandKind::denormal: break;
   }
   return denormal(dtype, random);
 }
 
 template <class Bits>
-__global__ void fill_kernel(Bits* data, OperandSource source, std::uint64_t first,
-                            std::uint64_t end) {
+__global__ void fill_kernel(Bits* data, Draw source, std::uint64_t first, std::uint64_t end) {
   const std::uint64_t stride = std::uint64_t{gridDim.x} * blockDim.x;
   for (std::uint64_t i = first + std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < end;
        i += stride) {
@@ -93,8 +92,10 @@ __global__ void fill_kernel(Bits* data, OperandSource source, std::uint64_t firs
 }
 
 template <class Bits>
-void fill_as(DeviceKind device, std::byte* data, const OperandSource& source, std::uint64_t first,
+void fill_as(DeviceKind device, std::byte* data, const OperandSource& operand, std::uint64_t first,
              std::uint64_t end) {
+  const Draw source{operand.generator.kind, operand.generator.zero_share, operand.dtype,
+                    operand.seed, operand.sequence};
   if (device == DeviceKind::cuda) {
     fill_kernel<<<1024, 256>>>(reinterpret_cast<Bits*>(data), source, first, end);
     check_cuda(cudaGetLastError(), "launching the operand generator");

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/names.hpp"
 #include "perclock/types.hpp"
+#include "workloads/operands/tensor_file.hpp"
 
 namespace perclock::internal {
 
@@ -28,11 +30,17 @@ constexpr auto names(OperandKind /*tag*/) {
 /// How to fill an operand. docs/workloads.md defines each kind.
 struct Generator {
   OperandKind kind = OperandKind::normal;
-  double zero_share = 1;  ///< for `zeros`, whose other elements are normal
+  double zero_share = 1;           ///< for `zeros`, whose other elements are normal
+  std::optional<TensorFile> file;  ///< if set, it gives the values
   bool operator==(const Generator&) const = default;
 };
 
-/// Reads "normal" or "zeros:0.9". Refuses a kind that the type cannot hold.
+inline constexpr std::string_view file_prefix = "file:";
+
+/// Whether an operand kind, as the user wrote it, is a file's.
+bool names_file(std::string_view text);
+
+/// Reads "normal", "zeros:0.9" or "file:w.npy". Refuses a kind that the type cannot hold.
 Generator parse_generator(std::string_view text, DType dtype);
 
 std::string to_string(const Generator& generator);

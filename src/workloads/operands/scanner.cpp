@@ -29,7 +29,8 @@ OperandScanner::OperandScanner(DType dtype)
 
 void OperandScanner::Tally::add(DType dtype, std::uint64_t bits, std::uint64_t count) {
   elements += count;
-  for (std::size_t i = 0; i < bytes_of(dtype); ++i) byte_counts[i][bits >> 8 * i & 0xFFU] += count;
+  for (std::size_t i = 0; i < bytes_of(dtype, 1); ++i)
+    byte_counts[i][bits >> 8 * i & 0xFFU] += count;
   if (distinct.size() < distinct_values_limit) {
     const auto place = std::ranges::lower_bound(distinct, bits);
     if (place == distinct.end() || *place != bits) distinct.insert(place, bits);
@@ -62,10 +63,16 @@ void OperandScanner::add_as(std::span<const std::byte> bytes) {
 
 void OperandScanner::add(std::span<const std::byte> bytes) {
   XXH3_64bits_update(hash_.get(), bytes.data(), bytes.size());
-  switch (bytes_of(dtype_)) {
-    case 1: add_as<std::uint8_t>(bytes); break;
-    case 2: add_as<std::uint16_t>(bytes); break;
-    case 4: add_as<std::uint32_t>(bytes); break;
+  switch (format_of(dtype_).bits) {
+    case 4:
+      for (const std::byte pair : bytes) {
+        ++histogram_[std::to_integer<unsigned>(pair) % 16];
+        ++histogram_[std::to_integer<unsigned>(pair) / 16];
+      }
+      break;
+    case 8: add_as<std::uint8_t>(bytes); break;
+    case 16: add_as<std::uint16_t>(bytes); break;
+    case 32: add_as<std::uint32_t>(bytes); break;
     default: add_as<std::uint64_t>(bytes); break;
   }
 }

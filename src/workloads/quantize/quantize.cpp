@@ -155,12 +155,16 @@ Recipe quantize_recipe(const Spec& spec, DeviceKind device) {
   const ScaleLayout layout = spec.get("scale_layout", "rows", [](Text text) {
     return parse_name<ScaleLayout>("scale layout", text);
   });
-  Problem problem{.grid = spec.get("shape", on_gpu ? "8192" : "256",
-                                   [&](Text text) { return parse_shape(text, layout); }),
-                  .dtype = spec.get("dtype", "bf16", parse_input_type),
+  Problem problem{.dtype = spec.get("dtype", "bf16", parse_input_type),
                   .global_scale = spec.get("global_scale", "auto", parse_global_scale)};
   problem.generator = spec.get("operands", "normal",
                                [&](Text text) { return parse_generator(text, problem.dtype); });
+  const std::optional<TensorFile>& file = problem.generator.file;
+  std::string usual_shape = on_gpu ? "8192" : "256";
+  if (file) usual_shape = formatted("{}x{}", file->rows, file->columns);
+  problem.grid =
+      spec.get("shape", usual_shape, [&](Text text) { return parse_shape(text, layout); });
+  if (file) require_rows(*file, problem.grid.rows, problem.columns());
   problem.via_f16 = spec.get("via", "none", [&](Text text) {
     if (lowercase(text) == "none") return false;
     if (lowercase(text) == "f16" && on_gpu && problem.dtype == DType::bf16) return true;

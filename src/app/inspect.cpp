@@ -1,0 +1,177 @@
+#include "app/inspect.hpp"
+
+#include <fnmatch.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "core/format.hpp"
+#include "formats/census.hpp"
+#include "formats/scale_faults.hpp"
+#include "formats/scale_grid.hpp"
+#include "formats/weights.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr std::uint64_t piece_bytes = std::uint64_t{8} << 20U;  // what a thread takes at a time
+constexpr std::size_t buffer_bytes = std::size_t{1} << 17U;     // it stays in a core's cache
+
+std::size_t usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(std::thread::hardware_concurrency(), 1U);
+}
+
+DType element_of(WeightFormat format) {
+  if (is_fp4(format)) return DType::e2m1;
+  if (format == WeightFormat::fp8 || format == WeightFormat::mxfp8) return DType::e4m3;
+  return parse_name<DType>("type", name_of(format));
+}
+
+WeightFacts facts_of(const Weight& weight, const Census& census) {
+  WeightFacts facts = census.facts(weight.columns());
+  facts.name = weight.name;
+  facts.format = name_of(weight.format);
+  facts.shape = weight.shape;
+  facts.faults = weight.faults;
+  std::ranges::move(scale_faults(weight), std::back_inserter(facts.faults));
+  if (const std::uint64_t count = census.not_finite(); count > 0)
+    facts.faults.push_back(
+        formatted("it has NaN or infinite values: {} of {}", count, facts.elements));
+  return facts;
+}
+
+// Pieces are handed out in order, so only about one weight a thread has counts in memory.
+class Survey {
+ public:
+  explicit Survey(const std::vector<Weight>& weights) : weights_(weights), states_(weights.size()) {
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      const std::uint64_t bytes = weights[i].codes->bytes;
+      states_[i].pieces_left = std::max<std::uint64_t>(divide_up(bytes, piece_bytes), 1);
+      for (std::uint64_t piece = 0; piece < states_[i].pieces_left; ++piece)
+        pieces_.push_back({i, piece * piece_bytes, std::min((piece + 1) * piece_bytes, bytes)});
+      bytes_ += bytes;
+    }
+  }
+
+  void work() {
+    std::vector<std::uint8_t> buffer(buffer_bytes);
+    try {
+      for (std::size_t i = next_++; i < pieces_.size(); i = next_++) count(pieces_[i], buffer);
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+
+  void stop() { next_ = pieces_.size(); }
+  std::size_t pieces() const { return pieces_.size(); }
+  std::uint64_t bytes() const { return bytes_; }
+  std::uint64_t done_bytes() const { return done_bytes_; }
+
+  std::vector<WeightFacts> finished() && {
+    std::vector<WeightFacts> all;
+    all.reserve(states_.size());
+    for (State& state : states_) {
+      if (const auto facts = std::move(state.facts)) all.push_back(std::move(*facts));
+    }
+    return all;
+  }
+
+ private:
+  struct Piece {
+    std::size_t weight;
+    std::uint64_t first;
+    std::uint64_t end;
+  };
+
+  struct State {
+    std::mutex mutex;
+    std::uint64_t pieces_left = 0;
+    std::unique_ptr<Census> so_far;
+    std::unique_ptr<WeightFacts> facts;
+  };
+
+  void count(const Piece& piece, std::span<std::uint8_t> buffer) {
+    const Weight& weight = weights_[piece.weight];
+    const BinaryFile file(*weight.codes->file);
+    auto census = std::make_unique<Census>(element_of(weight.format));
+    for (std::uint64_t at = piece.first; at < piece.end; at += buffer.size()) {
+      const std::span bytes = buffer.first(std::min(buffer.size(), piece.end - at));
+      file.read(weight.codes->offset + at, std::as_writable_bytes(bytes));
+      census->add(bytes);
+    }
+    done_bytes_ += piece.end - piece.first;
+
+    State& state = states_[piece.weight];
+    const std::scoped_lock lock(state.mutex);
+    if (const auto before = std::move(state.so_far)) census->add(*before);
+    if (--state.pieces_left > 0) {
+      state.so_far = std::move(census);
+    } else {
+      state.facts = std::make_unique<WeightFacts>(facts_of(weight, *census));
+    }
+  }
+
+  const std::vector<Weight>& weights_;
+  std::vector<State> states_;
+  std::vector<Piece> pieces_;
+  std::uint64_t bytes_ = 0;
+  std::atomic<std::size_t> next_ = 0;
+  std::atomic<std::uint64_t> done_bytes_ = 0;
+};
+
+Weights chosen_weights(const Checkpoint& checkpoint, const std::vector<std::string>& patterns) {
+  Weights weights = weights_of(checkpoint);
+  if (patterns.empty()) return weights;
+  const auto is_left_out = [&](const auto& tensor) {
+    return std::ranges::none_of(patterns, [&](const std::string& pattern) {
+      return fnmatch(("*" + pattern + "*").c_str(), tensor.name.c_str(), 0) == 0;
+    });
+  };
+  const std::string example =
+      weights.known.empty() ? "" : "; one is " + in_quotes(weights.known.back().name);
+  std::erase_if(weights.known, is_left_out);
+  std::erase_if(weights.skipped, is_left_out);
+  if (weights.known.empty() && weights.skipped.empty())
+    throw InputError(formatted("no weight's name holds {}{}", listed(patterns, "or"), example));
+  return weights;
+}
+
+}  // namespace
+
+Inspection inspect_checkpoint(const Checkpoint& checkpoint, const InspectRequest& request) {
+  const Weights weights = chosen_weights(checkpoint, request.patterns);
+  Survey survey(weights.known);
+  std::vector<std::future<void>> workers(
+      std::min(request.threads > 0 ? request.threads : usable_cores(), survey.pieces()));
+  for (auto& worker : workers) worker = std::async(std::launch::async, [&] { survey.work(); });
+  for (auto& worker : workers) {
+    while (worker.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout) {
+      request.on_progress(survey.done_bytes(), survey.bytes());
+      if (request.stop_requested()) survey.stop();
+    }
+    worker.get();
+  }
+
+  Inspection result{.path = request.path,
+                    .patterns = request.patterns,
+                    .tensors = std::move(survey).finished(),
+                    .skipped = weights.skipped};
+  result.total = total_of(result.tensors);
+  if (result.tensors.size() < weights.known.size()) {
+    result.stop =
+        Stop{Stop::Cause::interrupted, formatted("interrupted after {} of {} weights",
+                                                 result.tensors.size(), weights.known.size())};
+  }
+  return result;
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,63 @@
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "app/inspect.hpp"
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "cli/delivery.hpp"
+#include "core/format.hpp"
+#include "core/units.hpp"
+
+namespace perclock::internal {
+namespace {
+
+Inspection watched(const Checkpoint& checkpoint, InspectRequest request) {
+  catch_stop_signals();
+  ProgressLine progress;
+  request.stop_requested = stop_signal_caught;
+  request.on_progress = [&](std::uint64_t done_bytes, std::uint64_t bytes) {
+    progress.update(formatted("read {} of {}", format_si(static_cast<double>(done_bytes), "B", 3),
+                              format_si(static_cast<double>(bytes), "B", 3)));
+  };
+  return inspect_checkpoint(checkpoint, request);
+}
+
+ExitCode inspect(const InspectRequest& request, const Invocation& invocation) {
+  if (request.path.empty())
+    throw InputError("inspect takes a safetensors file, an index or a model's folder");
+  const Checkpoint checkpoint(request.path);
+  const Delivery delivery(invocation.outputs,
+                          {checkpoint.files().begin(), checkpoint.files().end()});
+  const Inspection inspection = watched(checkpoint, request);
+  delivery.deliver(listing_of(inspection), inspection.stop);
+  return inspection.stop ? exit_code_of(*inspection.stop) : ExitCode::done;
+}
+
+}  // namespace
+
+void add_inspect_command(CLI::App& app, Invocation& invocation) {
+  const auto request = std::make_shared<InspectRequest>();
+  CLI::App& command = *app.add_subcommand(
+      "inspect", "What is in a checkpoint: formats, zeros, sparse patterns, entropy and faults");
+  command
+      .add_option("path", request->path,
+                  "A safetensors file, an index of shards, or a model's folder")
+      ->type_name("");
+  command
+      .add_option("--filter", request->patterns,
+                  "Only weights whose names hold this; * and ? are wildcards; repeat it for more")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  add_flag(command, "--threads", "N", "Read on this many (default: one for each core)",
+           [request](const std::string& text) { request->threads = parse_count(text, 1, 1024); });
+  add_output_flags(command, invocation);
+  command.footer(R"(Examples:
+  perclock inspect model
+  perclock inspect model/model.safetensors --filter 'mlp.*_proj'
+  perclock inspect model --json weights.json --csv weights.csv)");
+  command.callback([request, &invocation] {
+    invocation.action = [request, &invocation] { return inspect(*request, invocation); };
+  });
+}
+
+}  // namespace perclock::internal
