@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 from perclock import _native
@@ -136,7 +137,7 @@ def load(path: str | PathLike[str], name: str) -> Quantized:
     """
     import numpy
 
-    shape, codes, scales, global_scales = _native.nvfp4_load(path, name)
+    shape, codes, scales, global_scales = _native.nvfp4_load(Path(path).expanduser(), name)
     by_row = numpy.frombuffer(global_scales, "float32")
     return Quantized(
         numpy.frombuffer(codes, "uint8").reshape(*shape[:-1], shape[-1] // 2),
@@ -164,6 +165,8 @@ def _check_global_scale(scale: Any, home: Home, rows: int) -> None:
         if not 2.0**-150 < float(scale) < 2.0**128:
             raise InputError(f"global_scale={scale}: it must be a positive, finite FP32 number")
         return
+    if isinstance(scale, str):
+        raise InputError(f"global_scale={scale!r}: expected a number, or None to compute it")
     _require("global_scale", scale, home, "float32")
     if math.prod(scale.shape) not in (1, rows):
         wanted = "one" if rows == 1 else f"one, or one for each of {rows} rows"

@@ -92,6 +92,7 @@ Known<Peak> highest_peak(const DeviceInfo& device) {
   Known<Peak> highest = nominal_peak(device, columns.front());
   for (const Arithmetic& arithmetic : columns) {
     const Known<Peak> peak = nominal_peak(device, arithmetic);
+    if (arithmetic.dtype == DType::e2m1) continue;  // rare enough to be worth a warning
     if (peak && peak->flop_per_clk_sm > highest->flop_per_clk_sm) highest = peak;
   }
   return highest;

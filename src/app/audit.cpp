@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "device/cuda/cuda_device.hpp"
 #include "perclock/error.hpp"
+#include "workloads/operands/generator.hpp"
 #include "workloads/spec.hpp"
 
 namespace perclock::internal {
@@ -40,7 +41,7 @@ void plan_audit(Request& request, const std::string& workload, std::vector<std::
   if (spec.has("b")) varied = "a=";
   for (const std::string& kind : kinds) {
     request.cases.push_back(
-        {formatted("{0},operands={1},name={2}{1}", workload, lowercase(kind), varied)});
+        {formatted("{0},operands={1},name={2}{1}", workload, folded(kind), varied)});
   }
 }
 

@@ -47,7 +47,7 @@ Axis tidied(Axis axis, const std::vector<Spec>& workloads) {
   for (std::string& value : axis.values) {
     if (!for_callables) value = trimmed(value);
     if (!for_callables && !is_size && std::ranges::all_of(workloads, is_built_in))
-      value = names_file(value) ? value : lowercase(value);
+      value = folded(value);
     if (!for_callables && (value.empty() || value.find(',') != std::string::npos)) {
       throw InputError(formatted(
           "{}{}={}: {}", axis.origin, axis.key, value,
@@ -82,7 +82,8 @@ std::string workload_with(const Spec& spec, const std::vector<Factor>& factors,
   std::string text = spec.kind();
   for (const auto& [key, value] : values) {
     const std::size_t path_at = names_file(value) ? file_prefix.size() : 0;
-    const bool is_path = key == file_key(spec) || (chooses_operands(key) && path_at > 0);
+    const bool is_path = key == file_key(spec) || (chooses_operands(key) && path_at > 0 &&
+                                                   !value.substr(path_at).starts_with("~/"));
     text += formatted(
         ",{}={}", key,
         is_path ? value.substr(0, path_at) + (design.folder / value.substr(path_at)).string()

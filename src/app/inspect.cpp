@@ -128,20 +128,29 @@ class Survey {
   std::atomic<std::uint64_t> done_bytes_ = 0;
 };
 
+bool holds(const std::string& name, const std::string& pattern) {
+  return name.find(pattern) != std::string::npos ||
+         fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
+}
+
 Weights chosen_weights(const Checkpoint& checkpoint, const std::vector<std::string>& patterns) {
   Weights weights = weights_of(checkpoint);
   if (patterns.empty()) return weights;
+  for (const std::string& pattern : patterns) {
+    const auto matches = [&](const auto& tensor) { return holds(tensor.name, pattern); };
+    if (std::ranges::any_of(weights.known, matches) ||
+        std::ranges::any_of(weights.skipped, matches))
+      continue;
+    throw InputError(
+        "no weight's name holds " + pattern +
+        (weights.known.empty() ? "" : "; one is " + in_quotes(weights.known.back().name)));
+  }
   const auto is_left_out = [&](const auto& tensor) {
-    return std::ranges::none_of(patterns, [&](const std::string& pattern) {
-      return fnmatch(("*" + pattern + "*").c_str(), tensor.name.c_str(), 0) == 0;
-    });
+    return std::ranges::none_of(patterns,
+                                [&](const std::string& each) { return holds(tensor.name, each); });
   };
-  const std::string example =
-      weights.known.empty() ? "" : "; one is " + in_quotes(weights.known.back().name);
   std::erase_if(weights.known, is_left_out);
   std::erase_if(weights.skipped, is_left_out);
-  if (weights.known.empty() && weights.skipped.empty())
-    throw InputError(formatted("no weight's name holds {}{}", listed(patterns, "or"), example));
   return weights;
 }
 
@@ -162,6 +171,8 @@ Inspection inspect_checkpoint(const Checkpoint& checkpoint, const InspectRequest
   }
 
   Inspection result{.path = request.path,
+                    .files = {checkpoint.files().begin(), checkpoint.files().end()},
+                    .files_left_out = checkpoint.files_left_out(),
                     .patterns = request.patterns,
                     .tensors = std::move(survey).finished(),
                     .skipped = weights.skipped};

@@ -9,8 +9,15 @@
 
 #include "core/known.hpp"
 #include "core/recording.hpp"
+#include "core/text.hpp"
 
 namespace perclock::internal {
+
+inline std::string shape_text(const std::vector<std::uint64_t>& shape) {
+  std::vector<std::string> extents;
+  for (const std::uint64_t extent : shape) extents.push_back(std::to_string(extent));
+  return extents.empty() ? "scalar" : joined(extents, "x");
+}
 
 /// A weight, or the total of several. Shares are fractions. docs/checkpoints.md defines each.
 struct WeightFacts {
@@ -37,6 +44,9 @@ struct SkippedTensor {
 
 struct Inspection {
   std::string path;
+  std::vector<std::string> files;
+  std::vector<std::string>
+      files_left_out;  ///< safetensors in the folder that are no part of the model
   std::vector<std::string> patterns;
   std::optional<Stop> stop;
   WeightFacts total;

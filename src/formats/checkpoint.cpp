@@ -125,6 +125,11 @@ Checkpoint::Checkpoint(const fs::path& path) {
       add_file(file);
     }
   }
+  if (is_folder(path)) {
+    for (const fs::path& file : entries_of(files[0].parent_path(), ".safetensors")) {
+      if (std::ranges::count(files_, file) == 0) files_left_out_.push_back(file.filename());
+    }
+  }
   std::ranges::sort(tensors_, {}, &StoredTensor::name);
   const auto twice = std::ranges::adjacent_find(tensors_, {}, &StoredTensor::name);
   if (twice != tensors_.end()) {

@@ -22,12 +22,16 @@ class Checkpoint {
   /// Every file that was read.
   const std::vector<std::filesystem::path>& files() const { return files_; }
 
+  /// The names of the other safetensors files, if a folder was given.
+  const std::vector<std::string>& files_left_out() const { return files_left_out_; }
+
  private:
   void add_file(const std::filesystem::path& path);
   void add_index(const std::filesystem::path& path);
 
   std::vector<StoredTensor> tensors_;
   std::vector<std::filesystem::path> files_;
+  std::vector<std::string> files_left_out_;
 };
 
 }  // namespace perclock::internal

@@ -90,6 +90,8 @@ void quantize_nvfp4(const Matrix& input, const nvfp4::Quantized& out,
 
 void dequantize_nvfp4(const nvfp4::Quantized& input, float* out) {
   const ScaleGrid grid = check_dequantize(input, out);
+  if (grid.blocks() == 0) return;
+  std::for_each_n(input.global_scale, input.global_scale_per_row ? grid.rows : 1, require_sound);
   for (std::size_t block = 0; block < grid.blocks(); ++block) {
     const std::size_t row = block / grid.columns;
     const float scale = decode_e4m3(input.scales[grid.offset(row, block % grid.columns)]) *

@@ -127,7 +127,7 @@ void refuse_overlaps(std::vector<StoredTensor>& tensors) {
 void refuse_foreign(const BinaryFile& file) {
   using namespace std::string_view_literals;
   constexpr const char* pickle =
-      "it is a pickle or zip file, as torch.save writes; convert it to safetensors";
+      "it is a pickle or zip file, as torch.save and numpy.savez write; convert it to safetensors";
   constexpr std::array<std::pair<std::string_view, const char*>, 9> kinds{{
       {"version https://git-lfs", "it is a Git LFS pointer, not the data; run git lfs pull"},
       {"GGUF", "it is a GGUF file; get the model as safetensors"},

@@ -9,7 +9,7 @@ namespace perclock::internal {
 ScaleGrid scale_grid(std::string_view format, int block, std::int64_t rows, std::int64_t columns,
                      ScaleLayout layout) {
   const auto refusal = [&](const std::string& need) {
-    return InputError(formatted("shape {}x{}: {} needs {}", rows, columns, format, need));
+    return InputError(formatted("{} needs {}, and this is {}x{}", format, need, rows, columns));
   };
   if (rows < 0 || columns < 0) throw refusal("sizes that are not negative");
   if (columns > most_matrix_elements / std::max<std::int64_t>(rows, 1))

@@ -7,19 +7,32 @@
 #include "formats/fp8.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
+#include "formats/scale_faults.hpp"
 
 namespace perclock::internal {
 namespace {
 
+// Bytes are E8M0.
+std::vector<float> read_values(const StoredTensor& tensor) {
+  const std::vector<std::uint8_t> bytes = read_bytes(tensor);
+  std::vector<float> values(product(tensor.shape));
+  if (values.size() == bytes.size()) {
+    std::ranges::transform(bytes, values.begin(), decode_e8m0);
+  } else {
+    read_floats({bytes.data(), parse_name<DType>("type", tensor.dtype)}, 0, 0, values);
+  }
+  return values;
+}
+
+void refuse_unsound_scales(Weight weight) {
+  weight.input_scale = nullptr;  // its values do not depend on that
+  if (const std::vector<std::string> faults = scale_faults(weight); !faults.empty())
+    throw InputError(formatted("{}: {}", weight.codes->file->string(), joined(faults, "; ")));
+}
+
 // As stored: one, or one for each row.
 std::vector<float> global_scales_of(const Weight& weight) {
-  const StoredTensor& tensor = *weight.global_scale;
-  std::vector<float> stored = read_values(tensor);
-  if (const auto unsound = std::ranges::find_if_not(stored, is_sound_scale);
-      unsound != stored.end()) {
-    throw InputError(formatted("{}: the global scale {} is {}", tensor.file->string(),
-                               in_quotes(tensor.name), *unsound));
-  }
+  const std::vector<float> stored = read_values(*weight.global_scale);
   if (stored.size() == 1 || product(weight.shape) == 0) return {stored.empty() ? 1 : stored[0]};
   std::vector<float> by_row;
   for (const float scale : stored)
@@ -65,14 +78,13 @@ std::vector<float> decode_fp8(const Weight& weight) {
 // E4M3 holds the powers of two from 2^-9 to 2^8. The scale of a block of zeros does not matter.
 std::optional<Nvfp4Weight> mxfp4_exactly(const Weight& weight) {
   Nvfp4Weight loaded{read_bytes(*weight.codes)};
-  std::vector<std::uint8_t> exponents = read_bytes(*weight.scales);
+  const std::vector<std::uint8_t> exponents = read_bytes(*weight.scales);
   const auto is_zero = [&](std::size_t block) {
     return std::ranges::all_of(std::span(loaded.codes).subspan(block * mx_block / 2, mx_block / 2),
                                [](std::uint8_t pair) { return (pair & 0x77U) == 0; });
   };
   int largest = 8;
   for (std::size_t block = 0; block < exponents.size(); ++block) {
-    if (exponents[block] == e8m0_nan) return std::nullopt;
     if (!is_zero(block)) largest = std::max<int>(largest, exponents[block]);
   }
   for (std::size_t block = 0; block < exponents.size(); ++block) {
@@ -87,18 +99,8 @@ std::optional<Nvfp4Weight> mxfp4_exactly(const Weight& weight) {
 
 }  // namespace
 
-std::vector<float> read_values(const StoredTensor& tensor) {
-  const std::vector<std::uint8_t> bytes = read_bytes(tensor);
-  std::vector<float> values(product(tensor.shape));
-  if (values.size() == bytes.size()) {
-    std::ranges::transform(bytes, values.begin(), decode_e8m0);
-  } else {
-    read_floats({bytes.data(), parse_name<DType>("type", tensor.dtype)}, 0, 0, values);
-  }
-  return values;
-}
-
 std::vector<float> decode_weight(const Weight& weight) {
+  refuse_unsound_scales(weight);
   if (weight.format == WeightFormat::nvfp4) return decode_nvfp4(weight);
   if (weight.format == WeightFormat::fp8) return decode_fp8(weight);
   if (weight.scales == nullptr) return read_values(*weight.codes);
@@ -109,6 +111,7 @@ std::vector<float> decode_weight(const Weight& weight) {
 }
 
 Nvfp4Weight load_as_nvfp4(const Weight& weight) {
+  refuse_unsound_scales(weight);
   const auto rows = static_cast<std::int64_t>(weight.rows());
   const auto columns = static_cast<std::int64_t>(weight.columns());
   const ScaleGrid grid = nvfp4_grid(rows, columns, ScaleLayout::rows);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads a weight that has no fault. Each throws InputError if a global scale is unsound.
+// Reads a weight that has no fault. Each throws InputError if a scale is unsound.
 
 #include <cstdint>
 #include <vector>
@@ -8,9 +8,6 @@
 #include "formats/weights.hpp"
 
 namespace perclock::internal {
-
-/// All the values of a BF16, F16 or F32 tensor; bytes are read as E8M0.
-std::vector<float> read_values(const StoredTensor& tensor);
 
 /// Row-major, and rounded as the library that wrote it would round them.
 std::vector<float> decode_weight(const Weight& weight);

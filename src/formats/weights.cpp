@@ -13,7 +13,8 @@ namespace {
 
 // What follows a weight's name in those of the tensors that serve it.
 constexpr auto companions = name_list("_scale", "_scales", ".scales", "_scale_2", "_scale_inv",
-                                      "_global_scale", "_zero_point", "_shape", "_g_idx");
+                                      "_global_scale", "_zero_point", "_shape", "_g_idx",
+                                      "_weight_scale", "_weight_scale_2", "_input_scale");
 
 // Scales of activations and of the KV cache, which belong to no weight.
 constexpr auto others_scales = name_list("input_scale", "input_global_scale", "output_scale",
@@ -44,9 +45,20 @@ std::string weight_name(const StoredTensor& codes) {
 }
 
 std::string describe(const StoredTensor& tensor) {
-  std::vector<std::string> extents;
-  for (const std::uint64_t extent : tensor.shape) extents.push_back(std::to_string(extent));
-  return formatted("{} is {} [{}]", in_quotes(tensor.name), tensor.dtype, joined(extents, ", "));
+  return formatted("{} is {} {}", in_quotes(tensor.name), tensor.dtype, shape_text(tensor.shape));
+}
+
+// Whether scales have a shape that some library gives to a grid of them for each matrix.
+bool is_grid(const Extents& scales, Extents weight, std::uint64_t rows, std::uint64_t columns) {
+  weight.resize(std::max<std::size_t>(weight.size(), 2) - 2);
+  const auto ends_in = [&](const Extents& last) {
+    Extents whole = weight;
+    whole.insert(whole.end(), last.begin(), last.end());
+    return scales == whole;
+  };
+  return ends_in({rows, columns}) || ends_in({rows, 1, columns, 1}) ||
+         (columns == 1 && ends_in({rows})) ||
+         (rows == 1 && columns == 1 && (ends_in({}) || product(scales) == 1));
 }
 
 class Assembly {
@@ -61,6 +73,9 @@ class Assembly {
       weight_.format = parse_name<WeightFormat>("type", codes.dtype);
       return std::move(weight_);
     }
+    // ModelOpt names the scales so where it keeps a model's own [experts, K, N].
+    if (companion("_weight_scale") != nullptr)
+      return Unknown{"a stack of experts whose K is not its last axis"};
     if (codes.dtype == "F8_E4M3") {
       as_fp8();
     } else if (codes.dtype != "U8" || codes.shape.empty()) {
@@ -101,8 +116,8 @@ class Assembly {
     expected.back() /= block;
     const bool is_e4m3 = weight_.format == WeightFormat::nvfp4 && scales->dtype == "F8_E4M3";
     if (scales->shape != expected || !(is_e4m3 || is_e8m0(scales))) {
-      weight_.faults.push_back(
-          formatted("{}, and not a byte for each {} elements", describe(*scales), block));
+      weight_.faults.push_back(formatted("{}, and not a byte for each {} elements, in {}",
+                                         describe(*scales), block, shape_text(expected)));
       return;
     }
     weight_.scales = scales;
@@ -160,16 +175,13 @@ class Assembly {
     weight_.format = WeightFormat::fp8;
     const StoredTensor* const scales = require(ending, "scale");
     if (scales == nullptr) return;
-    // Libraries give these many shapes, so their number tells them apart.
     const std::uint64_t rows = std::max<std::uint64_t>(weight_.matrix_rows(), 1);
     const std::uint64_t columns = std::max<std::uint64_t>(weight_.columns(), 1);
     const std::array<std::array<std::uint64_t, 2>, 5> blocks{
-        {{rows, columns}, {128, 128}, {1, columns}, {1, 128}, {64, 64}}};
+        {{rows, columns}, {1, columns}, {128, 128}, {1, 128}, {64, 64}}};
     for (const auto [high, wide] : blocks) {
-      const std::uint64_t in_a_matrix = divide_up(rows, high) * divide_up(columns, wide);
-      const std::uint64_t count = product(scales->shape);
-      if ((count == 1 || count == weight_.rows() / rows * in_a_matrix) &&
-          (is_float(*scales) || is_e8m0(scales))) {
+      if ((is_float(*scales) || is_e8m0(scales)) &&
+          is_grid(scales->shape, weight_.shape, divide_up(rows, high), divide_up(columns, wide))) {
         weight_.scales = scales;
         weight_.scale_rows = high;
         weight_.scale_columns = wide;
@@ -232,7 +244,9 @@ Weight find_weight(const Checkpoint& checkpoint, const std::string& name) {
     if (found->faults.empty()) return *found;
     throw refusal(formatted("weight {}: {}", in_quotes(found->name), joined(found->faults, "; ")));
   }
-  const auto skipped = std::ranges::find(weights.skipped, name, &SkippedTensor::name);
+  const auto skipped = std::ranges::find_if(weights.skipped, [&](const SkippedTensor& each) {
+    return each.name == name || each.name == name + ".weight";
+  });
   if (skipped != weights.skipped.end()) throw refusal(in_quotes(name) + ": " + skipped->reason);
   std::vector<std::string_view> all;
   for (const Weight& each : weights.known) all.emplace_back(each.name);

@@ -18,12 +18,6 @@ std::string counted(std::size_t count, const char* noun) {
   return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string shape_text(const std::vector<std::uint64_t>& shape) {
-  std::vector<std::string> extents;
-  for (const std::uint64_t extent : shape) extents.push_back(std::to_string(extent));
-  return extents.empty() ? "scalar" : joined(extents, "x");
-}
-
 std::string shape_of(const WeightFacts& row) { return row.shape ? shape_text(*row.shape) : ""; }
 
 std::string elements_text(std::uint64_t count) {
@@ -57,6 +51,9 @@ std::vector<std::string> summary_of(const Inspection& inspection) {
   std::vector<std::string> summary;
   if (inspection.stop) summary.push_back("Incomplete: " + inspection.stop->message + ".");
   summary.push_back(describe_contents(inspection));
+  if (!inspection.files_left_out.empty())
+    summary.push_back(formatted("That leaves out {}, which you can inspect by name.",
+                                listed(inspection.files_left_out)));
   if (const auto faulty = std::ranges::count_if(
           inspection.tensors, [](const WeightFacts& x) { return !x.faults.empty(); });
       faulty > 0)

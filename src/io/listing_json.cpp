@@ -157,6 +157,8 @@ void fields(auto& visit, Is<SkippedTensor> auto& x) {
 
 void fields(auto& visit, Is<Inspection> auto& x) {
   visit("path", x.path);
+  visit("files", x.files);
+  visit("files_left_out", x.files_left_out);
   visit("patterns", x.patterns);
   visit("stop", x.stop);
   visit("total", x.total);

@@ -156,7 +156,9 @@ def test_help_gives_examples_that_parse(perclock, command):
 @pytest.mark.usefixtures("users_files")
 def test_the_docs_commands_parse(perclock):
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    pattern = re.compile(rf"^(?:\./run|perclock) ((?:{'|'.join(COMMANDS)}) [^#\n]*)", re.MULTILINE)
+    pattern = re.compile(
+        rf"^(?:\./run|perclock) ((?:{'|'.join(COMMANDS)}) .*?)(?: +#.*)?$", re.MULTILINE
+    )
     commands = [command for page in pages for command in pattern.findall(page.read_text())]
     assert commands
     for command in commands:

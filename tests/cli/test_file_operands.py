@@ -39,6 +39,18 @@ def test_the_tensor_gives_the_shape_that_the_user_does_not(perclock, workload, t
     assert term in measured(perclock, workload + WEIGHT)["workload"].split(",")
 
 
+def test_a_stack_of_experts_gives_a_group_to_each(perclock):
+    np.save(perclock.folder / "w.npy", np.ones((3, 32, 16)))
+    workload = measured(perclock, "grouped,b=file:w.npy")["workload"]
+    assert {"shape=128x32x16", "groups=3"} <= set(workload.split(","))
+
+
+def test_an_audit_keeps_a_paths_case(perclock):
+    np.save(perclock.folder / "Real.npy", np.ones((8, 8)))
+    result = perclock.result("audit", "gemm,shape=8", "--operands", "normal,file:Real.npy", *HOST)
+    assert result["measurements"][1]["operands"][0]["mean"] == 1
+
+
 def test_an_npy_file_gives_the_same_bits_however_it_is_stored(perclock):
     values = np.arange(-60, 60).reshape(2, 3, 20)
     forms = [values.astype(dtype) for dtype in ("f4", "f2", ">f8", "i1", "i8")]

@@ -133,7 +133,7 @@ def test_gpt_oss_has_its_logical_shape(perclock):
     [
         ({"weight_scale": ("F8_E4M3", [[0x7F, 0xFF]])}, "NaN or infinite scales: 2 of 2"),
         ({"weight_scale": ("F8_E4M3", [[0, 0xB8]])}, "negative scales: 1 of 2"),
-        ({"weight_scale": ("F8_E4M3", [[ONE]])}, "is F8_E4M3 [1, 1], and not a byte for each 16"),
+        ({"weight_scale": ("F8_E4M3", [[ONE]])}, "is F8_E4M3 1x1, and not a byte for each 16"),
         ({"weight_scale": None}, 'the scale "weight_scale" is missing'),
         ({"weight_scale_2": None}, 'the global scale "weight_scale_2" is missing'),
         ({"weight_scale_2": ("F32", np.inf)}, '"weight_scale_2" is NaN or infinite'),
@@ -173,7 +173,7 @@ def test_filters_choose_by_name(perclock):
     model = FIXTURES / "modelopt"
     result = perclock.result("inspect", model, "--filter", "attn.?_proj", "--filter", "lm_head")
     assert len(result["tensors"]) == 5
-    done = perclock.run("inspect", model, "--filter", "nothing")
+    done = perclock.run("inspect", model, "--filter", "mlp", "--filter", "nothing")
     assert (done.returncode, "no weight's name holds nothing" in done.stderr) == (2, True)
 
 
@@ -187,6 +187,13 @@ def test_a_model_is_found_in_the_hubs_cache(perclock):
         (model / "snapshots/new" / file.name).symlink_to(f"../../blobs/{number}")
     for path in model, model / "snapshots/new", model / "snapshots/new" / INDEX:
         assert len(perclock.result("inspect", path)["tensors"]) == 12
+
+
+def test_a_file_that_is_no_part_of_the_model_is_named(perclock):
+    for name in "model", "draft":
+        write(perclock.folder / f"{name}.safetensors", {name: ("F16", [1])})
+    result = perclock.result("inspect", ".")
+    assert (list(by_name(result)), result["files_left_out"]) == (["model"], ["draft.safetensors"])
 
 
 def test_the_report_says_what_it_is_not_and_keeps_names_as_text(perclock):

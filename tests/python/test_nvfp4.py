@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from checkpoints import E2M1, FIXTURES, nvfp4, read, unpacked, write
+from checkpoints import E2M1, FIXTURES, ONE, nvfp4, read, unpacked, write
 
 from perclock import InputError
 from perclock.nvfp4 import Quantized, dequantize, load, quantize
@@ -106,6 +106,7 @@ BYTES = np.ones((2, 16), "u1")
         (lambda: Quantized(BYTES, BYTES, 1), r"need \(2, 2\), not \(2, 16\)"),
         (lambda: Quantized(BYTES, np.ones(512, "u1"), 1), 'pass scale_layout="128x4"'),
         (lambda: Quantized(BYTES, BYTES[:, :2], ONES[0]), "one for each of 2 rows"),
+        (lambda: dequantize(Quantized(BYTES, BYTES[:, :2], -ONES[:, 0])), "positive, finite"),
         (lambda: dequantize(ONES), "expected a Quantized"),
     ],
 )
@@ -147,10 +148,27 @@ def test_a_stack_of_experts_has_a_global_scale_for_each(tmp_path):
     np.testing.assert_array_equal(dequantize(q), E2M1[unpacked(pairs)] * [[[1]], [[2]], [[8]]])
 
 
+@pytest.mark.parametrize("shape", [(128,), (128, 1), (1, 128), (1, 1, 128, 1)])
+def test_fp8_scales_are_told_apart_by_their_shape_where_their_number_is_the_same(tmp_path, shape):
+    scales = np.tile([1, 2], 64)
+    tensors = {
+        "w": ("F8_E4M3", np.full((128, 16384), ONE)),
+        "w_scale": ("F32", scales.reshape(shape)),
+    }
+    expected = scales[:, None] if shape[0] == 128 else scales.repeat(128)
+    assert np.allclose(dequantize(load(write(tmp_path / "w", tensors), "w")), expected)
+
+
 @pytest.mark.parametrize(
     ("tensors", "cause"),
     [
-        (nvfp4("w", BYTES, np.inf), 'the global scale "w_scale_2" is inf'),
+        (nvfp4("w", BYTES, np.inf), 'the scale "w_scale_2" is NaN or infinite'),
+        (nvfp4("w", BYTES) | {"w_scale": ("F8_E4M3", np.full((2, 2), 0xB8))}, "negative scales"),
+        (
+            {k.replace("_s", "_weight_s"): v for k, v in nvfp4("w", BYTES).items()},
+            "K is not its last",
+        ),
+        ({"w": ("F8_E4M3", np.ones((16, 16))), "w_scale": ("F32", [[1] * 16])}, "not a scale for"),
         (dict(list(nvfp4("w", BYTES).items())[:2]), 'the global scale "w_scale_2" is missing'),
         ({"w": ("I32", [1])}, "unknown type I32"),
         ({"w": ("F16", 1)}, "multiple of 16"),

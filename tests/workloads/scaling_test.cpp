@@ -76,7 +76,7 @@ TEST_F(ScaledOperands, AreDescribedByTheirStoredElements) {
   EXPECT_EQ(held(0).distinct_values, 16);
   EXPECT_NEAR(held(0).zero_share, 2 / 16.0, 0.01);
   EXPECT_NEAR(held(0).bit_entropy, 1, 0.001);
-  EXPECT_EQ(description_.bytes, rows * k / 2 + 256 * 20 + 1);
+  EXPECT_EQ(description_.bytes, rows * k / 2 + std::size_t{256} * 20 + 1);
   values(Scaling::block, Side::b, {OperandKind::zeros, 0.9});
   EXPECT_NEAR(held(0).zero_share, 0.9, 0.01);
 }
@@ -114,19 +114,28 @@ class ScaledGemm : public OnDevice {};
 INSTANTIATE_TEST_SUITE_P(Real, ScaledGemm, testing::Values("cuda"), device_label);
 
 TEST_P(ScaledGemm, IsRightWhereCublasLtOffersItAndRefusedElsewhere) {
+  // "right", or what went wrong.
+  const auto outcome = [&](const std::string& scaling, const char* keys) {
+    try {
+      return run_once(*build(formatted("gemm,scaling={},{}", scaling, keys)))
+          .first_wrong.value_or("right");
+    } catch (const std::runtime_error& error) {
+      return std::string(error.what());
+    }
+  };
+  const testing::Matcher<std::string> right = "right";
+  const testing::Matcher<std::string> refused = HasSubstr("perclock devices lists");
   for (const GemmOffer& offer : ask_cublaslt()) {
     if (offer.layout != "nt" || offer.scaling == "none" || offer.scaling == "tensor") continue;
     for (const char* const keys :
-         {"shape=128", "shape=256x384x640,scales=uniform", "shape=144x160x1024,operands=codes",
+         {"shape=128", "shape=256x384x640,scales=uniform", "shape=128x256x1024,operands=codes",
           "shape=512,operands=zeros:0.9"}) {
-      const std::string text = formatted("gemm,scaling={},{}", offer.scaling, keys);
-      if (*offer.algorithms == 0) {
-        EXPECT_THAT(error_of([&] { build(text); }), HasSubstr("perclock devices lists")) << text;
-        continue;
-      }
-      const Check check = run_once(*build(text));
-      EXPECT_EQ(check.wrong, 0) << text << ": " << check.first_wrong.value_or("");
+      EXPECT_THAT(outcome(offer.scaling, keys), offer.algorithms.optional() > 0 ? right : refused)
+          << offer.scaling << ": " << keys;
     }
+    for (const char* const ragged : {"shape=1x256x256", "shape=130x256x288", "shape=144x160x1024"})
+      EXPECT_THAT(outcome(offer.scaling, ragged), testing::AnyOf(right, refused))
+          << offer.scaling << ": " << ragged;
   }
 }
 

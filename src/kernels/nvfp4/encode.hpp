@@ -1,7 +1,7 @@
 #pragma once
 
-// A block of NVFP4 in about ten instructions an element, where a division alone takes eight. It is
-// host code too, so that it is held to the plain rule without a GPU.
+// A block of NVFP4 with no division for each element. It is host code too, so that it is held to
+// the plain rule without a GPU.
 
 #include <cuda_bf16.h>
 

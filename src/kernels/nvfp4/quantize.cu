@@ -53,15 +53,6 @@ __device__ Loaded unpack(const Words<float>& words, float /*tag*/) {
   return loaded;
 }
 
-__device__ float2 widened(__half2 pair) { return __half22float2(pair); }
-
-// CUDA's own conversion takes three instructions.
-__device__ float2 widened(__nv_bfloat162 pair) {
-  std::uint32_t bits = 0;
-  memcpy(&bits, &pair, sizeof bits);
-  return {bit_cast<float>(bits << 16U), bit_cast<float>(bits & 0xFFFF0000U)};
-}
-
 template <class Input>
 __device__ Loaded unpack(const Words<Input>& words, Input /*tag*/) {
   using Pair = std::conditional_t<std::is_same_v<Input, __half>, __half2, __nv_bfloat162>;
@@ -71,8 +62,11 @@ __device__ Loaded unpack(const Words<Input>& words, Input /*tag*/) {
     Pair pair;
     memcpy(static_cast<void*>(&pair), &words[i], sizeof pair);
     largest = i == 0 ? __habs2(pair) : __hmax2_nan(largest, __habs2(pair));
-    loaded.values[2 * i] = widened(pair).x;
-    loaded.values[2 * i + 1] = widened(pair).y;
+    // CUDA's own conversion of a pair of BF16 takes an instruction more.
+    constexpr bool is_bf16 = std::is_same_v<Input, __nv_bfloat16>;
+    loaded.values[2 * i] = is_bf16 ? bit_cast<float>(words[i] << 16U) : static_cast<float>(pair.x);
+    loaded.values[2 * i + 1] =
+        is_bf16 ? bit_cast<float>(words[i] & 0xFFFF0000U) : static_cast<float>(pair.y);
   }
   loaded.largest = static_cast<float>(__hmax_nan(largest.x, largest.y));
   return loaded;
@@ -131,9 +125,15 @@ __device__ void clear_padding(std::uint32_t index, const ScaleGrid& grid, std::u
     *reinterpret_cast<std::uint32_t*>(scales + grid.offset(grid.rows + index % rows, column)) = 0;
 }
 
-template <class Input>
+// The usual input is `Plain`: one aligned run, with scales in its order. Knowing that saves a tenth
+// of the instructions.
+template <class Input, bool Plain>
 __global__ __launch_bounds__(threads) void quantize_kernel(Source<Input> source, ScaleGrid grid,
                                                            Global global, nvfp4::Quantized out) {
+  if constexpr (Plain) {
+    source.is_aligned = true;
+    grid = {1, grid.columns, ScaleLayout::rows};
+  }
   const std::uint32_t block = blockIdx.x * threads + threadIdx.x;
   if (block >= grid.blocks()) {
     if (block == grid.blocks()) *out.global_scale = value_of(global);
@@ -190,8 +190,10 @@ void launch(const Matrix& input, const ScaleGrid& grid, const Global& global,
       (grid.padded_rows() - grid.rows) * grid.padded_columns() / ScaleGrid::tile_columns;
   if (grid.blocks() + padding > UINT32_MAX - threads)
     throw InputError("its 128x4 scales would take over 16 GiB; use the layout of rows");
-  quantize_kernel<<<groups_for(grid.blocks() + padding + 1), threads, 0, stream>>>(source, grid,
-                                                                                   global, out);
+  const bool is_plain = source.is_aligned && grid.rows == 1 && !grid.is_tiled();
+  const auto kernel = is_plain ? quantize_kernel<Input, true> : quantize_kernel<Input, false>;
+  kernel<<<groups_for(grid.blocks() + padding + 1), threads, 0, stream>>>(source, grid, global,
+                                                                          out);
   check_cuda(cudaGetLastError(), "quantizing");
 }
 

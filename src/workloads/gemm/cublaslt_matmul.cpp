@@ -73,19 +73,6 @@ AlgorithmConfig config_of(const cublasLtMatmulAlgo_t& algorithm) {
   return config;
 }
 
-cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b) {
-  switch (scaling) {
-    case Scaling::row: return CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
-    case Scaling::block:
-      return is_b ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
-                  : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
-    case Scaling::mxfp8: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
-    case Scaling::nvfp4: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
-    case Scaling::none: break;
-  }
-  return CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
-}
-
 template <class Value>
 void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
                    const Value& value) {
@@ -105,6 +92,19 @@ const char* requirements(const GemmProblem& problem) {
 }
 
 }  // namespace
+
+cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b) {
+  switch (scaling) {
+    case Scaling::row: return CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+    case Scaling::block:
+      return is_b ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
+                  : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    case Scaling::mxfp8: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+    case Scaling::nvfp4: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
+    case Scaling::none: break;
+  }
+  return CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+}
 
 CublasOwned<cublasLtHandle_t> CublasLtMatmul::create_handle() {
   cublasLtHandle_t handle = nullptr;

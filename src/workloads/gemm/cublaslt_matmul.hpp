@@ -16,6 +16,9 @@
 
 namespace perclock::internal {
 
+/// For `none`, one scale for the whole tensor.
+cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b);
+
 /// One problem and one algorithm, described to cuBLASLt. It owns no matrix.
 class CublasLtMatmul {
  public:

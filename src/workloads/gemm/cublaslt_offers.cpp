@@ -7,30 +7,13 @@
 #include "runtime/cublaslt.hpp"
 #include "runtime/cuda_handles.hpp"
 #include "workloads/gemm/algorithm.hpp"
-#include "workloads/gemm/problem.hpp"
+#include "workloads/gemm/cublaslt_matmul.hpp"
 
 namespace perclock::internal {
 namespace {
 
 constexpr std::int64_t size = 4096;
 constexpr std::uint64_t workspace_bytes = std::uint64_t{32} << 20U;
-
-struct Scales {
-  const char* name = "none";
-  std::optional<cublasLtMatmulMatrixScale_t> a;
-  std::optional<cublasLtMatmulMatrixScale_t> b;
-};
-
-constexpr Scales both(const char* name, cublasLtMatmulMatrixScale_t mode) {
-  return {name, mode, mode};
-}
-
-constexpr Scales by_tensor = both("tensor", CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F);
-constexpr Scales by_row = both("row", CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
-constexpr Scales by_block{"block", CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
-                          CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F};
-constexpr Scales mxfp8 = both("mxfp8", CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0);
-constexpr Scales nvfp4 = both("nvfp4", CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
 
 struct Question {
   const char* dtype;
@@ -39,11 +22,11 @@ struct Question {
   cudaDataType_t output;
   cublasComputeType_t compute;
   cudaDataType_t alpha;
-  Scales scales;
+  std::optional<Scaling> scaling;  // none is by tensor
 };
 
-constexpr Question narrow(const char* dtype, cudaDataType_t input, const Scales& scales) {
-  return {dtype, "f32", input, CUDA_R_16BF, CUBLAS_COMPUTE_32F, CUDA_R_32F, scales};
+constexpr Question narrow(const char* dtype, cudaDataType_t input, Scaling scaling) {
+  return {dtype, "f32", input, CUDA_R_16BF, CUBLAS_COMPUTE_32F, CUDA_R_32F, scaling};
 }
 
 constexpr auto questions = std::to_array<Question>({
@@ -54,12 +37,12 @@ constexpr auto questions = std::to_array<Question>({
     {"f16", "f32", CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_32F, CUDA_R_32F},
     {"f16", "f16", CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_16F, CUDA_R_16F},
     {"int8", "int32", CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, CUDA_R_32I},
-    narrow("e4m3", CUDA_R_8F_E4M3, by_tensor),
-    narrow("e4m3", CUDA_R_8F_E4M3, by_row),
-    narrow("e4m3", CUDA_R_8F_E4M3, by_block),
-    narrow("e4m3", CUDA_R_8F_E4M3, mxfp8),
-    narrow("e5m2", CUDA_R_8F_E5M2, by_tensor),
-    narrow("e2m1", CUDA_R_4F_E2M1, nvfp4),
+    narrow("e4m3", CUDA_R_8F_E4M3, Scaling::none),
+    narrow("e4m3", CUDA_R_8F_E4M3, Scaling::row),
+    narrow("e4m3", CUDA_R_8F_E4M3, Scaling::block),
+    narrow("e4m3", CUDA_R_8F_E4M3, Scaling::mxfp8),
+    narrow("e5m2", CUDA_R_8F_E5M2, Scaling::none),
+    narrow("e2m1", CUDA_R_4F_E2M1, Scaling::nvfp4),
 });
 
 template <class Handle, class Create, class... Arguments>
@@ -83,9 +66,9 @@ int count_algorithms(cublasLtHandle_t handle, const Question& question, Layout l
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, transposes_b(layout) ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, transposes_a(layout) ? CUBLAS_OP_T : CUBLAS_OP_N);
-  if (question.scales.a && question.scales.b) {
-    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, *question.scales.b);
-    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, *question.scales.a);
+  if (question.scaling) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, scale_mode(*question.scaling, /*is_b=*/true));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, scale_mode(*question.scaling, /*is_b=*/false));
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales);
   }
@@ -110,7 +93,10 @@ std::vector<GemmOffer> ask_cublaslt() {
   std::vector<GemmOffer> offers;
   for (const Question& question : questions) {
     for (const Layout layout : {Layout::nt, Layout::nn, Layout::tn, Layout::tt}) {
-      GemmOffer offer{question.dtype, question.accumulate, question.scales.name,
+      GemmOffer offer{question.dtype, question.accumulate,
+                      std::string(question.scaling == Scaling::none
+                                      ? "tensor"
+                                      : name_of(question.scaling.value_or(Scaling::none))),
                       std::string(name_of(layout))};
       try {
         offer.algorithms = count_algorithms(handle.get(), question, layout, scales.get());

@@ -69,7 +69,8 @@ std::string shape_text(const Shape& shape) {
 // The extents that the operands' files give. Any other is that of `usual`.
 Shape shape_from_files(const GemmProblem& problem, Shape usual, std::uint64_t groups) {
   if (const auto& b = problem.b.file) {
-    const std::uint64_t rows = std::max<std::uint64_t>(b->rows / groups, 1);
+    const std::uint64_t rows =
+        std::max<std::uint64_t>(b->rows / (b->matrices > 1 ? b->matrices : groups), 1);
     std::tie(usual.n, usual.k) =
         transposes_b(problem.layout) ? std::pair(rows, b->columns) : std::pair(b->columns, rows);
   }
@@ -183,6 +184,14 @@ std::vector<std::uint64_t> parse_rows(std::string_view text) {
   return rows;
 }
 
+// A stack of experts has one group for each.
+std::uint64_t usual_groups(const Spec& spec) {
+  const Generator b =
+      spec.get(spec.has("b") ? "b" : "operands", "normal",
+               [](std::string_view text) { return parse_generator(text, DType::f32); });
+  return b.file && b.file->matrices > 1 ? std::min(b.file->matrices, most_groups) : 8;
+}
+
 // cuBLASLt's heuristics assume that every matrix starts on 256 bytes.
 void check_groups(const GemmProblem& problem, DeviceKind device) {
   if (transposes_a(problem.layout))
@@ -239,8 +248,9 @@ Recipe gemm_recipe(const Spec& spec, DeviceKind device) {
 Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
   spec.allow_only({"groups", "rows", "dtype", "accumulate", "shape", "layout", "operands", "a", "b",
                    "algo", "workspace"});
-  const std::uint64_t groups = spec.get(
-      "groups", "8", [](std::string_view text) { return parse_count(text, 1, most_groups); });
+  const std::uint64_t groups =
+      spec.get("groups", std::to_string(usual_groups(spec)),
+               [](std::string_view text) { return parse_count(text, 1, most_groups); });
   GemmProblem problem =
       read_problem(spec, device, device == DeviceKind::cuda ? "4096" : "128",
                    spec.has("rows") ? spec.get("rows", "", parse_rows).size() : groups);

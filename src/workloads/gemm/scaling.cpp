@@ -135,7 +135,8 @@ std::array<BufferNeeds::Input, 2> ScaledOperand::inputs(Workshop& workshop) cons
     };
   };
   const std::string name = side_ == Side::a ? "a" : "b";
-  const std::string form = formatted("{} {}x{}", name_of(scaling_), size_.rows, size_.columns);
+  const std::string form =
+      formatted("{} {} {}x{}", name, name_of(scaling_), size_.rows, size_.columns);
   return {{{name, generator_, dtype_, size_.rows * size_.columns, form, maker(&Stored::codes)},
            {name + std::string(scales_suffix), scales_.value_or(generator_), scale_type(),
             scale_count(), form + (scales_ ? " given" : ""), maker(&Stored::scales)}}};

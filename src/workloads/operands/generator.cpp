@@ -9,6 +9,10 @@ namespace perclock::internal {
 
 bool names_file(std::string_view text) { return lowercase(text).starts_with(file_prefix); }
 
+std::string folded(std::string_view text) {
+  return names_file(text) ? std::string(text) : lowercase(text);
+}
+
 Generator parse_generator(std::string_view text, DType dtype) {
   if (dtype == DType::e2m1)
     throw InputError("e2m1 is stored only with scales; take its bytes as uint8");

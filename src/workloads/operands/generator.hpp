@@ -40,6 +40,9 @@ inline constexpr std::string_view file_prefix = "file:";
 /// Whether an operand kind, as the user wrote it, is a file's.
 bool names_file(std::string_view text);
 
+/// In lower case, unless it names a file.
+std::string folded(std::string_view text);
+
 /// Reads "normal", "zeros:0.9" or "file:w.npy". Refuses a kind that the type cannot hold.
 Generator parse_generator(std::string_view text, DType dtype);
 

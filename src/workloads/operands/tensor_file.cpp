@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 
 #include "core/format.hpp"
@@ -19,7 +20,10 @@ struct Address {
 };
 
 // A path may hold a # of its own.
-Address address_of(const std::string& place) {
+Address address_of(std::string place) {
+  // A shell leaves a ~ alone after file:.
+  if (const char* const home = std::getenv("HOME"); home != nullptr && place.starts_with("~/"))
+    place.replace(0, 1, home);
   const std::size_t mark = place.rfind('#');
   std::error_code error;
   if (mark == std::string::npos || std::filesystem::exists(place, error)) return {place, ""};
@@ -62,13 +66,14 @@ TensorFile open_tensor_file(const std::string& place) {
       is_npy(path) ? NpyFile(path).shape() : find_weight(Checkpoint(path), name).shape;
   if (product(shape) == 0) throw InputError("it has no elements");
   const std::uint64_t columns = shape.empty() ? 1 : shape.back();
-  return {place, product(shape) / columns, columns};
+  return {place, product(shape) / columns, columns,
+          product(std::span(shape).first(std::max<std::size_t>(shape.size(), 2) - 2))};
 }
 
 void require_rows(const TensorFile& tensor, std::uint64_t rows, std::uint64_t columns) {
   if (rows <= tensor.rows && columns == tensor.columns) return;
   throw InputError(formatted(
-      "{} is {}x{}, and the operand is stored as {}x{}; leave shape= out, or make them fit",
+      "{} is {}x{}, and the operand is stored as {}x{}; make the shape and the files agree",
       tensor.place, tensor.rows, tensor.columns, rows, columns));
 }
 

@@ -16,6 +16,7 @@ struct TensorFile {
   std::string place;  ///< PATH#TENSOR, or PATH where it holds one tensor
   std::uint64_t rows = 0;
   std::uint64_t columns = 0;
+  std::uint64_t matrices = 1;  ///< that share the rows, in a stack
   bool operator==(const TensorFile&) const = default;
 };
 

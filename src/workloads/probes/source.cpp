@@ -67,7 +67,7 @@ std::string statement_of(const Probe& probe, const std::string& ptx, const std::
     list.insert(list.end(), {operands.vector(word, "b", b_words_of(probe)), sums});
   }
   if (probe.sparse) list.push_back(operands.one("r", "kept") + ", 0");
-  if (probe.scaling != Scaling::none)
+  if (probe.scaling != ProbeScaling::none)
     list.insert(list.end(), 2, operands.one("r", "scales") + ", {0, 0}");
   if (probe.warpgroup) {
     // Add to the sums; for floats, negate neither operand; for 16 bits, do not transpose B.
@@ -118,7 +118,8 @@ std::string probe_source(const Probe& probe, const Arch& arch) {
   define("Word", "operand_mask", formatted("{:#x}", operand_mask(probe)));
   define("Word", "sign_bits", formatted("{:#x}", in_every_slot(probe, sign)));
   define("unsigned", "metadata", "0x44444444");  // the first half of each group is kept
-  define("unsigned", "unit_scales", probe.scaling == Scaling::nv ? "0x38383838" : "0x7f7f7f7f");
+  define("unsigned", "unit_scales",
+         probe.scaling == ProbeScaling::nv ? "0x38383838" : "0x7f7f7f7f");
   source += formatted(
       R"(__device__ __forceinline__ void pin(Word& x) {{ asm volatile("" : "+{}"(x) :: "memory"); }}
 __device__ __forceinline__ void issue(Word* d, const Word* a, const Word* b,

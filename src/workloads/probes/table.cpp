@@ -33,16 +33,16 @@ std::vector<Probe> dense_probes() {
   constexpr DType integer = DType::int32;
   const auto mma = [](const char* name, Element element, DType accumulate, const char* opcode,
                       unsigned native_on, unsigned emulated_on, unsigned fastest_on) {
-    return Probe{name, false,         element, accumulate, 16,          false,
-                 "",   Scaling::none, opcode,  native_on,  emulated_on, fastest_on};
+    return Probe{name,   false,     element,     accumulate, 16, false, "", ProbeScaling::none,
+                 opcode, native_on, emulated_on, fastest_on};
   };
   const auto wgmma = [&](const char* name, Element element, DType accumulate, const char* opcode) {
     Probe probe = mma(name, element, accumulate, opcode, hopper, nowhere, hopper);
     probe.warpgroup = true;
     return probe;
   };
-  const auto of_kind = [&](const char* name, Element element, const char* kind, Scaling scaling,
-                           const char* opcode, unsigned fastest_on) {
+  const auto of_kind = [&](const char* name, Element element, const char* kind,
+                           ProbeScaling scaling, const char* opcode, unsigned fastest_on) {
     Probe probe = mma(name, element, single, opcode, sm120, nowhere, fastest_on);
     probe.kind = kind;
     probe.scaling = scaling;
@@ -68,10 +68,10 @@ std::vector<Probe> dense_probes() {
     mma("mma.e4m3.acc16",  e4m3, half,    "QMMA", ada | sm120,  big_tensor_cores,         ada | sm120),
     small_f64,
     mma("mma.f64.m16", f64, DType::f64,   "DMMA", hopper,       blackwell,                hopper),
-    of_kind("mma.fp4",   e2m1_in_a_byte, "f8f6f4",   Scaling::none, "QMMA",    nowhere),
-    of_kind("mma.fp6",   e3m2,           "f8f6f4",   Scaling::none, "QMMA",    nowhere),
-    of_kind("mma.mxfp8", e4m3,           "mxf8f6f4", Scaling::mx,   "QMMA.SF", sm120),
-    of_kind("mma.nvfp4", e2m1,           "mxf4nvf4", Scaling::nv,   "OMMA.SF", nowhere),
+    of_kind("mma.fp4",   e2m1_in_a_byte, "f8f6f4",   ProbeScaling::none, "QMMA",    nowhere),
+    of_kind("mma.fp6",   e3m2,           "f8f6f4",   ProbeScaling::none, "QMMA",    nowhere),
+    of_kind("mma.mxfp8", e4m3,           "mxf8f6f4", ProbeScaling::mx,   "QMMA.SF", sm120),
+    of_kind("mma.nvfp4", e2m1,           "mxf4nvf4", ProbeScaling::nv,   "OMMA.SF", nowhere),
   };
   // clang-format on
 }
@@ -140,7 +140,7 @@ std::optional<std::string> why_unsupported(const Probe& probe, const Arch& arch)
     return "needs sm_90a";
   }
   if (offered_on == sm120) {
-    const bool needs_a = probe.sparse && probe.scaling == Scaling::nv;
+    const bool needs_a = probe.sparse && probe.scaling == ProbeScaling::nv;
     if (offered && (arch.suffix == "a" || (arch.suffix == "f" && !needs_a))) return std::nullopt;
     return "needs sm_120a or sm_121a";
   }

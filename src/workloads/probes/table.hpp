@@ -36,7 +36,7 @@ struct Element {
   int low_padding_bits = 0;
 };
 
-enum class Scaling : std::uint8_t { none, mx, nv };
+enum class ProbeScaling : std::uint8_t { none, mx, nv };
 
 /// Sets of architectures that assemble alike.
 enum Generations : std::uint8_t {
@@ -56,7 +56,7 @@ struct Probe {
   int rows = 16;  ///< that one warp computes
   bool sparse = false;
   std::string_view kind;
-  Scaling scaling = Scaling::none;
+  ProbeScaling scaling = ProbeScaling::none;
   std::string_view opcode;  ///< where it is native
   unsigned native_on = nowhere;
   unsigned emulated_on = nowhere;
