@@ -60,26 +60,29 @@ Census::Census(DType dtype)
     : dtype_(dtype),
       histogram_(dtype == DType::f32 ? 0 : std::size_t{1} << format_of(dtype).bits) {}
 
-// A table for each byte of a word, so that a run of equal bytes does not wait on one counter.
+// Neighbours count in different tables, so that equal ones do not wait on one counter.
 void Census::add_nibbles(std::span<const std::uint8_t> bytes) {
+  using Words = std::array<std::uint32_t, 4>;
   std::array<std::array<std::uint32_t, 256>, 4> pairs{};
-  for_each_group<std::uint32_t>(bytes, [&](std::uint32_t word) {
-    ++pairs[0][word & 0xFFU];
-    ++pairs[1][word >> 8U & 0xFFU];
-    ++pairs[2][word >> 16U & 0xFFU];
-    ++pairs[3][word >> 24U];
-    // Adding 7 to a size carries into the sign's place, unless the size is 0.
-    const std::uint32_t non_zero = ((word & 0x77777777U) + 0x77777777U) >> 3U & 0x11111111U;
-    const std::uint32_t in_pairs = (non_zero + (non_zero >> 4U)) & 0x03030303U;
-    ++patterns_[in_pairs * 0x01041040U >> 24U];  // which gathers the four counts in the top byte
+  std::array<std::array<std::uint32_t, 256>, 4> patterns{};
+  for_each_group<Words>(bytes, [&](const Words& words) {
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      const std::uint32_t word = words[i];
+      for (unsigned byte = 0; byte < 4; ++byte) ++pairs[byte][word >> (8 * byte) & 0xFFU];
+      // Adding 7 to a size carries into the sign's place, unless the size is 0.
+      const std::uint32_t non_zero = ((word & 0x77777777U) + 0x77777777U) >> 3U & 0x11111111U;
+      const std::uint32_t in_pairs = (non_zero + (non_zero >> 4U)) & 0x03030303U;
+      ++patterns[i][in_pairs * 0x01041040U >> 24U];  // which gathers the four in the top byte
+    }
   });
-  for (const auto& table : pairs) {
-    for (std::size_t pair = 0; pair < table.size(); ++pair) {
-      histogram_[pair % 16] += table[pair];
-      histogram_[pair / 16] += table[pair];
+  for (std::size_t table = 0; table < pairs.size(); ++table) {
+    for (std::size_t i = 0; i < patterns_.size(); ++i) {
+      histogram_[i % 16] += pairs[table][i];
+      histogram_[i / 16] += pairs[table][i];
+      patterns_[i] += patterns[table][i];
     }
   }
-  histogram_[0] -= 2 * padding_of(bytes.size(), 4);
+  histogram_[0] -= 2 * padding_of(bytes.size(), sizeof(Words));
   elements_ += 2 * bytes.size();
 }
 
