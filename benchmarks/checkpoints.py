@@ -42,11 +42,16 @@ def write_checkpoint(path: Path, weights: int) -> None:
 
 
 def inspect(args: argparse.Namespace, path: Path, threads: int) -> tuple[float, float]:
-    """The GB a second, and the peak MB of resident memory."""
-    command = ["time", "-f", "%M", args.perclock, "inspect", path, "--threads", str(threads)]
-    start_s = time.monotonic()
-    done = subprocess.run(command, check=True, capture_output=True)
-    return path.stat().st_size / 1e9 / (time.monotonic() - start_s), int(done.stderr) * 1024 / 1e6
+    """The GB a second, and the peak MB of resident memory, of the first run that reads no disk."""
+    command = ["time", "-f", "%M %I", args.perclock, "inspect", path, "--threads", str(threads)]
+    for _ in range(10):
+        start_s = time.monotonic()
+        done = subprocess.run(command, check=True, capture_output=True)
+        wall_s = time.monotonic() - start_s
+        resident_kib, disk_reads = map(int, done.stderr.split())
+        if disk_reads == 0:
+            return path.stat().st_size / 1e9 / wall_s, resident_kib * 1024 / 1e6
+    sys.exit("the file does not stay in the page cache")
 
 
 def speed_and_memory(args: argparse.Namespace) -> Iterator[Figure]:

@@ -48,6 +48,13 @@ TEST(RecordedH100, LongCallsGetNoInterleavedWinner) {
   EXPECT_THAT(finding_codes(result), Contains("clock_not_shared"));
 }
 
+TEST(RecordedH200, ACallThatTakesExtraCyclesWidensTheIntervalAndMakesNoWinner) {
+  const Comparison itself = recorded("h200_cycle_spike").comparisons.at(0);
+  EXPECT_FALSE(names_a_winner(itself.verdict));
+  EXPECT_LT(itself.cycle_speedup->low, 1);
+  EXPECT_GT(itself.cycle_speedup->high, 1);
+}
+
 std::vector<std::string> subjects(const Result& result, FindingCode code) {
   std::vector<std::string> names;
   for (const Finding& finding : result.findings) {
