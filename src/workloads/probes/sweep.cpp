@@ -17,7 +17,7 @@ void sweep_probe(Workshop& workshop, const std::string& cubin, ProbeResult& resu
   const LoadedCode code = load_code(cubin);
   Check check;
 
-  const auto run = [&](ProbeLaunch shape) {
+  const auto run = [&](const ProbeLaunch& shape) {
     ProbeWorkload workload(workshop, probe, code, shape, {});
     std::array<double, 3> cycles{};
     for (double& each : cycles) {
