@@ -21,8 +21,6 @@ class Census {
   void add(std::span<const std::uint8_t> bytes);
   void add(const Census& other);
 
-  /// Empty for f32.
-  const std::vector<std::uint64_t>& histogram() const { return histogram_; }
   std::uint64_t not_finite() const;
 
   /// All but its name, format, shape and faults. A group never spans two rows.
@@ -36,7 +34,7 @@ class Census {
   DType dtype_;
   std::uint64_t elements_ = 0;
   std::uint64_t not_finite_f32_ = 0;
-  std::vector<std::uint64_t> histogram_;
+  std::vector<std::uint64_t> histogram_;  ///< empty for f32
   /// Groups of eight, by the number of non-zeros in each of their four pairs: two bits a pair.
   std::array<std::uint64_t, 256> patterns_{};
 };
