@@ -4,10 +4,10 @@
 #include <cmath>
 #include <vector>
 
+#include "analysis/block_weights.hpp"
 #include "analysis/blocks.hpp"
 #include "core/method.hpp"
 #include "stats/interval.hpp"
-#include "stats/settling.hpp"
 #include "stats/stopping.hpp"
 
 namespace perclock::internal {
@@ -20,35 +20,25 @@ std::vector<double> ratios(const std::vector<double>& top, const std::vector<dou
   return result;
 }
 
-// How far a case's clock jumped within a block, or on entering it.
-double clock_step(const std::vector<BlockMean>& blocks, std::size_t index) {
-  const auto step = [](const Window& from, const Window& to) {
-    return std::abs(std::log(mean_clock_hz({&to, 1}) / mean_clock_hz({&from, 1})));
-  };
-  const std::vector<Window>& windows = blocks[index].windows;
-  const Window& before = index > 0 ? blocks[index - 1].windows.back() : windows.front();
-  return std::max(step(windows.front(), windows.back()), step(before, windows.front()));
-}
+struct Ratios {
+  std::vector<double> time;
+  std::vector<double> cycles;
+  std::vector<double> clock;
+};
 
-// A mirrored order cancels a drift of the clock, but not a jump, which gives a block an error of
-// about half its size. So an interleaved block counts by the inverse of its likely variance. The
-// jump is read within each case, never between the two, so the weights cannot favour either.
-std::vector<double> block_weights(const Recording& recording, Regime regime,
-                                  const std::vector<BlockMean>& base,
-                                  const std::vector<BlockMean>& other) {
-  constexpr double usual_step = 0.02;
-  std::vector<double> steps(std::min(base.size(), other.size()));
-  if (regime == Regime::interleaved && counts_a_true_clock(recording)) {
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      steps[i] = std::max(clock_step(base, i), clock_step(other, i));
-    }
-  }
-  // Where most blocks hold a jump, the few that do not must not decide alone.
-  std::vector<double> weights = steps;
-  std::ranges::sort(steps);
-  const double scale = std::max(usual_step, steps.empty() ? 0 : 2 * steps[steps.size() / 2]);
-  for (double& each : weights) each = 1 / (1 + (each / scale) * (each / scale));
-  return weights;
+// A lone slow call moves a short comparison by more than all its other noise. So the values come
+// from the steady blocks, and the intervals from all. If the two disagree, the slow calls are a
+// trait of one case, and must count in full.
+void centre_on_steady_blocks(Comparison& c, const Ratios& blocks, std::span<const double> weights) {
+  if (!c.cycle_speedup) return;
+  const double time = geometric_mean(blocks.time, weights);
+  const double cycles = geometric_mean(blocks.cycles, weights);
+  const double clock = geometric_mean(blocks.clock, weights);
+  if (!holds(*c.speedup, time) || !holds(*c.cycle_speedup, cycles) || !holds(*c.clock_ratio, clock))
+    return;
+  c.speedup = Estimate{time, c.speedup->low, c.speedup->high};
+  c.cycle_speedup = Estimate{cycles, c.cycle_speedup->low, c.cycle_speedup->high};
+  c.clock_ratio = Estimate{clock, c.clock_ratio->low, c.clock_ratio->high};
 }
 
 ClockSharing sharing_of(const Recording& recording, const Comparison& c) {
@@ -118,8 +108,13 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
   const std::vector<BlockMean> other_blocks = blocks_of(recording, candidate, regime);
   const Series base = series_of(base_blocks);
   const Series other = series_of(other_blocks);
-  const std::vector<double> weights = block_weights(recording, regime, base_blocks, other_blocks);
-  const std::size_t blocks = weights.size();
+  const Ratios by_block{.time = ratios(base.time_s, other.time_s),
+                        .cycles = ratios(base.cycles, other.cycles),
+                        .clock = ratios(other.clock_hz, base.clock_hz)};
+  const std::size_t blocks = by_block.time.size();
+  const bool is_weighted = regime == Regime::interleaved && counts_a_true_clock(recording);
+  const std::vector<double> weights =
+      is_weighted ? weights_by_clock(base_blocks, other_blocks) : std::vector(blocks, 1.0);
   // Bonferroni's correction for the number of candidates.
   const double alpha = miss_rate(recording) /
                        recording.candidates.value_or(static_cast<int>(recording.cases.size()) - 1);
@@ -132,9 +127,11 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
   Comparison c;
   c.candidate = candidate;
   c.regime = regime;
-  c.speedup = estimate(ratios(base.time_s, other.time_s));
-  c.cycle_speedup = estimate(ratios(base.cycles, other.cycles));
-  c.clock_ratio = estimate(ratios(other.clock_hz, base.clock_hz));
+  c.speedup = estimate(by_block.time);
+  c.cycle_speedup = estimate(by_block.cycles);
+  c.clock_ratio = estimate(by_block.clock);
+  if (is_weighted)
+    centre_on_steady_blocks(c, by_block, weights_by_clock_and_cycles(base_blocks, other_blocks));
   c.sharing = sharing_of(recording, c);
   c.verdict = judge(recording, c, blocks);
   return c;

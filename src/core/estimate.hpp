@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "perclock/types.hpp"
@@ -19,7 +20,11 @@ inline Estimate operator/(double numerator, const Estimate& x) {
   return {numerator / x.value, numerator / x.high, numerator / x.low};
 }
 
-/// Half the width of a positive estimate's interval, relative to its value.
-inline double relative_half_width(const Estimate& x) { return std::log(x.high / x.low) / 2; }
+/// How far a positive estimate's interval reaches on its longer side, relative to its value.
+inline double relative_half_width(const Estimate& x) {
+  return std::max(std::log(x.value / x.low), std::log(x.high / x.value));
+}
+
+inline bool holds(const Estimate& x, double value) { return x.low <= value && value <= x.high; }
 
 }  // namespace perclock::internal

@@ -64,6 +64,12 @@ Estimate geometric_mean_interval(std::span<const double> series, std::span<const
   return exp(ratio_interval(weighted, weights, alpha));
 }
 
+double geometric_mean(std::span<const double> series, std::span<const double> weights) {
+  const std::vector<double> logs = logs_of(series);
+  return std::exp(std::inner_product(logs.begin(), logs.end(), weights.begin(), 0.0) /
+                  std::accumulate(weights.begin(), weights.end(), 0.0));
+}
+
 Estimate level_interval(std::span<const double> series, double alpha) {
   const std::vector<double> logs = logs_of(series);
   const Estimate quarters = batch_interval(logs, 4, alpha);

@@ -16,6 +16,7 @@ Estimate mean_interval(std::span<const double> series, double alpha);
 Estimate geometric_mean_interval(std::span<const double> series, double alpha);
 
 /// The same with a positive weight for each sample. Equal weights keep those ratios exact too.
+double geometric_mean(std::span<const double> series, std::span<const double> weights);
 Estimate geometric_mean_interval(std::span<const double> series, std::span<const double> weights,
                                  double alpha);
 

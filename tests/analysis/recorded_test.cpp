@@ -48,9 +48,10 @@ TEST(RecordedH100, LongCallsGetNoInterleavedWinner) {
   EXPECT_THAT(finding_codes(result), Contains("clock_not_shared"));
 }
 
-TEST(RecordedH200, ACallThatTakesExtraCyclesWidensTheIntervalAndMakesNoWinner) {
+TEST(RecordedH200, ACallThatTakesExtraCyclesWidensTheIntervalAndLeavesTheValue) {
   const Comparison itself = recorded("h200_cycle_spike").comparisons.at(0);
   EXPECT_FALSE(names_a_winner(itself.verdict));
+  EXPECT_NEAR(itself.cycle_speedup->value, 1, 0.0005);
   EXPECT_LT(itself.cycle_speedup->low, 1);
   EXPECT_GT(itself.cycle_speedup->high, 1);
 }

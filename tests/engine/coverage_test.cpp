@@ -21,10 +21,6 @@ struct Scenario {
   std::optional<double> budget_s;
 };
 
-bool covers(const Estimate& estimate, double truth) {
-  return estimate.low <= truth && truth <= estimate.high;
-}
-
 class Coverage : public testing::TestWithParam<Scenario> {};
 
 TEST_P(Coverage, HoldsOverAThousandRuns) {
@@ -38,8 +34,8 @@ TEST_P(Coverage, HoldsOverAThousandRuns) {
   int found_faster = 0;
   for (settings.seed = 0; settings.seed < runs; ++settings.seed) {
     const Comparison c = simulate({hot_gemm, scenario.candidate}, settings).comparisons.front();
-    time_covered += covers(*c.speedup, scenario.true_speedup) ? 1 : 0;
-    cycles_covered += covers(*c.cycle_speedup, hot_gemm.cycles / scenario.candidate.cycles) ? 1 : 0;
+    time_covered += holds(*c.speedup, scenario.true_speedup) ? 1 : 0;
+    cycles_covered += holds(*c.cycle_speedup, hot_gemm.cycles / scenario.candidate.cycles) ? 1 : 0;
     winners += names_a_winner(c.verdict) ? 1 : 0;
     found_faster += c.verdict == Verdict::faster ? 1 : 0;
   }
@@ -78,9 +74,9 @@ TEST(LoneCase, SustainedIntervalsHoldTheSteadyTimeCyclesAndEnergy) {
   int energy_covered = 0;
   for (std::uint64_t seed = 0; seed < runs; ++seed) {
     const Measurement m = simulate({hot_gemm}, {.seed = seed}).measurements.front();
-    time_covered += covers(*m.time_s, steady_s) ? 1 : 0;
-    cycles_covered += covers(*m.cycles, hot_gemm.cycles) ? 1 : 0;
-    energy_covered += covers(*m.energy_j, model.limit_w * steady_s) ? 1 : 0;
+    time_covered += holds(*m.time_s, steady_s) ? 1 : 0;
+    cycles_covered += holds(*m.cycles, hot_gemm.cycles) ? 1 : 0;
+    energy_covered += holds(*m.energy_j, model.limit_w * steady_s) ? 1 : 0;
   }
   std::cout << "of " << runs << " runs: time covered in " << time_covered << ", cycles in "
             << cycles_covered << ", energy in " << energy_covered << '\n';
@@ -95,7 +91,7 @@ TEST(ManyCandidates, AllIntervalsHoldTogether) {
   for (settings.seed = 0; settings.seed < 300; ++settings.seed) {
     const Result result = simulate(std::vector(8, hot_gemm), settings);
     all_covered += static_cast<int>(std::ranges::all_of(
-        result.comparisons, [](const Comparison& c) { return covers(*c.speedup, 1); }));
+        result.comparisons, [](const Comparison& c) { return holds(*c.speedup, 1); }));
   }
   EXPECT_GE(all_covered, 279);  // 93%; seven uncorrected intervals would hold about 78% of the time
 }
@@ -109,8 +105,42 @@ TEST(ClockDips, NeitherMoveAShortComparisonNorHideARealDifference) {
     const Comparison c = run_on(gpu, {hot_gemm, fewer_cycles}, settings).comparisons.front();
     EXPECT_NEAR(c.speedup->value / 1.02, 1, 0.003) << "seed " << settings.seed;
     EXPECT_NEAR(c.speedup->value, c.cycle_speedup->value * c.clock_ratio->value, 1e-12);
-    covered += covers(*c.speedup, 1.02) ? 1 : 0;
+    covered += holds(*c.speedup, 1.02) ? 1 : 0;
   }
+  EXPECT_GE(covered, 279);
+}
+
+// One slow call is 2% of a block, and so 0.05% of a plain mean over the 38 blocks of such a run.
+TEST(SlowCalls, ThatStrikeBothCasesRarelyMoveAShortComparison) {
+  constexpr KernelModel struck{.slow_share = 0.015};
+  Settings settings = only(RegimeChoice::interleaved, 0.3);
+  int close = 0;
+  int covered = 0;
+  for (settings.seed = 0; settings.seed < 300; ++settings.seed) {
+    const Comparison c = simulate({struck, struck}, settings).comparisons.front();
+    EXPECT_NEAR(c.speedup->value, c.cycle_speedup->value * c.clock_ratio->value, 1e-12);
+    close += std::abs(c.cycle_speedup->value - 1) < 0.0005 ? 1 : 0;
+    covered += holds(*c.cycle_speedup, 1) ? 1 : 0;
+  }
+  std::cout << "of 300 runs: within 0.05% in " << close << ", covered in " << covered << '\n';
+  EXPECT_GE(close, 270);
+  EXPECT_GE(covered, 279);
+}
+
+TEST(SlowCalls, ThatAreOneCasesOwnCountInFull) {
+  constexpr KernelModel erratic{.slow_share = 0.2};
+  constexpr double truth = 1 / (1 + 0.2 * 0.04);
+  Settings settings = only(RegimeChoice::interleaved, 1);
+  double sum = 0;
+  int covered = 0;
+  for (settings.seed = 0; settings.seed < 300; ++settings.seed) {
+    const Comparison c = simulate({hot_gemm, erratic}, settings).comparisons.front();
+    EXPECT_NE(c.verdict, Verdict::same) << "seed " << settings.seed;
+    sum += c.cycle_speedup->value;
+    covered += holds(*c.cycle_speedup, truth) ? 1 : 0;
+  }
+  std::cout << "of 300 runs: mean " << sum / 300 << ", covered in " << covered << '\n';
+  EXPECT_NEAR(sum / 300, truth, 0.0005);
   EXPECT_GE(covered, 279);
 }
 

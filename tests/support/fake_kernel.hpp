@@ -13,6 +13,8 @@ struct KernelModel {
   double memory_s = 0;  ///< a call takes at least this long, whatever the clock
   double draw = 1;      ///< its power at a given clock, relative to that GEMM's
 
+  double slow_share = 0;  ///< of its windows, which take 4% more cycles, as on one H200
+
   double cold_cycles = 0;  ///< more for a call straight after a flush
   double host_s = 10e-6;   ///< what the host spends in a call that is not replayed
   bool waits = false;      ///< a call waits for the GPU

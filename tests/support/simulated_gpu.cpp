@@ -22,7 +22,9 @@ SimulatedGpu::SimulatedGpu(std::uint64_t seed, GpuModel model)
 }
 
 double SimulatedGpu::execute(const KernelModel& kernel, int calls) {
-  const double cycles_per_call = kernel.cycles * (1 + cycle_noise_.value + 0.001 * gauss());
+  double cycles_per_call = kernel.cycles * (1 + cycle_noise_.value + 0.001 * gauss());
+  if (kernel.slow_share > 0 && std::bernoulli_distribution(kernel.slow_share)(random_))
+    cycles_per_call *= 1.04;
   const double jitter = 1 + (clock_hz_ < model_.top_clock_hz ? 0.003 * gauss() : 0);
   if (model_.dips_per_s > 0) {
     const double window_s = calls * cycles_per_call / clock_hz_;
