@@ -1,6 +1,7 @@
 #include "analysis/stall_regions.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <utility>
 
@@ -214,9 +215,34 @@ std::vector<Hotspot> heaviest(std::vector<Hotspot> spots, Weight weight) {
   return spots;
 }
 
+// A warp that takes a branch is first seen to issue the next line, and to wait there, although it
+// never executes it. So that line's samples in those states go to the branch, as often as it is
+// taken.
+KernelCapture without_branch_shadows(KernelCapture kernel) {
+  for (std::size_t i = 1; i < kernel.code.size(); ++i) {
+    InstructionCounts& branch = kernel.counts[i - 1];
+    InstructionCounts& next = kernel.counts[i];
+    if (!has_opcode(kernel.code[i - 1], "BRA") || next.executed >= branch.executed) continue;
+    const double taken =
+        1 - static_cast<double>(next.executed) / static_cast<double>(branch.executed);
+    for (auto& [reason, samples] : next.reasons) {
+      if (reason != "selected" && reason != "wait") continue;
+      const std::uint64_t moved = std::llround(taken * static_cast<double>(samples));
+      if (moved == 0) continue;
+      samples -= moved;
+      next.samples -= moved;
+      branch.reasons[reason] += moved;
+      branch.samples += moved;
+    }
+    std::erase_if(next.reasons, [](const auto& each) { return each.second == 0; });
+  }
+  return kernel;
+}
+
 }  // namespace
 
-KernelStalls locate_stalls(const KernelCapture& kernel, std::optional<std::uint64_t> loop_offset) {
+KernelStalls locate_stalls(const KernelCapture& capture, std::optional<std::uint64_t> loop_offset) {
+  const KernelCapture kernel = without_branch_shadows(capture);
   const Locator locator(kernel);
   const std::optional<std::size_t> main =
       loop_offset ? locator.loop_around(*loop_offset) : locator.busiest_loop();

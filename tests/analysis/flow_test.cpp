@@ -43,6 +43,18 @@ TEST(Regions, ABranchBackFromARarePathIsNoLoop) {
       {{"@P0 BRA 0x30"}, {"IADD3 R0"}, {"EXIT"}, {"MOV R1"}, {"BRA 0x10"}, {"BRA 0x50", 0}});
 }
 
+TEST(Regions, TheShadowOfATakenBranchStaysInItsLoop) {
+  KernelCapture kernel =
+      kernel_of({{"IMAD R5", 100}, {"@P0 BRA 0x0", 100}, {"STG.E [R2]"}, {"EXIT"}});
+  kernel.counts[2].reasons = {{"long_sb", 30}, {"selected", 100}, {"wait", 400}};
+  kernel.counts[2].samples = 530;
+  const std::vector<RegionSamples> regions = locate_stalls(kernel, {}).regions;
+  ASSERT_EQ(regions.size(), 2U);
+  EXPECT_EQ(regions[0].reasons, (SamplesByReason{{"selected", 99}, {"wait", 396}}));
+  EXPECT_EQ(regions[1].reasons, (SamplesByReason{{"long_sb", 30}, {"selected", 1}, {"wait", 4}}));
+  EXPECT_EQ(regions[1].samples, 35U + 8);
+}
+
 TEST(Regions, APollAtTheEndBelongsToTheLoopThatItHoldsUp) {
   expect_regions({{"S2R R0", 1, before},
                   {"SYNCS.PHASECHK.TRANS64.TRYWAIT P0", 10, loop},
