@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 
+include(cmake/sm120.cmake)
+
 # sm_86 and sm_89 run the sm_80 code, and sm_103 the sm_100 code. The PTX serves any other card.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80 90-real 100-real 120-real)

@@ -109,6 +109,8 @@ install_build_dependencies() {
   prefer_libraries libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev libeigen3-dev \
     libtomlplusplus-dev libxxhash-dev
   pip_install plotly --upgrade --no-deps --no-compile --target "$deps/plotly" plotly==7.3.0
+  pip_install cutlass --upgrade --no-deps --no-compile --target "$deps/cutlass" \
+    nvidia-cutlass==4.2.0.0
   find_nvcc || install_cuda_toolkit
   require_nvidia_header nvml.h nvidia-nvml-dev 13.0.87
   require_nvidia_header cupti.h nvidia-cuda-cupti 13.0.85

@@ -17,10 +17,12 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM sources ${api_sources} ${cli_sources})
+list(FILTER sources EXCLUDE REGEX "/kernels/nvfp4/(sm90_wgmma.cu|sm120/)")
 list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
 
 include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 file(GLOB assets CONFIGURE_DEPENDS io/html/*.css io/html/*.js workloads/probes/*.cuh
+                                   kernels/nvfp4/tuning_table.json
                                    ${PROJECT_SOURCE_DIR}/studies/*.toml)
 perclock_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp ${assets} ${PERCLOCK_PLOTLY_JS})
 
@@ -30,6 +32,31 @@ target_include_directories(perclock_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY
 target_link_libraries(perclock_core
   PUBLIC perclock_headers deps::cuda deps::fmt
   PRIVATE deps::boost_math deps::eigen deps::json deps::toml deps::xxhash perclock_warnings)
+
+# Sources that use the instructions of one architecture alone.
+function(perclock_add_kernels_for architecture)
+  set(target perclock_sm${architecture})
+  add_library(${target} OBJECT ${ARGN})
+  target_include_directories(${target} PRIVATE .)
+  target_link_libraries(${target} PRIVATE perclock_headers deps::cuda perclock_warnings)
+  target_compile_options(${target} PRIVATE
+    -gencode=arch=compute_${architecture},code=sm_${architecture})
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_sources(perclock_core PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+perclock_add_kernels_for(90a kernels/nvfp4/sm90_wgmma.cu)
+if(perclock_builds_sm120)
+  file(GLOB sm120_sources kernels/nvfp4/sm120/*.cu)
+  perclock_add_kernels_for(120a ${sm120_sources})
+  target_include_directories(perclock_sm120a SYSTEM PRIVATE
+    ${PERCLOCK_CUTLASS_DIR}/include ${PERCLOCK_CUTLASS_DIR}/tools/util/include)
+  target_compile_options(perclock_sm120a PRIVATE --expt-relaxed-constexpr)
+  set_property(GLOBAL APPEND PROPERTY JOB_POOLS one_at_a_time=1)  # each takes gigabytes
+  set_target_properties(perclock_sm120a PROPERTIES JOB_POOL_COMPILE one_at_a_time)
+  set_property(SOURCE kernels/nvfp4/card.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
+endif()
+
 cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
 if(SKBUILD)
   set(cupti_library_dir ${CUDAToolkit_LIBRARY_DIR})  # pip's copy is in a temporary folder

@@ -42,6 +42,10 @@ def read(path):
     }
 
 
+def widened(bf16):
+    return (bf16.astype("u4") << 16).view("f4")
+
+
 def unpacked(pairs):
     return np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], -1)
 

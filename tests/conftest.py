@@ -9,6 +9,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def on_gpu(framework):
+    module = pytest.importorskip(framework)
+    if not module.cuda.is_available():
+        pytest.skip("no GPU")
+    return module
+
+
 class Perclock:
     """The built binary, run in a scratch folder."""
 

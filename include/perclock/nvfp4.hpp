@@ -1,14 +1,21 @@
 #pragma once
 
 // NVFP4: a 4-bit code for each element, an 8-bit scale for each 16 along a row, and a global scale.
-// docs/nvfp4.md gives the rule of rounding.
+// docs/nvfp4.md gives the rule of rounding, and docs/nvfp4-linear.md the GEMM.
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
 #include <variant>
 
 #include "perclock/error.hpp"
 #include "perclock/types.hpp"
+
+namespace perclock::internal {
+class PreparedWeights;
+}
 
 namespace perclock::nvfp4 {
 
@@ -50,5 +57,55 @@ PERCLOCK_API void dequantize(const Quantized& input, float* out, Stream stream);
 PERCLOCK_API void quantize_on_host(const Array& input, const Quantized& out,
                                    const GlobalScale& global_scale = {});
 PERCLOCK_API void dequantize_on_host(const Quantized& input, float* out);
+
+/// Weights of N×K, repacked for `linear` in memory of their own on one GPU. Copies share it, and
+/// any thread or stream may use them. One copy must live until all work on them is done.
+class PERCLOCK_API Prepared {
+ public:
+  explicit Prepared(std::shared_ptr<const internal::PreparedWeights> weights);
+
+  std::int64_t rows() const;
+  std::int64_t columns() const;
+  std::size_t bytes() const;  ///< on the GPU
+
+  const internal::PreparedWeights& internals() const { return *weights_; }
+
+ private:
+  std::shared_ptr<const internal::PreparedWeights> weights_;
+};
+
+/// From weights on the current GPU, which may be freed afterwards. It waits for the stream.
+PERCLOCK_API Prepared prepare(const Quantized& weights, Stream stream);
+
+/// M×K: bf16 or f16, with rows a multiple of 8 elements apart; or NVFP4 with one global scale.
+using Activations = std::variant<Array, Quantized>;
+
+inline constexpr std::size_t workspace_alignment = 256;
+
+struct LinearOptions {
+  std::optional<Array> bias = {};  ///< N values of the output's type
+  std::string variant = "auto";
+
+  /// Of any contents, and for one stream at a time. Without one, a variant that needs one takes it
+  /// from CUDA's pool, in stream order.
+  void* workspace = nullptr;
+  std::size_t workspace_bytes = 0;
+};
+
+/// out (M×N, contiguous, bf16 or f16) = x · weightsᵀ + bias. It enqueues its work and returns, so a
+/// graph can capture it. Arrays must be aligned to 16 bytes. Throws InputError or DeviceError.
+PERCLOCK_API void linear(const Activations& x, const Prepared& weights, const Array& out,
+                         Stream stream, const LinearOptions& options = {});
+
+struct Choice {
+  std::string variant;
+  std::string plan = {};  ///< how it cuts the problem up; empty for a library's kernel
+  std::string reason;
+  std::size_t workspace_bytes = 0;  ///< that it needs
+};
+
+/// What `linear` would do with these arguments. It looks only at their shapes and types.
+PERCLOCK_API Choice choose(const Activations& x, const Prepared& weights, const Array& out,
+                           const LinearOptions& options = {});
 
 }  // namespace perclock::nvfp4

@@ -62,6 +62,9 @@ class Home:
             return array.contiguous()
         return array if array.flags.c_contiguous else array.copy(order="C")
 
+    def copy(self, array: Any) -> Any:
+        return array.clone() if self.framework == "torch" else array.copy()
+
     def address(self, array: Any) -> int:
         if self.framework == "torch":
             return int(array.data_ptr())
@@ -89,3 +92,10 @@ def home_of(array: object, what: str) -> Home:
         f"{what}: expected a dense array of NumPy, PyTorch or CuPy, on the CPU or an NVIDIA GPU, "
         f"and this {type(array).__name__} is none; from_dlpack converts another framework's"
     )
+
+
+def require(what: str, array: Any, home: Home, *dtypes: str) -> None:
+    if (found := home_of(array, what)) != home:
+        raise InputError(f"{what}: it is in {found}, and the rest in {home}")
+    if dtype_of(array) not in dtypes:
+        raise InputError(f"{what}: expected {' or '.join(dtypes)}, and it is {dtype_of(array)}")

@@ -77,3 +77,24 @@ def nvfp4_dequantize(quantized: _Nvfp4View, values: int, stream: int | None, /) 
 def nvfp4_load(
     path: str | os.PathLike[str], name: str, /
 ) -> tuple[list[int], bytearray, bytearray, bytearray]: ...
+
+class Nvfp4Weights:
+    rows: int
+    columns: int
+    bytes: int
+    gpu: int
+    def __init__(self, weights: _Nvfp4View, stream: int | None, /) -> None: ...
+    def choose(
+        self, tokens: int, x_type: str, y_type: str, has_bias: bool, variant: str, /
+    ) -> tuple[str, str, str, int]: ...
+    def linear(
+        self,
+        x: _Nvfp4View | tuple[int, str, int, int, int],
+        out: int,
+        y_type: str,
+        bias: int | None,
+        workspace: tuple[int, int],
+        variant: str,
+        stream: int,
+        /,
+    ) -> None: ...

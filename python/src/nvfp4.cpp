@@ -1,5 +1,5 @@
 // Arrays arrive as addresses, since asking for one through DLPack can make a stream wait, which a
-// graph cannot capture. python/perclock/nvfp4.py has checked their sizes and their device.
+// graph cannot capture. The Python side has checked their sizes and their device.
 
 #include "nvfp4.hpp"
 
@@ -7,6 +7,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
@@ -14,6 +15,7 @@
 #include "crossing.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/weight_values.hpp"
+#include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 
 namespace perclock::internal {
@@ -88,6 +90,61 @@ nb::tuple load(const std::filesystem::path& path, const std::string& name) {
                         bytes_of(loaded.global_scales));
 }
 
+// The address, the type, the rows, and the strides of both axes.
+using MatrixView = std::tuple<Address, std::string, std::int64_t, std::int64_t, std::int64_t>;
+
+class PreparedHandle {
+ public:
+  PreparedHandle(const View& view, const Queue& queue) {
+    const nvfp4::Quantized weights = quantized_of(view);
+    const nb::gil_scoped_release unlocked;
+    prepared_ = queue ? prepare_weights(weights, std::bit_cast<Stream>(*queue))
+                      : prepare_weights_from_host(weights);
+  }
+
+  std::int64_t rows() const { return prepared_->packed().rows; }
+  std::int64_t columns() const { return prepared_->packed().columns; }
+  std::size_t bytes() const { return prepared_->bytes(); }
+  int gpu() const { return prepared_->card().device; }
+
+  auto choose(std::int64_t tokens, const std::string& x_type, const std::string& y_type,
+              bool has_bias, const std::string& variant) const {
+    const DType type = type_of(x_type);
+    nvfp4::Activations x = nvfp4::Quantized{tokens, columns()};
+    if (type != DType::e2m1) x = Array{nullptr, type, {tokens, columns()}};
+    nvfp4::LinearOptions options{.variant = variant};
+    if (has_bias) options.bias = Array{nullptr, type_of(y_type), {rows()}};
+    const nvfp4::Choice choice =
+        choose_linear(x, *prepared_, {nullptr, type_of(y_type), {tokens, rows()}}, options);
+    return std::tuple(choice.variant, choice.plan, choice.reason, choice.workspace_bytes);
+  }
+
+  void linear(const std::variant<View, MatrixView>& view, Address out, const std::string& y_type,
+              std::optional<Address> bias, std::tuple<Address, std::size_t> workspace,
+              const std::string& variant, Address stream) const {
+    nvfp4::Activations x;
+    std::int64_t tokens = 0;
+    if (const auto* const matrix = std::get_if<MatrixView>(&view)) {
+      const auto& [data, type, count, apart, along] = *matrix;
+      tokens = count;
+      x = Array{std::bit_cast<void*>(data), type_of(type), {tokens, columns()}, {apart, along}};
+    } else {
+      tokens = x.emplace<nvfp4::Quantized>(quantized_of(std::get<View>(view))).rows;
+    }
+    nvfp4::LinearOptions options{.variant = variant,
+                                 .workspace = std::bit_cast<void*>(std::get<0>(workspace)),
+                                 .workspace_bytes = std::get<1>(workspace)};
+    if (bias) options.bias = Array{std::bit_cast<void*>(*bias), type_of(y_type), {rows()}};
+    launch_linear(x, *prepared_, {std::bit_cast<void*>(out), type_of(y_type), {tokens, rows()}},
+                  options, std::bit_cast<Stream>(stream));
+  }
+
+ private:
+  static DType type_of(const std::string& name) { return parse_name<DType>("type", name); }
+
+  std::shared_ptr<const PreparedWeights> prepared_;
+};
+
 }  // namespace
 
 void bind_nvfp4(nb::module_& module) {
@@ -99,6 +156,15 @@ void bind_nvfp4(nb::module_& module) {
              nb::arg().none(), nb::arg().none(), nb::arg().none());
   module.def("nvfp4_dequantize", dequantize, nb::arg(), nb::arg(), nb::arg().none());
   module.def("nvfp4_load", load);
+  nb::class_<PreparedHandle>(module, "Nvfp4Weights")
+      .def(nb::init<const View&, const Queue&>(), nb::arg(), nb::arg().none())
+      .def_prop_ro("rows", &PreparedHandle::rows)
+      .def_prop_ro("columns", &PreparedHandle::columns)
+      .def_prop_ro("bytes", &PreparedHandle::bytes)
+      .def_prop_ro("gpu", &PreparedHandle::gpu)
+      .def("choose", &PreparedHandle::choose)
+      .def("linear", &PreparedHandle::linear, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg(), nb::arg(), nb::arg());
 }
 
 }  // namespace perclock::internal

@@ -1,6 +1,7 @@
 #include "perclock/nvfp4.hpp"
 
 #include "formats/nvfp4.hpp"
+#include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 
 namespace perclock::nvfp4 {
@@ -29,6 +30,27 @@ void quantize_on_host(const Array& input, const Quantized& out, const GlobalScal
 
 void dequantize_on_host(const Quantized& input, float* out) {
   internal::dequantize_nvfp4(input, out);
+}
+
+Prepared::Prepared(std::shared_ptr<const internal::PreparedWeights> weights)
+    : weights_(std::move(weights)) {}
+
+std::int64_t Prepared::rows() const { return weights_->packed().rows; }
+std::int64_t Prepared::columns() const { return weights_->packed().columns; }
+std::size_t Prepared::bytes() const { return weights_->bytes(); }
+
+Prepared prepare(const Quantized& weights, Stream stream) {
+  return Prepared(internal::prepare_weights(weights, stream));
+}
+
+void linear(const Activations& x, const Prepared& weights, const Array& out, Stream stream,
+            const LinearOptions& options) {
+  internal::launch_linear(x, weights.internals(), out, options, stream);
+}
+
+Choice choose(const Activations& x, const Prepared& weights, const Array& out,
+              const LinearOptions& options) {
+  return internal::choose_linear(x, weights.internals(), out, options);
 }
 
 }  // namespace perclock::nvfp4

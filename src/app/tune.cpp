@@ -8,6 +8,7 @@
 #include "app/grouping.hpp"
 #include "core/format.hpp"
 #include "engine/plan.hpp"
+#include "workloads/catalog.hpp"
 #include "workloads/gemm/gemm.hpp"
 
 namespace perclock::internal {
@@ -24,14 +25,21 @@ constexpr double screening_share = 0.1;
 constexpr double deciding_share = 0.65;
 constexpr double confirming_share = 0.25;
 
-Axis ranked_algorithms(const Design& design, const Request& request) {
+// What a lone workload stands for.
+Axis own_candidates(const Design& design, const Request& request) {
   const Spec spec(design.workloads[0]);
-  if (spec.kind() != "gemm" || spec.has("algo") || !request.device.gpu) {
+  const bool has_variants = spec.kind() == "nvfp4" && !spec.has("variant");
+  if (!has_variants && (spec.kind() != "gemm" || spec.has("algo") || !request.device.gpu)) {
     throw InputError(
         "there is nothing to choose from; give several workloads, or --over KEY=V1,V2");
   }
-  gemm_recipe(spec, DeviceKind::cuda);
+  read_recipe(design.workloads[0], kind_of(request.device));
   const std::unique_ptr<Device> device = open_device(request.device);
+  if (has_variants) {
+    Axis axis{"variant", nvfp4_variants(spec)};
+    axis.values.insert(axis.values.begin(), "auto");
+    return axis;
+  }
   Axis axis{.key = "algo"};
   for (std::size_t rank = 0, count = count_gemm_algorithms(spec); rank < count; ++rank) {
     axis.values.push_back(std::to_string(rank));
@@ -117,7 +125,7 @@ Experiment plan_screening(const StudyRequest& request, Design design) {
     throw InputError("energy is measured in the sustained regime, on a GPU");
   }
   if (design.workloads.size() == 1 && design.axes.empty())
-    design.axes = {ranked_algorithms(design, request.common)};
+    design.axes = {own_candidates(design, request.common)};
 
   Experiment experiment = expand(design, request.common);
   if (experiment.cases[0].window_s) throw InputError("a window is not a candidate; use sweep");

@@ -7,7 +7,8 @@
 
 namespace perclock::internal {
 
-/// A lone `gemm` with nothing to vary stands for all the algorithms that cuBLASLt ranks for it.
+/// A lone `gemm` with nothing to vary stands for all the algorithms that cuBLASLt ranks for it,
+/// and a lone `nvfp4` for its variants.
 Experiment plan_screening(const StudyRequest& request, Design design);
 
 /// The experiment that follows those finished, if one does, and the notes on it.

@@ -37,6 +37,8 @@ const char* const workload_help =
   mma          op=PROBE (see peak --list)  warps=8  chains=4  trips=1000  operands=|a=|b=KIND
   quantize     shape=MxK|N  dtype=bf16|f16|f32  global_scale=auto|NUMBER  scale_layout=rows|128x4
                via=f16  operands=KIND
+  nvfp4        shape=MxNxK  dtype=bf16|f16|e2m1  variant=auto|mma|wgmma|expand|...
+               operands=|a=|b=|scales=KIND
   so           path=LIBRARY  operands=KIND, and the plug-in's own keys (see perclock/plugin.h)
   py           file=SCRIPT  fn=FUNCTION  operands=KIND, and the function's own arguments
 Operand kinds: normal, uniform, sign, integers, codes, constant, zeros, zeros:SHARE, denormal,

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "app/grouping.hpp"
+#include "app/tuned_shapes.hpp"
 #include "cli/console.hpp"
 #include "cli/delivery.hpp"
 #include "cli/execute.hpp"
@@ -140,6 +141,7 @@ ExitCode execute_study(const Invocation& invocation) {
   }
 
   const Delivery delivery(invocation.outputs, invocation.inputs);
+  if (invocation.table_path) open_tuning_table(*invocation.table_path, request);
   const Journal journal(journal_path(invocation));
   journal.lock();
   const std::size_t earlier_steps = steps_made(journal.replay(empty_study(request)));
@@ -168,7 +170,15 @@ ExitCode execute_study(const Invocation& invocation) {
                                  : "There was nothing to resume, so the study ran from its start.");
   }
   if (can_resume) study.notes.emplace_back("To go on, run it again with --resume.");
+  // The result must not be lost to a table that can no longer be written.
+  std::optional<std::string> table_fault;
+  try {
+    if (invocation.table_path) enter_pick(*invocation.table_path, study);
+  } catch (const std::exception& error) {
+    table_fault = error.what();
+  }
   delivery.deliver(study);
+  if (table_fault) throw DeviceError("the pick was not entered: " + *table_fault);
   if (!can_resume) fs::remove(journal.path());
   return exit_code_of(study);
 }

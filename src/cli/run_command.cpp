@@ -70,6 +70,8 @@ void add_run_command(CLI::App& app, Invocation& invocation) {
   order      one GEMM against itself, in a fixed order and in a balanced one
   grouped    a grouped GEMM against a dense one, with normal and with zero weights
   shapes     throughput per MHz, by shape
+  nvfp4      the NVFP4 dispatcher against its variants and cuBLAS, on eight shapes
+  nvfp4-operands   the study of operands, on the NVFP4 GEMM
 
 A study file:
   workload = "gemm,dtype=bf16"

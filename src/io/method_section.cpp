@@ -34,6 +34,10 @@ std::string configuration_line(const Description& work) {
     return std::get<std::string>(work.configuration.at(key));
   };
   if (work.configuration.contains("algo")) return "algo=" + text("algo");
+  if (work.configuration.contains("variant")) {
+    return formatted("{}{}, because {}", text("variant"),
+                     text("plan").empty() ? "" : " (" + text("plan") + ")", text("reason"));
+  }
   if (work.configuration.contains("simd")) return text("library") + " with " + text("simd");
   return "";
 }

@@ -21,20 +21,49 @@ std::string cublaslt_version() {
   return formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
+CublasOwned<cublasLtHandle_t> create_cublas_handle() {
+  cublasLtHandle_t handle = nullptr;
+  check_cublas(cublaslt().cublasLtCreate(&handle), "starting");
+  return {handle, cublaslt().cublasLtDestroy};
+}
+
+CublasOwned<cublasLtMatmulDesc_t> describe_matmul(cublasComputeType_t compute,
+                                                  cudaDataType_t alpha) {
+  cublasLtMatmulDesc_t operation = nullptr;
+  check_cublas(cublaslt().cublasLtMatmulDescCreate(&operation, compute, alpha),
+               "describing a GEMM");
+  return {operation, cublaslt().cublasLtMatmulDescDestroy};
+}
+
+CublasOwned<cublasLtMatrixLayout_t> describe_matrix(cudaDataType_t type, std::uint64_t contiguous,
+                                                    std::uint64_t lines, std::uint64_t stride) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  check_cublas(cublaslt().cublasLtMatrixLayoutCreate(&layout, type, contiguous, lines,
+                                                     static_cast<std::int64_t>(stride)),
+               "describing a matrix");
+  return {layout, cublaslt().cublasLtMatrixLayoutDestroy};
+}
+
 std::vector<cublasLtMatmulAlgo_t> rank_algorithms(cublasLtHandle_t handle,
                                                   cublasLtMatmulDesc_t operation,
                                                   cublasLtMatrixLayout_t first,
                                                   cublasLtMatrixLayout_t second,
                                                   cublasLtMatrixLayout_t output,
-                                                  std::uint64_t workspace_bytes, std::size_t most) {
+                                                  const AlgorithmLimits& limits, std::size_t most) {
   const CublasLt& lt = cublaslt();
   cublasLtMatmulPreference_t raw = nullptr;
   check_cublas(lt.cublasLtMatmulPreferenceCreate(&raw), "creating a preference");
   const CublasOwned<cublasLtMatmulPreference_t> preference(raw, lt.cublasLtMatmulPreferenceDestroy);
-  check_cublas(
-      lt.cublasLtMatmulPreferenceSetAttribute(raw, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                              &workspace_bytes, sizeof(workspace_bytes)),
-      "setting the workspace");
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, const auto& value) {
+    check_cublas(lt.cublasLtMatmulPreferenceSetAttribute(raw, attribute, &value, sizeof value),
+                 "limiting its algorithms");
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, limits.workspace_bytes);
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, limits.reductions);
+  for (const auto matrix :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+    prefer(matrix, limits.alignment);
 
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int count = 0;

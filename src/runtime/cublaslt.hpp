@@ -56,6 +56,29 @@ std::string cublaslt_version();
 template <class Handle>
 using CublasOwned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
 
+CublasOwned<cublasLtHandle_t> create_cublas_handle();
+CublasOwned<cublasLtMatmulDesc_t> describe_matmul(cublasComputeType_t compute,
+                                                  cudaDataType_t alpha);
+
+/// Of `lines` runs of `contiguous` elements, which start `stride` elements apart.
+CublasOwned<cublasLtMatrixLayout_t> describe_matrix(cudaDataType_t type, std::uint64_t contiguous,
+                                                    std::uint64_t lines, std::uint64_t stride);
+
+template <class Value>
+void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
+                   const Value& value) {
+  check_cublas(cublaslt().cublasLtMatmulDescSetAttribute(
+                   operation, attribute, static_cast<const void*>(&value), sizeof value),
+               "describing a GEMM");
+}
+
+/// The defaults are cuBLASLt's own.
+struct AlgorithmLimits {
+  std::uint64_t workspace_bytes = 0;
+  std::uint32_t alignment = 256;                              ///< of every matrix
+  std::uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;  ///< how parts of K may be added
+};
+
 /// What the heuristics offer, best first; none if the GEMM is unsupported. The operands are in
 /// cuBLAS's order.
 std::vector<cublasLtMatmulAlgo_t> rank_algorithms(cublasLtHandle_t handle,
@@ -63,6 +86,6 @@ std::vector<cublasLtMatmulAlgo_t> rank_algorithms(cublasLtHandle_t handle,
                                                   cublasLtMatrixLayout_t first,
                                                   cublasLtMatrixLayout_t second,
                                                   cublasLtMatrixLayout_t output,
-                                                  std::uint64_t workspace_bytes, std::size_t most);
+                                                  const AlgorithmLimits& limits, std::size_t most);
 
 }  // namespace perclock::internal

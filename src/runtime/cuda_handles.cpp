@@ -20,6 +20,12 @@ DeviceMemory allocate_on_device(std::size_t bytes) {
   return DeviceMemory(memory);
 }
 
+DeviceMemory copy_to_device(const void* from, std::size_t bytes) {
+  DeviceMemory memory = allocate_on_device(bytes);
+  check_cuda(cudaMemcpy(memory.get(), from, bytes, cudaMemcpyDefault), "copying to the GPU");
+  return memory;
+}
+
 MappedMemory allocate_mapped(std::size_t bytes) {
   void* memory = nullptr;
   check_cuda(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating mapped host memory");
@@ -61,11 +67,16 @@ CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream) {
   return result;
 }
 
-int device_attribute(cudaDeviceAttr attribute) {
+int current_device() {
   int device = 0;
-  int value = 0;
   check_cuda(cudaGetDevice(&device), "finding the current GPU");
-  check_cuda(cudaDeviceGetAttribute(&value, attribute, device), "reading a GPU attribute");
+  return device;
+}
+
+int device_attribute(cudaDeviceAttr attribute) {
+  int value = 0;
+  check_cuda(cudaDeviceGetAttribute(&value, attribute, current_device()),
+             "reading a GPU attribute");
   return value;
 }
 

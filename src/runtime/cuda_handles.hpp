@@ -32,6 +32,8 @@ CudaStream create_stream();
 /// Uninitialised.
 DeviceMemory allocate_on_device(std::size_t bytes);
 
+DeviceMemory copy_to_device(const void* from, std::size_t bytes);
+
 /// Zeroed host memory that kernels can address by the same pointer.
 MappedMemory allocate_mapped(std::size_t bytes);
 
@@ -43,6 +45,8 @@ std::size_t count_nodes(const CapturedGraph& graph);
 
 /// Ready to be launched on the stream.
 CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream);
+
+int current_device();
 
 /// An attribute of the current device.
 int device_attribute(cudaDeviceAttr attribute);

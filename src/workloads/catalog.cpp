@@ -18,9 +18,10 @@
 namespace perclock::internal {
 namespace {
 
-enum class Kind : std::uint8_t { gemm, grouped, read, copy, spin, mma, quantize, so, py };
+enum class Kind : std::uint8_t { gemm, grouped, read, copy, spin, mma, quantize, nvfp4, so, py };
 constexpr auto names(Kind /*tag*/) {
-  return name_list("gemm", "grouped", "read", "copy", "spin", "mma", "quantize", "so", "py");
+  return name_list("gemm", "grouped", "read", "copy", "spin", "mma", "quantize", "nvfp4", "so",
+                   "py");
 }
 
 Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_script) {
@@ -31,6 +32,7 @@ Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_s
     case Kind::copy: return copy_memory_recipe(spec, device);
     case Kind::mma: return mma_recipe(spec, device);
     case Kind::quantize: return quantize_recipe(spec, device);
+    case Kind::nvfp4: return nvfp4_recipe(spec, device);
     case Kind::so: return plugin_recipe(spec);
     case Kind::py: return script_recipe(spec, load_script);
     case Kind::spin: break;

@@ -31,6 +31,7 @@ class BufferedWorkload : public Workload {
   BufferedWorkload(Workshop& workshop, const BufferNeeds& needs, Description description)
       : description_(std::move(description)), buffers_(workshop.supply(needs, description_)) {}
 
+  Description& own_description() { return description_; }
   const Buffer& input(std::size_t index) const { return buffers_.inputs[index]; }
   const Buffer& output() const { return buffers_.output; }
 

@@ -131,12 +131,16 @@ OperandContents Workshop::inspect_after_timing(const ArrayView& array) {
 
 std::vector<std::byte> Workshop::draw(const Generator& generator, DType dtype,
                                       std::uint64_t elements, std::uint32_t sequence) {
+  require_memory(DeviceKind::host, static_cast<double>(bytes_of(dtype, elements)));
+  return draw_on_device(generator, dtype, elements, sequence)
+      .read_as<std::byte>(0, 0, bytes_of(dtype, elements));
+}
+
+Buffer Workshop::draw_on_device(const Generator& generator, DType dtype, std::uint64_t elements,
+                                std::uint32_t sequence) {
   const OperandSource source{generator, dtype, elements, seed_, sequence};
-  require_memory(DeviceKind::host, static_cast<double>(size_of(source)));
   require_memory(device_, Buffer::footprint(size_of(source), 1));
-  std::vector<std::byte> values(size_of(source));
-  filled_buffer(source, 1).read(0, 0, values);
-  return values;
+  return filled_buffer(source, 1);
 }
 
 OperandRecord Workshop::refill(const ArrayView& array, const Generator& generator,

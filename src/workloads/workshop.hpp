@@ -64,9 +64,11 @@ class Workshop {
   /// Gives a user's array the values that a workload's operand number `sequence` would get.
   OperandRecord refill(const ArrayView& array, const Generator& generator, std::uint32_t sequence);
 
-  /// Those values, in the host's memory.
+  /// Those values, in the host's memory or in the device's.
   std::vector<std::byte> draw(const Generator& generator, DType dtype, std::uint64_t elements,
                               std::uint32_t sequence);
+  Buffer draw_on_device(const Generator& generator, DType dtype, std::uint64_t elements,
+                        std::uint32_t sequence);
 
   /// Scratch memory. Calls never overlap, so all workloads share it.
   Buffer scratch(std::uint64_t bytes);

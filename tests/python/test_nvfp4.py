@@ -1,22 +1,12 @@
 import numpy as np
 import pytest
-from checkpoints import E2M1, FIXTURES, ONE, nvfp4, read, unpacked, write
+from checkpoints import E2M1, FIXTURES, ONE, nvfp4, read, unpacked, widened, write
+from conftest import on_gpu
 
 from perclock import InputError
 from perclock.nvfp4 import Quantized, dequantize, load, quantize
 
 MODELOPT = read(FIXTURES / "quantizer.safetensors")
-
-
-def widened(bf16):
-    return (bf16.astype("u4") << 16).view("f4")
-
-
-def on_gpu(name):
-    module = pytest.importorskip(name)
-    if not module.cuda.is_available():
-        pytest.skip("no GPU")
-    return module
 
 
 @pytest.fixture(params=["numpy", "torch", "torch on a GPU", "cupy"])

@@ -21,8 +21,10 @@ BufferNeeds needs_of(const GemmProblem& problem, Workshop& workshop) {
     return {{{"a", problem.a, dtype, m * k},
              {"b", problem.b, dtype, problem.group_rows.size() * k * n}},
             output_bytes};
-  const auto [a, a_scales] = ScaledOperand(problem, Side::a).inputs(workshop);
   const auto [b, b_scales] = ScaledOperand(problem, Side::b).inputs(workshop);
+  if (!has_scales(problem, Side::a))
+    return {{{"a", problem.a, dtype, m * k}, b, b_scales}, output_bytes};
+  const auto [a, a_scales] = ScaledOperand(problem, Side::a).inputs(workshop);
   return {{a, b, a_scales, b_scales}, output_bytes};
 }
 
@@ -101,9 +103,8 @@ std::vector<double> CheckedGemm::line(int copy, const GemmGroup& group, Side sid
                                       std::uint64_t count) const {
   const bool is_a = side == Side::a;
   const Buffer& buffer = input(is_a ? 0 : 1);
-  if (problem_.scaling != Scaling::none)
-    return ScaledOperand(problem_, side)
-        .values(buffer, input(is_a ? 2 : 3), copy, index, first_k, count);
+  if (has_scales(problem_, side))
+    return ScaledOperand(problem_, side).values(buffer, scales(side), copy, index, first_k, count);
   const auto [m, n, k] = group.shape;
   const std::uint64_t offset = is_a ? group.a_offset : group.b_offset;
   const DType dtype = problem_.arithmetic.dtype;
@@ -131,7 +132,7 @@ Check CheckedGemm::check_group(int copy, const GemmGroup& group) const {
       return lines;
     };
     const Eigen::MatrixXd a = read(Side::a, rows);
-    const Eigen::MatrixXd b = read(Side::b, columns);
+    const Eigen::MatrixXd b = read(Side::b, columns) * problem_.output_scale;
     // Plain dot products, which share no code with the host's GEMM.
     exact += a.transpose().lazyProduct(b);
     squares += a.cwiseAbs2().transpose().lazyProduct(b.cwiseAbs2());

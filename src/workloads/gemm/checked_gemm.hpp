@@ -19,6 +19,10 @@ class CheckedGemm : public BufferedWorkload {
   const GemmProblem& problem() const { return problem_; }
   const std::vector<GemmGroup>& groups() const { return groups_; }
 
+  const Buffer& scales(Side side) const {
+    return input(side == Side::b && has_scales(problem_, Side::a) ? 3 : 2);
+  }
+
  private:
   /// Some of a row of A, or of a column of B.
   std::vector<double> line(int copy, const GemmGroup& group, Side side, std::uint64_t index,

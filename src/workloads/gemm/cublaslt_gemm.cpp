@@ -29,7 +29,7 @@ class CublasLtGemm final : public CheckedGemm {
 
   void launch(Stream stream, int copy) override {
     if (problem().scaling != Scaling::none)
-      matmuls_.begin()->second.use_scales(input(2).data(copy), input(3).data(copy));
+      matmuls_.begin()->second.use_scales(scales(Side::a).data(copy), scales(Side::b).data(copy));
     const std::size_t in = bytes_of(problem().arithmetic.dtype);
     const std::size_t out = bytes_of(output_type(problem().arithmetic.dtype));
     for (const auto& [shape, a, b, c] : groups()) {

@@ -73,12 +73,10 @@ AlgorithmConfig config_of(const cublasLtMatmulAlgo_t& algorithm) {
   return config;
 }
 
-template <class Value>
-void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
-                   const Value& value) {
-  check_cublas(cublaslt().cublasLtMatmulDescSetAttribute(
-                   operation, attribute, static_cast<const void*>(&value), sizeof value),
-               "describing a GEMM");
+CublasOwned<cublasLtMatrixLayout_t> describe_operand(DType dtype, std::uint64_t rows,
+                                                     std::uint64_t columns, bool transposed) {
+  const std::uint64_t contiguous = transposed ? rows : columns;
+  return describe_matrix(cuda_type(dtype), contiguous, transposed ? columns : rows, contiguous);
 }
 
 const char* requirements(const GemmProblem& problem) {
@@ -106,19 +104,10 @@ cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b) {
   return CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
 }
 
-CublasOwned<cublasLtHandle_t> CublasLtMatmul::create_handle() {
-  cublasLtHandle_t handle = nullptr;
-  check_cublas(cublaslt().cublasLtCreate(&handle), "starting");
-  return {handle, cublaslt().cublasLtDestroy};
-}
-
 CublasOwned<cublasLtMatmulDesc_t> CublasLtMatmul::describe_operation(const GemmProblem& problem) {
-  const CublasLt& lt = cublaslt();
-  cublasLtMatmulDesc_t raw = nullptr;
-  check_cublas(lt.cublasLtMatmulDescCreate(&raw, compute_type(problem.arithmetic),
-                                           cuda_type(problem.arithmetic.accumulate)),
-               "describing a GEMM");
-  CublasOwned<cublasLtMatmulDesc_t> operation(raw, lt.cublasLtMatmulDescDestroy);
+  auto operation =
+      describe_matmul(compute_type(problem.arithmetic), cuda_type(problem.arithmetic.accumulate));
+  cublasLtMatmulDesc_t raw = operation.get();
   set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSA,
                 transposes_b(problem.layout) ? CUBLAS_OP_T : CUBLAS_OP_N);
   set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSB,
@@ -132,30 +121,19 @@ CublasOwned<cublasLtMatmulDesc_t> CublasLtMatmul::describe_operation(const GemmP
   return operation;
 }
 
-CublasOwned<cublasLtMatrixLayout_t> CublasLtMatmul::describe_matrix(DType dtype, std::uint64_t rows,
-                                                                    std::uint64_t columns,
-                                                                    bool transposed) {
-  const std::uint64_t contiguous = transposed ? rows : columns;
-  const std::uint64_t lines = transposed ? columns : rows;
-  cublasLtMatrixLayout_t layout = nullptr;
-  check_cublas(cublaslt().cublasLtMatrixLayoutCreate(&layout, cuda_type(dtype), contiguous, lines,
-                                                     static_cast<std::int64_t>(contiguous)),
-               "describing a matrix");
-  return {layout, cublaslt().cublasLtMatrixLayoutDestroy};
-}
-
 CublasLtMatmul::CublasLtMatmul(const GemmProblem& problem, const AlgorithmChoice& choice,
                                std::uint64_t workspace_bytes)
     : arithmetic_(problem.arithmetic),
       workspace_bytes_(workspace_bytes),
       one_(encode(arithmetic_.accumulate, 1)),
-      handle_(create_handle()),
+      handle_(create_cublas_handle()),
       operation_(describe_operation(problem)),
-      a_(describe_matrix(arithmetic_.dtype, problem.shape.m, problem.shape.k,
-                         transposes_a(problem.layout))),
-      b_(describe_matrix(arithmetic_.dtype, problem.shape.k, problem.shape.n,
-                         transposes_b(problem.layout))),
-      c_(describe_matrix(output_type(arithmetic_.dtype), problem.shape.m, problem.shape.n, false)) {
+      a_(describe_operand(arithmetic_.dtype, problem.shape.m, problem.shape.k,
+                          transposes_a(problem.layout))),
+      b_(describe_operand(arithmetic_.dtype, problem.shape.k, problem.shape.n,
+                          transposes_b(problem.layout))),
+      c_(describe_operand(output_type(arithmetic_.dtype), problem.shape.m, problem.shape.n,
+                          false)) {
   if (problem.scaling != Scaling::none) {
     stand_in_scales_ = allocate_on_device(1);
     use_scales(stand_in_scales_.get(), stand_in_scales_.get());
@@ -184,7 +162,7 @@ CublasLtMatmul::CublasLtMatmul(const GemmProblem& problem, const AlgorithmChoice
 std::vector<cublasLtMatmulAlgo_t> CublasLtMatmul::ranked_algorithms() const {
   // Always ask for as many, so that a rank does not depend on which rank is wanted.
   return rank_algorithms(handle_.get(), operation_.get(), b_.get(), a_.get(), c_.get(),
-                         workspace_bytes_, max_ranked_algorithms);
+                         {workspace_bytes_}, max_ranked_algorithms);
 }
 
 cublasLtMatmulAlgo_t CublasLtMatmul::configure(const AlgorithmConfig& config) const {

@@ -41,11 +41,7 @@ class CublasLtMatmul {
               std::byte* workspace) const;
 
  private:
-  static CublasOwned<cublasLtHandle_t> create_handle();
   static CublasOwned<cublasLtMatmulDesc_t> describe_operation(const GemmProblem& problem);
-  static CublasOwned<cublasLtMatrixLayout_t> describe_matrix(DType dtype, std::uint64_t rows,
-                                                             std::uint64_t columns,
-                                                             bool transposed);
 
   cublasLtMatmulAlgo_t configure(const AlgorithmConfig& config) const;
 

@@ -45,19 +45,11 @@ constexpr auto questions = std::to_array<Question>({
     narrow("e2m1", CUDA_R_4F_E2M1, Scaling::nvfp4),
 });
 
-template <class Handle, class Create, class... Arguments>
-CublasOwned<Handle> create(Create make, cublasStatus_t (*destroy)(Handle), Arguments... arguments) {
-  Handle handle = nullptr;
-  check_cublas(make(&handle, arguments...), "describing a GEMM");
-  return {handle, destroy};
-}
-
 // cuBLAS is column-major, so its first operand is B.
 int count_algorithms(cublasLtHandle_t handle, const Question& question, Layout layout,
                      const void* scales) {
   const CublasLt& lt = cublaslt();
-  const auto operation = create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
-                                question.compute, question.alpha);
+  const auto operation = describe_matmul(question.compute, question.alpha);
   bool accepted = true;
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
     accepted &= lt.cublasLtMatmulDescSetAttribute(operation.get(), attribute,
@@ -74,21 +66,17 @@ int count_algorithms(cublasLtHandle_t handle, const Question& question, Layout l
   }
   if (!accepted) return 0;
 
-  const auto matrix = [&](cudaDataType_t type) {
-    return create(lt.cublasLtMatrixLayoutCreate, lt.cublasLtMatrixLayoutDestroy, type, size, size,
-                  size);
-  };
-  const auto input = matrix(question.input);
-  const auto output = matrix(question.output);
+  const auto input = describe_matrix(question.input, size, size, size);
+  const auto output = describe_matrix(question.output, size, size, size);
   const auto ranked = rank_algorithms(handle, operation.get(), input.get(), input.get(),
-                                      output.get(), workspace_bytes, max_ranked_algorithms);
+                                      output.get(), {workspace_bytes}, max_ranked_algorithms);
   return static_cast<int>(ranked.size());
 }
 
 }  // namespace
 
 std::vector<GemmOffer> ask_cublaslt() {
-  const auto handle = create(cublaslt().cublasLtCreate, cublaslt().cublasLtDestroy);
+  const auto handle = create_cublas_handle();
   const DeviceMemory scales = allocate_on_device(size * size / 16);
   std::vector<GemmOffer> offers;
   for (const Question& question : questions) {

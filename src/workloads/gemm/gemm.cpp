@@ -11,6 +11,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/scalar.hpp"
+#include "kernels/nvfp4/arguments.hpp"
 #include "workloads/gemm/algorithm.hpp"
 #include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/problem.hpp"
@@ -112,9 +113,9 @@ std::pair<DType, Scaling> read_type(const Spec& spec, DeviceKind device) {
   return {dtype, scaling};
 }
 
-GemmProblem read_problem(const Spec& spec, DeviceKind device, std::string_view usual_shape,
-                         std::uint64_t groups = 1) {
-  const auto [dtype, scaling] = read_type(spec, device);
+GemmProblem read_problem(const Spec& spec, std::pair<DType, Scaling> type,
+                         std::string_view usual_shape, std::uint64_t groups = 1) {
+  const auto [dtype, scaling] = type;
   const DType accumulate =
       spec.get("accumulate", name_of(usual_accumulator(dtype)),
                [&](std::string_view text) { return parse_accumulator(text, dtype); });
@@ -164,8 +165,28 @@ std::vector<std::string> terms_of(const GemmProblem& problem) {
 GemmProblem read_gemm(const Spec& spec, DeviceKind device) {
   spec.allow_only({"dtype", "accumulate", "shape", "layout", "operands", "a", "b", "scaling",
                    "scales", "algo", "workspace"});
-  GemmProblem problem = read_problem(spec, device, device == DeviceKind::cuda ? "8192" : "256");
+  GemmProblem problem =
+      read_problem(spec, read_type(spec, device), device == DeviceKind::cuda ? "8192" : "256");
   check_scaling(problem);
+  return problem;
+}
+
+GemmProblem read_nvfp4(const Spec& spec) {
+  spec.allow_only({"dtype", "shape", "variant", "operands", "a", "b", "scales"});
+  const DType dtype = spec.get("dtype", "bf16", [](std::string_view text) {
+    constexpr auto types = name_list("bf16", "f16", "e2m1");
+    if (std::ranges::count(types, lowercase(text)) == 0)
+      throw InputError(unknown_choice("type of activations", text, types));
+    return parse_name<DType>("type", text);
+  });
+  GemmProblem problem = read_problem(spec, {dtype, Scaling::nvfp4}, "16x8192x8192");
+  problem.output_scale = 0x1p-9;  // quantized weights reach 2688, and their sums must fit FP16
+  spec.get("shape", shape_text(problem.shape), [&](std::string_view /*text*/) {
+    const auto [m, n, k] = problem.shape;
+    check_extents(static_cast<std::int64_t>(m), static_cast<std::int64_t>(n),
+                  static_cast<std::int64_t>(k));
+  });
+  check_files(problem);
   return problem;
 }
 
@@ -252,7 +273,7 @@ Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
       spec.get("groups", std::to_string(usual_groups(spec)),
                [](std::string_view text) { return parse_count(text, 1, most_groups); });
   GemmProblem problem =
-      read_problem(spec, device, device == DeviceKind::cuda ? "4096" : "128",
+      read_problem(spec, read_type(spec, device), device == DeviceKind::cuda ? "4096" : "128",
                    spec.has("rows") ? spec.get("rows", "", parse_rows).size() : groups);
   if (problem.scaling != Scaling::none)
     throw InputError("dtype=e2m1 has scales, which only gemm takes");
@@ -273,6 +294,28 @@ Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
       std::accumulate(problem.group_rows.begin(), problem.group_rows.end(), std::uint64_t{0});
   check_groups(problem, device);
   return recipe_for(problem, terms, spec, device);
+}
+
+Recipe nvfp4_recipe(const Spec& spec, DeviceKind device) {
+  const GemmProblem problem = read_nvfp4(spec);
+  const std::optional<Variant> forced = spec.get("variant", "auto", parse_variant);
+  const std::string variant(forced ? name_of(*forced) : "auto");
+  if (device == DeviceKind::host) throw InputError("nvfp4 needs a GPU");
+  std::vector<std::string> terms = terms_of(problem);
+  terms[0] = "nvfp4";
+  std::erase_if(terms, [](const std::string& term) {
+    return term == "scaling=nvfp4" || term == "layout=nt";
+  });
+  terms.push_back("variant=" + variant);
+  return {.terms = terms, .build = [=](Workshop& workshop, Description description) {
+            return make_nvfp4_gemm(problem, variant, workshop, std::move(description));
+          }};
+}
+
+LinearProblem nvfp4_problem(const Spec& spec) { return linear_problem(read_nvfp4(spec)); }
+
+std::vector<std::string> nvfp4_variants(const Spec& spec) {
+  return usable_nvfp4_variants(read_nvfp4(spec));
 }
 
 std::size_t count_gemm_algorithms(const Spec& spec) {

@@ -40,7 +40,16 @@ struct GemmProblem {
   std::vector<std::uint64_t> group_rows = {shape.m};  ///< they add up to M
   Scaling scaling = Scaling::none;
   std::optional<Generator> scales;  ///< in place of those that quantizing gives
+  double output_scale = 1;          ///< a power of two that multiplies C
 };
+
+enum class Side : std::uint8_t { a, b };
+
+/// NVFP4 weights can go with activations of 16 bits.
+inline bool has_scales(const GemmProblem& problem, Side side) {
+  if (problem.scaling != Scaling::nvfp4) return problem.scaling != Scaling::none;
+  return side == Side::b || problem.arithmetic.dtype == DType::e2m1;
+}
 
 /// Where one group lies, in elements.
 struct GemmGroup {

@@ -8,6 +8,7 @@
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
+#include "kernels/nvfp4/quantize.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -33,7 +34,7 @@ std::vector<std::uint8_t> as_codes(std::span<const std::byte> bytes) {
 ScaledOperand::ScaledOperand(const GemmProblem& problem, Side side)
     : scaling_(problem.scaling),
       side_(side),
-      dtype_(problem.arithmetic.dtype),
+      dtype_(scaling_ == Scaling::nvfp4 ? DType::e2m1 : problem.arithmetic.dtype),
       generator_(side == Side::a ? problem.a : problem.b),
       scales_(problem.scales),
       size_{side == Side::a ? problem.shape.m : problem.shape.n, problem.shape.k},
@@ -74,7 +75,30 @@ void ScaledOperand::place_scales(std::span<const std::byte> row_major, Stored& s
   }
 }
 
-// NVFP4's global scale is dropped: it would only multiply the output.
+// The global scale is dropped: it would only multiply the output.
+ScaledOperand::Stored ScaledOperand::quantized_to_nvfp4(const Buffer& floats,
+                                                        DeviceKind device) const {
+  const auto rows = static_cast<std::int64_t>(size_.rows);
+  const auto columns = static_cast<std::int64_t>(size_.columns);
+  const std::size_t code_bytes = size_.rows * size_.columns / 2;
+  const Buffer codes(device, code_bytes, 1);
+  const Buffer scales(device, scale_count() + sizeof(float), 1);
+  const Matrix input{floats.data(0), DType::f32, rows, columns, columns};
+  const nvfp4::Quantized out{rows,
+                             columns,
+                             reinterpret_cast<std::uint8_t*>(codes.data(0)),
+                             reinterpret_cast<std::uint8_t*>(scales.data(0)),
+                             reinterpret_cast<float*>(scales.data(0) + scale_count()),
+                             ScaleLayout::tiles_128x4};
+  if (device == DeviceKind::cuda) {
+    launch_nvfp4_quantize(input, out, {}, nullptr);
+  } else {
+    quantize_nvfp4(input, out, {});
+  }
+  return {codes.read_as<std::uint8_t>(0, 0, code_bytes),
+          scales.read_as<std::uint8_t>(0, 0, scale_count())};
+}
+
 ScaledOperand::Stored ScaledOperand::quantized(const std::byte* floats) const {
   const auto columns = static_cast<std::int64_t>(size_.columns);
   const Matrix input{floats, DType::f32, static_cast<std::int64_t>(size_.rows), columns, columns};
@@ -83,16 +107,6 @@ ScaledOperand::Stored ScaledOperand::quantized(const std::byte* floats) const {
     return {std::move(mx.codes), std::move(mx.scales)};
   }
   Stored stored;
-  if (scaling_ == Scaling::nvfp4) {
-    stored.codes.resize(size_.rows * size_.columns / 2);
-    stored.scales.resize(scale_count());
-    float global_scale = 0;
-    quantize_nvfp4(input,
-                   {input.rows, columns, stored.codes.data(), stored.scales.data(), &global_scale,
-                    ScaleLayout::tiles_128x4},
-                   {});
-    return stored;
-  }
   Fp8Matrix fp8 = quantize_fp8(input, block_);
   stored.codes = std::move(fp8.codes);
   place_scales(std::as_bytes(std::span(fp8.scales)), stored);
@@ -103,8 +117,12 @@ ScaledOperand::Stored ScaledOperand::made(Workshop& workshop) const {
   const std::uint64_t elements = size_.rows * size_.columns;
   const auto sequence = static_cast<std::uint32_t>(side_);
   const bool is_codes = generator_.kind == OperandKind::codes;
-  Stored stored = quantized(
-      workshop.draw(is_codes ? Generator{} : generator_, DType::f32, elements, sequence).data());
+  const Generator values = is_codes ? Generator{} : generator_;
+  Stored stored =
+      scaling_ == Scaling::nvfp4
+          ? quantized_to_nvfp4(workshop.draw_on_device(values, DType::f32, elements, sequence),
+                               workshop.device())
+          : quantized(workshop.draw(values, DType::f32, elements, sequence).data());
   if (is_codes) {
     stored.codes = as_codes(workshop.draw(generator_, dtype_ == DType::e2m1 ? DType::uint8 : dtype_,
                                           stored.codes.size(), sequence));

@@ -13,8 +13,6 @@
 
 namespace perclock::internal {
 
-enum class Side : std::uint8_t { a, b };
-
 class ScaledOperand {
  public:
   /// Throws InputError if a row is not whole blocks.
@@ -38,6 +36,7 @@ class ScaledOperand {
   std::size_t scale_index(std::size_t row, std::size_t column) const;  // of the grid of blocks
 
   Stored quantized(const std::byte* floats) const;
+  Stored quantized_to_nvfp4(const Buffer& floats, DeviceKind device) const;
   Stored made(Workshop& workshop) const;
   void place_scales(std::span<const std::byte> row_major, Stored& stored) const;
 

@@ -1,0 +1,204 @@
+"""Holds nvfp4.linear to its bars, on an idle H200.
+
+    python3 benchmarks/nvfp4_linear.py [--perclock PATH] [--keep FOLDER] [--model PATH] [CHECK ...]
+
+It takes about 7 minutes. `pytorch` and `real_layers` need the installed package, and the latter a
+model. docs/nvfp4-linear.md has the current figures.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import geometric_mean, mean
+from typing import Any
+
+from bars import Figure, hold_and_keep, parser_for
+
+Shape = tuple[int, int, int]
+Rows = dict[str, Any]  # by the name of a case
+
+# The better of vLLM's Marlin and Humming (July 2026) on an H200, in µs, by N×K and M. They are not
+# run here, so a ratio to them is between two cards.
+PEERS = {
+    (5120, 17408): {1: 25.7, 16: 27.8, 32: 29.9, 64: 36.4, 128: 49.3},
+    (34816, 5120): {1: 45.5, 16: 47.7, 32: 51.5, 64: 68.4, 128: 96.0},
+    (8192, 8192): {1: 18.9, 16: 20.3, 32: 24.1, 64: 29.4, 128: 43.3},
+    (4096, 4096): {1: 9.2, 16: 9.8, 32: 11.4, 64: 13.7, 128: 17.9},
+}
+BARS_AGAINST_PEERS = {(1, 16): 1.35, (32, 64, 128): 1.1}
+BARS_AGAINST_CUBLAS = {256: 0.7, 1024: 0.8, 4096: 0.9}
+
+# No N×K of these is in the built-in table.
+UNTUNED = [
+    (1, 7168, 7168), (1, 3584, 18944), (2, 22016, 4096), (4, 1536, 8960), (8, 12288, 3072),
+    (8, 5120, 13824), (12, 2048, 8192), (16, 14336, 4096), (24, 3072, 3072), (32, 27648, 5120),
+    (48, 4608, 3584), (64, 8192, 28672), (96, 11008, 4096), (128, 2880, 2880), (200, 7168, 2048),
+    (384, 4096, 11008), (640, 10240, 8192), (1500, 5120, 5120), (3000, 13824, 5120),
+    (6144, 3584, 3584),
+]  # fmt: skip
+VARIANTS = ["mma", "wgmma", *(f"wgmma{rows}" for rows in range(64, 321, 64)), "expand"]
+
+
+def text_of(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def run_each(
+    args: argparse.Namespace, label: str, runs: Sequence[Sequence[str]], regime: str, budget: str
+) -> list[tuple[Rows, Rows]]:
+    """The measurements and the comparisons of each list of workloads."""
+    path = args.keep / f"{label}.toml"
+    settings = f'regime = "{regime}"\nbudget = "{budget}"\nlaunch = "graph"\ngroup_size = 16\n'
+    path.write_text(
+        settings + "".join(f"[[experiment]]\nworkload = {json.dumps(run)}\n" for run in runs)
+    )
+    saved = path.with_suffix(".json")
+    command = [args.perclock, "run", path, "--json", saved, "--progress", path.with_suffix(".left")]
+    with path.with_suffix(".txt").open("w") as text:
+        subprocess.run(command, check=True, stdout=text)
+    study = json.loads(saved.read_text())
+    if study["failures"]:
+        sys.exit(f"{label}: {study['failures']}")
+    return [
+        (
+            {each["name"]: each for each in study["measurements"] if each["experiment"] == i},
+            {each["candidate"]: each for each in study["comparisons"] if each["experiment"] == i},
+        )
+        for i in range(len(runs))
+    ]
+
+
+def micros(measurement: Any) -> float:
+    return float(measurement["time_s"]["value"] * 1e6)
+
+
+def with_interval(estimate: Any, scale: float, digits: int) -> str:
+    value = estimate["value"]
+    reach = max(value - estimate["low"], estimate["high"] - value)
+    return f"{value * scale:.{digits}f} ±{reach * scale:.{digits}f}"
+
+
+def cases_of(shape: Shape) -> list[str]:
+    return [f"gemm,shape={text_of(shape)},name=cublas", f"nvfp4,shape={text_of(shape)},name=ours"]
+
+
+def describe(shape: Shape, measured: Rows, compared: Rows) -> str:
+    ours = measured["ours"]
+    return (
+        f"{text_of(shape)}: {with_interval(ours['time_s'], 1e6, 2)} µs by "
+        f"{ours['configuration']['variant']}; cuBLAS {micros(measured['cublas']):.1f} µs, "
+        f"so {with_interval(compared['ours']['speedup'], 1, 3)}×"
+    )
+
+
+def against_peers(args: argparse.Namespace) -> Iterator[Figure]:
+    for ms, bar in BARS_AGAINST_PEERS.items():
+        shapes = [(m, n, k) for m in ms for n, k in PEERS]
+        runs = [[*cases_of(s), f"read,bytes={s[1] * s[2] * 9 // 16},name=read"] for s in shapes]
+        found = run_each(args, f"m{ms[0]}", runs, "interleaved", "0.3s")
+        gains, shares = [], []
+        for shape, (measured, compared) in zip(shapes, found, strict=True):
+            ours, read = micros(measured["ours"]), micros(measured["read"])
+            gains.append(PEERS[shape[1:]][shape[0]] / ours)
+            shares.append(read / ours)
+            text = f"{gains[-1]:.2f}× the peer; {shares[-1]:.0%} of a read of {read:.2f} µs"
+            yield (
+                f"{describe(shape, measured, compared)}; {text}",
+                shape[0] > 16 or gains[-1] >= 1.1,
+            )
+        gain = geometric_mean(gains)
+        yield f"M={ms}: {gain:.2f}× the peer, {geometric_mean(shares):.1%} of a read", gain >= bar
+
+
+def against_cublas(args: argparse.Namespace, regime: str, budget: str) -> Iterator[Figure]:
+    for m, bar in BARS_AGAINST_CUBLAS.items():
+        shapes = [(m, n, k) for n, k in PEERS]
+        found = run_each(args, f"{regime}{m}", [cases_of(s) for s in shapes], regime, budget)
+        for shape, (measured, compared) in zip(shapes, found, strict=True):
+            yield describe(shape, measured, compared), True
+        gain = geometric_mean(compared["ours"]["speedup"]["value"] for _, compared in found)
+        yield f"M={m}: {gain:.3f}× cuBLAS", gain >= bar
+
+
+def interleaved(args: argparse.Namespace) -> Iterator[Figure]:
+    return against_cublas(args, "interleaved", "0.5s")
+
+
+def sustained(args: argparse.Namespace) -> Iterator[Figure]:
+    return against_cublas(args, "sustained", "18s")
+
+
+def dispatcher(args: argparse.Namespace) -> Iterator[Figure]:
+    runs = [
+        [f"nvfp4,shape={text_of(shape)},variant={v},name={v}" for v in ("auto", *VARIANTS)]
+        for shape in UNTUNED
+    ]
+    losses = []
+    found = run_each(args, "dispatcher", runs, "interleaved", "0.5s")
+    for shape, (measured, compared) in zip(UNTUNED, found, strict=True):
+        gain, best = max((each["speedup"]["value"], name) for name, each in compared.items())
+        losses.append(max(gain - 1, 0))
+        chosen = measured["auto"]["configuration"]["variant"]
+        yield f"{text_of(shape)}: {chosen} is {losses[-1]:.1%} slower than {best}", True
+    yield f"{mean(losses):.1%} on average; at worst {max(losses):.1%}", mean(losses) <= 0.05
+
+
+def pytorch(_: argparse.Namespace) -> Iterator[Figure]:
+    """Small products, beside PyTorch on the dequantized weights. They have no bar."""
+    import torch
+
+    import perclock
+
+    for m, n, k in (16, 128, 128), (32, 256, 256), (64, 512, 512):
+        x = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
+        q = perclock.nvfp4.quantize(torch.randn(n, k, device="cuda"))
+        values = perclock.nvfp4.dequantize(q).bfloat16()
+        compiled = torch.compile(lambda a, b: torch.nn.functional.linear(a, b), dynamic=False)
+        compiled(x, values)
+        cases = {
+            "eager": partial(torch.nn.functional.linear, x, values),
+            "compiled": partial(compiled, x, values),
+            "ours": partial(perclock.nvfp4.linear, x, perclock.nvfp4.prepare(q)),
+        }
+        result = perclock.compare(cases, regime="interleaved", launch="graph", budget=1)
+        for each in result.to_dict()["measurements"]:
+            yield f"{m}x{n}x{k}, {each['name']}: {with_interval(each['time_s'], 1e6, 2)} µs", True
+
+
+def real_layers(args: argparse.Namespace) -> Iterator[Figure]:
+    """The first block of a Llama-like model, through the compiled module, against FP64."""
+    if args.model is None:
+        yield "skipped, for want of --model", True
+        return
+    import torch
+
+    from perclock import nvfp4
+
+    for name in "self_attn.q_proj", "mlp.gate_proj", "mlp.down_proj":
+        q = nvfp4.load(args.model, f"model.layers.0.{name}")
+        values = torch.tensor(nvfp4.dequantize(q), device="cuda").double()
+        layer = torch.compile(nvfp4.Linear(q), fullgraph=True)
+        worst = 0.0
+        for m in 1, 40, 700:
+            x = torch.randn(m, q.shape[1], device="cuda").bfloat16()
+            exact, sizes = x.double() @ values.T, x.double().abs() @ values.abs().T
+            allowed = 2**-8 * exact.abs() + (q.shape[1] + 8) * 2**-23 * sizes
+            worst = max(worst, float(((layer(x) - exact).abs() / allowed).max()))
+        yield f"{name} {q.shape}: the worst element is at {worst:.0%} of the bound", worst <= 1
+
+
+CHECKS = (against_peers, interleaved, sustained, dispatcher, pytorch, real_layers)
+
+
+def main() -> int:
+    parser = parser_for(__doc__, CHECKS)
+    parser.add_argument("--perclock", default="build/release/perclock", help="the binary")
+    parser.add_argument("--model", metavar="PATH", help="a checkpoint, for real_layers")
+    return hold_and_keep(parser, CHECKS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

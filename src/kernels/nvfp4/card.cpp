@@ -1,0 +1,62 @@
+#include "kernels/nvfp4/card.hpp"
+
+#include "core/format.hpp"
+#include "kernels/nvfp4/library_gemm.hpp"
+#include "runtime/cuda_handles.hpp"
+
+namespace perclock::internal {
+namespace {
+
+void add_library(Card& card, bool has_fp4_cores) {
+  try {
+    card.library = create_cublas_handle();
+  } catch (const DeviceError& error) {
+    card.absences[Variant::expand] = card.absences[Variant::cublaslt] = error.what();
+    return;
+  }
+  if (!has_fp4_cores) return;
+  card.natives[Variant::cublaslt] = [library = card.library](const NativeProduct& product,
+                                                             Stream stream) {
+    launch_block_scaled(library.get(), product, stream);
+  };
+}
+
+void add_sm120_kernels(Card& card) {
+#ifdef PERCLOCK_SM120
+  card.natives[Variant::sm120_pingpong] = launch_sm120_pingpong;
+  card.natives[Variant::sm120_cooperative] = launch_sm120_cooperative;
+  card.natives[Variant::sm120_wide] = launch_sm120_wide;
+#else
+  for (const Variant variant :
+       {Variant::sm120_pingpong, Variant::sm120_cooperative, Variant::sm120_wide})
+    card.absences[variant] = "this perclock was built without PERCLOCK_SM120";
+#endif
+}
+
+}  // namespace
+
+Card survey_card() {
+  const int major = device_attribute(cudaDevAttrComputeCapabilityMajor);
+  Card card{
+      .device = current_device(),
+      .arch = formatted("sm_{}{}", major, device_attribute(cudaDevAttrComputeCapabilityMinor)),
+      .sms = device_attribute(cudaDevAttrMultiProcessorCount)};
+  if (major < 8)
+    throw DeviceError("nvfp4.linear needs sm_80 or newer, and this GPU is " + card.arch);
+  if (major == 9) card.wgmma = load_wgmma_kernels();
+  add_library(card, major >= 10);
+  if (card.arch == "sm_120") add_sm120_kernels(card);
+
+  for (std::size_t i = 0; i < variant_count; ++i) {
+    const auto variant = static_cast<Variant>(i);
+    const auto needs = [&](const char* what) {
+      card.absences.emplace(variant, formatted("it needs {}, and this GPU is {}", what, card.arch));
+    };
+    if (is_wgmma(variant) && major != 9) needs("sm_90");
+    if (is_native(variant) && !card.natives.contains(variant))
+      needs(variant == Variant::cublaslt ? "sm_100 or newer" : "sm_120");
+  }
+  return card;
+}
+
+}  // namespace perclock::internal

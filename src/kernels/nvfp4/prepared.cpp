@@ -1,0 +1,118 @@
+#include "kernels/nvfp4/prepared.hpp"
+
+#include <algorithm>
+
+#include "core/format.hpp"
+#include "formats/nvfp4.hpp"
+#include "kernels/nvfp4/arguments.hpp"
+#include "kernels/nvfp4/repack.hpp"
+#include "kernels/nvfp4/self_check.hpp"
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+void require_gpu() {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
+    throw DeviceError(
+        formatted("nvfp4.linear needs a GPU, and CUDA finds none ({})", cudaGetErrorName(status)));
+}
+
+Route plan_route(const Decision& decision, const LinearProblem& problem, const Card& card) {
+  const Variant variant = decision.variant;
+  if (variant == Variant::mma) return {decision, plan_mma(problem, card.sms)};
+  if (variant == Variant::wgmma) return {decision, plan_wgmma(problem, card.wgmma)};
+  if (!is_wgmma(variant)) return {decision};
+  const int panels = static_cast<int>(variant) - static_cast<int>(Variant::wgmma);
+  return {decision, plan_wgmma(problem, card.wgmma, panels)};
+}
+
+}  // namespace
+
+PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const nvfp4::Quantized& weights,
+                                 std::vector<TuningTable> tables, Stream stream)
+    : card_(std::move(card)),
+      tables_(std::move(tables)),
+      packed_{nullptr, static_cast<int>(weights.rows), static_cast<int>(weights.columns)},
+      bytes_(packed_.bytes() + weights.rows * sizeof(float)),
+      memory_(allocate_on_device(bytes_)),
+      column_scales_(static_cast<float*>(memory_.get()) + packed_.bytes() / sizeof(float)) {
+  packed_.data = static_cast<std::byte*>(memory_.get());
+  launch_pack(weights, packed_, column_scales_, stream);
+  std::vector<float> scales(weights.rows);
+  check_cuda(cudaMemcpyAsync(scales.data(), column_scales_, scales.size() * sizeof(float),
+                             cudaMemcpyDefault, stream),
+             "preparing weights");
+  check_cuda(cudaStreamSynchronize(stream), "preparing weights");
+
+  constexpr float largest = std::numeric_limits<float>::max() / packed::unpacked_divisor;
+  const auto unsound = std::ranges::find_if(
+      scales, [](float scale) { return scale < 0 || scale > largest || !is_finite(scale); });
+  if (unsound != scales.end()) {
+    throw InputError(
+        formatted("weights: the global scale of row {} is {}, and must be from 0 to {:.1e}",
+                  unsound - scales.begin(), *unsound, largest));
+  }
+  if (std::ranges::count(scales, scales[0]) == weights.rows) global_scale_ = scales[0];
+
+  const auto can_run = [&](const auto& native) {
+    return !obstacle_to(
+        native.first, {1, packed_.rows, packed_.columns, DType::e2m1, DType::bf16, !global_scale_},
+        card_->absences);
+  };
+  if (std::ranges::any_of(card_->natives, can_run)) keep_native_copy(weights, stream);
+}
+
+void PreparedWeights::keep_native_copy(const nvfp4::Quantized& weights, Stream stream) {
+  const std::size_t bytes = native_bytes(weights.rows, weights.columns);
+  native_memory_ = allocate_on_device(bytes);
+  bytes_ += bytes;
+  native_ = launch_make_native(weights, native_memory_.get(), stream);
+  check_cuda(cudaStreamSynchronize(stream), "preparing weights");
+}
+
+Route PreparedWeights::route(const LinearProblem& problem, std::optional<Variant> forced) const {
+  if (const auto obstacle = forced ? obstacle_to(*forced, problem, card_->absences) : std::nullopt)
+    throw InputError(formatted("variant={}: {}", name_of(*forced), *obstacle));
+
+  constexpr std::size_t most_routes = 256;
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = routes_.find({problem, forced}); known != routes_.end())
+    return known->second;
+  if (routes_.size() == most_routes) routes_.clear();
+  const Decision decision = forced ? Decision{*forced, "it was asked for"}
+                                   : dispatch(problem, card_->arch, card_->absences, tables_);
+  return routes_[{problem, forced}] = plan_route(decision, problem, *card_);
+}
+
+std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& weights,
+                                                       Stream stream) {
+  check_weights(weights);
+  std::vector<TuningTable> tables = tuning_tables();
+  require_gpu();
+  check_memory("weights", weights, current_device());
+  cudaStreamCaptureStatus capture{};
+  check_cuda(cudaStreamIsCapturing(stream, &capture), "preparing weights");
+  if (capture != cudaStreamCaptureStatusNone)
+    throw InputError("prepare waits for the GPU, so a graph cannot capture it; call it before");
+  return std::make_shared<const PreparedWeights>(current_card(), weights, std::move(tables),
+                                                 stream);
+}
+
+std::shared_ptr<const PreparedWeights> prepare_weights_from_host(const nvfp4::Quantized& weights) {
+  check_weights(weights);
+  require_gpu();
+  const ScaleGrid grid = nvfp4_grid(weights.rows, weights.columns, weights.scale_layout);
+  const DeviceMemory codes = copy_to_device(weights.codes, grid.blocks() * nvfp4_block / 2);
+  const DeviceMemory scales = copy_to_device(weights.scales, grid.bytes());
+  const DeviceMemory global = copy_to_device(
+      weights.global_scale, sizeof(float) * (weights.global_scale_per_row ? grid.rows : 1));
+  nvfp4::Quantized there = weights;
+  there.codes = static_cast<std::uint8_t*>(codes.get());
+  there.scales = static_cast<std::uint8_t*>(scales.get());
+  there.global_scale = static_cast<float*>(global.get());
+  return prepare_weights(there, nullptr);
+}
+
+}  // namespace perclock::internal

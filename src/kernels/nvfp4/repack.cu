@@ -1,0 +1,178 @@
+#include "formats/nvfp4.hpp"
+#include "kernels/nvfp4/epilogue.cuh"
+#include "kernels/nvfp4/repack.hpp"
+#include "kernels/nvfp4/unpack.cuh"
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using namespace packed;
+
+struct Block {
+  std::uint64_t codes = 0;
+  std::uint8_t scale = 0;
+};
+
+__device__ Block read_block(const nvfp4::Quantized& input, const ScaleGrid& grid, std::size_t row,
+                            std::size_t column) {
+  if (row >= grid.rows || column >= grid.columns) return {};
+  return {reinterpret_cast<const std::uint64_t*>(input.codes)[row * grid.columns + column],
+          input.scales[grid.offset(row, column)]};
+}
+
+__device__ std::uint64_t codes_under_unsigned_scale(const Block& block) {
+  if ((block.scale & 0x7FU) == 0) return 0;
+  return (block.scale & 0x80U) != 0 ? block.codes ^ 0x8888888888888888 : block.codes;
+}
+
+struct TilePlace {
+  int row;
+  int depth;
+};
+
+// Blocks take a slab each, and their threads its tiles in order.
+__device__ TilePlace place_of(const Weights& weights, int threads_per_tile) {
+  const int slab = static_cast<int>(blockIdx.x);
+  const int tile = static_cast<int>(threadIdx.x) / threads_per_tile;
+  return {slab / weights.depth() * panel_rows + tile * tile_rows, slab % weights.depth()};
+}
+
+// A thread takes one word of scales, and the codes under it.
+__global__ void pack_kernel(nvfp4::Quantized input, ScaleGrid grid, Weights out,
+                            float* row_scales) {
+  const TilePlace place = place_of(out, 32);
+  const int lane = static_cast<int>(threadIdx.x % 32);
+  std::byte* const tile = out.tile(place.row, place.depth);
+  std::uint32_t scales = 0;
+  for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
+    Words<4> words{};
+    for (int lower = 0; lower < 2; ++lower) {
+      const int row = place.row + lane / 4 * 2 + lower;
+      const Block block = read_block(input, grid, row, place.depth * tile_steps + step);
+      const std::uint64_t codes = codes_under_unsigned_scale(block);
+      for (int byte = 0; byte < 8; ++byte)
+        words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + lower);
+      scales |= pack_scale(block.scale, step, lower == 1);
+      if (place.depth == 0 && step == 0 && row < out.rows)
+        row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
+    }
+    reinterpret_cast<uint4*>(tile)[step * 8 + lane / 4] = {words[0], words[1], words[2], words[3]};
+  }
+  reinterpret_cast<std::uint32_t*>(tile + tile_code_bytes)[lane] = scales;
+}
+
+// A thread writes half a step of two rows, so that a warp's stores lie side by side. Each word is
+// thus unpacked twice, which costs nothing beside the stores.
+constexpr int expanders_per_tile = 8 * tile_steps * 2;
+
+template <class Output>
+__global__ __launch_bounds__(slab_tiles* expanders_per_tile) void expand_kernel(Weights input,
+                                                                                Output* out) {
+  const TilePlace place = place_of(input, expanders_per_tile);
+  const bool is_second_half = threadIdx.x % 2 == 1;
+  const int step = static_cast<int>(threadIdx.x / 2 % tile_steps);
+  const int row_pair = static_cast<int>(threadIdx.x / (2 * tile_steps) % 8);
+  const int column = place.depth * tile_columns + step * step_columns + (is_second_half ? 8 : 0);
+  if (column >= input.columns) return;
+
+  const std::byte* const tile = input.tile(place.row, place.depth);
+  const auto codes = cuda::std::bit_cast<Words<4>>(
+      __ldg(reinterpret_cast<const uint4*>(tile) + step * 8 + row_pair));
+  const std::uint32_t scales = __ldg(
+      reinterpret_cast<const std::uint32_t*>(tile + tile_code_bytes) + row_pair * 4 + step / 2);
+  cuda::std::array<Words<4>, 2> rows{};
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const Words<4> fragment = unpack<Output>(codes[quarter], scales, step);
+    rows[0][quarter] = is_second_half ? fragment[2] : fragment[0];
+    rows[1][quarter] = is_second_half ? fragment[3] : fragment[1];
+  }
+#pragma unroll
+  for (int lower = 0; lower < 2; ++lower) {
+    const std::int64_t row = place.row + 2 * row_pair + lower;
+    if (row < input.rows) {
+      *reinterpret_cast<uint4*>(out + row * input.columns + column) =
+          cuda::std::bit_cast<uint4>(rows[lower]);
+    }
+  }
+}
+
+constexpr unsigned threads = 256;
+
+// A thread takes half a block.
+__global__ __launch_bounds__(threads) void widen_kernel(nvfp4::Quantized input, ScaleGrid grid,
+                                                        DType type, uint4* out) {
+  const std::size_t half = std::size_t{blockIdx.x} * threads + threadIdx.x;
+  if (half / 2 >= grid.blocks()) return;
+  const auto block = static_cast<std::uint32_t>(half / 2);
+  const auto columns = static_cast<std::uint32_t>(grid.columns);
+  const float scale = decode_e4m3(input.scales[grid.offset(block / columns, block % columns)]);
+  const std::uint32_t codes = reinterpret_cast<const std::uint32_t*>(input.codes)[half];
+  const auto pair = [&](unsigned i) {
+    return round_pair(decode_e2m1(codes >> 8 * i) * scale,
+                      decode_e2m1(codes >> (8 * i + 4)) * scale, type);
+  };
+  out[half] = {pair(0), pair(1), pair(2), pair(3)};
+}
+
+// A thread takes one scale, in the padding too.
+__global__ void native_kernel(nvfp4::Quantized input, ScaleGrid grid, nvfp4::Quantized out) {
+  const ScaleGrid tiled{grid.rows, grid.columns, ScaleLayout::tiles_128x4};
+  const std::size_t index = std::size_t{blockIdx.x} * threads + threadIdx.x;
+  if (index >= tiled.bytes()) return;
+  const std::size_t row = index / tiled.padded_columns();
+  const std::size_t column = index % tiled.padded_columns();
+  const Block block = read_block(input, grid, row, column);
+  out.scales[tiled.offset(row, column)] = block.scale & 0x7FU;
+  if (row < grid.rows && column < grid.columns)
+    reinterpret_cast<std::uint64_t*>(out.codes)[row * grid.columns + column] =
+        codes_under_unsigned_scale(block);
+}
+
+unsigned slabs_of(const Weights& weights) { return weights.bytes() / slab_bytes; }
+
+}  // namespace
+
+void launch_pack(const nvfp4::Quantized& input, const Weights& out, float* row_scales,
+                 Stream stream) {
+  const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
+  pack_kernel<<<slabs_of(out), slab_tiles * 32, 0, stream>>>(input, grid, out, row_scales);
+  check_cuda(cudaGetLastError(), "packing weights");
+}
+
+void launch_expand(const Weights& input, DType type, void* out, Stream stream) {
+  constexpr unsigned size = slab_tiles * expanders_per_tile;
+  if (type == DType::f16) {
+    expand_kernel<<<slabs_of(input), size, 0, stream>>>(input, static_cast<__half*>(out));
+  } else {
+    expand_kernel<<<slabs_of(input), size, 0, stream>>>(input, static_cast<__nv_bfloat16*>(out));
+  }
+  check_cuda(cudaGetLastError(), "expanding weights");
+}
+
+void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream stream) {
+  const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
+  widen_kernel<<<divide_up(2 * grid.blocks(), threads), threads, 0, stream>>>(
+      input, grid, type, static_cast<uint4*>(out));
+  check_cuda(cudaGetLastError(), "widening activations");
+}
+
+// The scales come first, since their size keeps the codes aligned.
+nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, Stream stream) {
+  const std::size_t scale_bytes =
+      nvfp4_grid(input.rows, input.columns, ScaleLayout::tiles_128x4).bytes();
+  auto* const scales = static_cast<std::uint8_t*>(out);
+  const nvfp4::Quantized native{input.rows, input.columns, scales + scale_bytes,
+                                scales,     nullptr,       ScaleLayout::tiles_128x4};
+  native_kernel<<<divide_up(scale_bytes, threads), threads, 0, stream>>>(
+      input, nvfp4_grid(input.rows, input.columns, input.scale_layout), native);
+  check_cuda(cudaGetLastError(), "tiling scales");
+  return native;
+}
+
+std::size_t native_bytes(std::int64_t rows, std::int64_t columns) {
+  return nvfp4_grid(rows, columns, ScaleLayout::tiles_128x4).bytes() + rows * columns / 2;
+}
+
+}  // namespace perclock::internal

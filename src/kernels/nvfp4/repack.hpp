@@ -1,0 +1,25 @@
+#pragma once
+
+// From one layout of NVFP4 to another. None of these allocates or waits.
+
+#include "kernels/nvfp4/packed.hpp"
+#include "perclock/nvfp4.hpp"
+
+namespace perclock::internal {
+
+/// Writes all of `out`, and a global scale for each row. The codes are aligned to 8 bytes.
+void launch_pack(const nvfp4::Quantized& input, const packed::Weights& out, float* row_scales,
+                 Stream stream);
+
+/// Writes code × scale / packed::unpacked_divisor, row-major, as bf16 or f16.
+void launch_expand(const packed::Weights& input, DType type, void* out, Stream stream);
+
+/// Writes code × scale, row-major, as bf16 or f16. The codes are aligned to 8 bytes.
+void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream stream);
+
+/// Writes the matrix as FP4 tensor cores read it, and returns a view of that, without a global
+/// scale. `out` has `native_bytes`. The input's codes are aligned to 8 bytes.
+nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, Stream stream);
+std::size_t native_bytes(std::int64_t rows, std::int64_t columns);
+
+}  // namespace perclock::internal

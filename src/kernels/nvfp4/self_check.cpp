@@ -1,0 +1,116 @@
+#include "kernels/nvfp4/self_check.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+#include <random>
+
+#include "core/format.hpp"
+#include "kernels/nvfp4/linear.hpp"
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr std::int64_t m = 2100;
+constexpr std::int64_t n = 3080;
+constexpr std::int64_t k = 800;
+
+template <class T>
+DeviceMemory upload(const std::vector<T>& values) {
+  return copy_to_device(values.data(), values.size() * sizeof(T));
+}
+
+// Any codes, under scales of 1, 1.5 and 2. A product is then a multiple of 1/16 and at most 144, so
+// FP32 holds every sum of k of them.
+struct Operand {
+  Operand(std::int64_t row_count, float global, std::mt19937& random)
+      : rows(row_count), global_scale(upload(std::vector{global})) {
+    std::vector<std::uint8_t> bytes(rows * k / 2);
+    std::ranges::generate(bytes, std::ref(random));
+    codes = upload(bytes);
+    bytes.resize(rows * k / 16);
+    std::ranges::generate(bytes, [&] { return 0x38 + 4 * (random() % 3); });
+    scales = upload(bytes);
+  }
+
+  nvfp4::Quantized view() const {
+    return {rows, k, static_cast<std::uint8_t*>(codes.get()),
+            static_cast<std::uint8_t*>(scales.get()), static_cast<float*>(global_scale.get())};
+  }
+
+  std::int64_t rows;
+  DeviceMemory global_scale;
+  DeviceMemory codes;
+  DeviceMemory scales;
+};
+
+std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Variant variant) {
+  std::mt19937 random(1);
+  const Operand x(m, 0.5, random);
+  const Operand weights(n, 0.25, random);
+  std::vector<std::uint16_t> bits(n);
+  std::ranges::generate(bits, [&] { return 0x4180 + random() % 128; });  // 16 to 32, in BF16
+  const DeviceMemory bias = upload(bits);
+  bits.assign(m * n, 0xFFFF);
+  const DeviceMemory y = upload(bits);
+
+  const PreparedWeights prepared(card, weights.view(), {}, nullptr);
+  launch_linear(
+      x.view(), prepared, {y.get(), DType::bf16, {m, n}},
+      {.bias = Array{bias.get(), DType::bf16, {n}}, .variant = std::string(name_of(variant))},
+      nullptr);
+  check_cuda(cudaMemcpy(bits.data(), y.get(), bits.size() * sizeof bits[0], cudaMemcpyDefault),
+             "checking a variant");
+  return bits;
+}
+
+std::optional<std::string> fault_of(Variant variant, const Trial& trial,
+                                    const std::vector<std::uint16_t>& expected) {
+  try {
+    const std::vector<std::uint16_t> found = trial(variant);
+    if (found == expected) return std::nullopt;
+    return formatted("output {} of its self-check differs from the portable path's",
+                     std::ranges::mismatch(found, expected).in1 - found.begin());
+  } catch (const DeviceError& error) {
+    return formatted("its self-check failed: {}", error.what());
+  }
+}
+
+}  // namespace
+
+Trial trial_on_gpu(const Card& card) {
+  return std::bind_front(run_trial, std::make_shared<const Card>(card));
+}
+
+Card vetted(Card card, const Trial& trial, const std::function<void(const std::string&)>& warn) {
+  if (card.natives.empty()) return card;
+  const std::vector<std::uint16_t> expected = trial(Variant::mma);
+  std::erase_if(card.natives, [&](const auto& native) {
+    const std::optional<std::string> fault = fault_of(native.first, trial, expected);
+    if (!fault) return false;
+    card.absences[native.first] = *fault;
+    warn(formatted("the NVFP4 variant {} steps aside on {}: {}", name_of(native.first), card.arch,
+                   *fault));
+    return true;
+  });
+  return card;
+}
+
+std::shared_ptr<const Card> current_card() {
+  static std::mutex mutex;
+  // Never destroyed: by then cuBLASLt and the driver may be gone.
+  static auto& cards = *new std::map<int, std::shared_ptr<const Card>>;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<const Card>& card = cards[current_device()];
+  if (!card) {
+    const Card surveyed = survey_card();
+    card = std::make_shared<const Card>(
+        vetted(surveyed, trial_on_gpu(surveyed), [](const std::string& text) {
+          std::fputs(("perclock: warning: " + text + "\n").c_str(), stderr);
+        }));
+  }
+  return card;
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,10 @@
+#include "kernels/nvfp4/sm120/gemm.cuh"
+
+namespace perclock::internal {
+
+void launch_sm120_cooperative(const NativeProduct& product, Stream stream) {
+  sm120::Gemm<256, 128, 128, cutlass::gemm::KernelTmaWarpSpecializedCooperative>::launch(product,
+                                                                                         stream);
+}
+
+}  // namespace perclock::internal

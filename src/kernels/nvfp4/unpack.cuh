@@ -1,0 +1,86 @@
+#pragma once
+
+// The bits of a packed word. They are arranged so that eight weights become four scaled BF16 pairs
+// in twelve instructions.
+//
+// With its sign at bit 15 and its size at bits 8 to 6, a code is a BF16 of 2⁻¹²⁶ times its value.
+// Three pairs lie in a word in that form, rotated by 0, 3 and 6 bits. That leaves bits 0, 1, 3 and
+// 4 of each half for the fourth pair, and one multiplication moves them all into place.
+//
+// A scale is stored without a sign, with five bits of exponent and three of mantissa, so that even
+// the least is normal. Its sign has gone into the codes, and under a scale of zero they are zero.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cuda/std/bit>
+#include <type_traits>
+
+#include "formats/minifloat.hpp"
+#include "kernels/ptx/loads.cuh"
+
+namespace perclock::internal::packed {
+
+using ptx::Words;
+
+constexpr std::uint32_t both_halves = 0x10001;
+
+__device__ inline std::uint32_t rotate_right(std::uint32_t word, std::uint32_t bits) {
+  return __funnelshift_r(word, word, bits);
+}
+
+// Given two constants, the compiler would spend two instructions.
+__device__ inline std::uint32_t mask_and_set(std::uint32_t word, std::uint32_t mask,
+                                             std::uint32_t bits) {
+  asm("lop3.b32 %0, %0, %1, %2, (0xF0 & 0xCC) | 0xAA;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+}
+
+/// A byte of two codes, as its share of a word. `pair` counts the registers of an A fragment.
+__device__ inline std::uint32_t pack_pair(std::uint32_t byte, int pair) {
+  const std::uint32_t codes = (byte & 15U) | byte >> 4U << 16U;
+  const std::uint32_t signs = codes & 8 * both_halves;
+  if (pair == 3) return signs | (codes & 6 * both_halves) >> 1U | (codes & both_halves) << 4U;
+  return rotate_right(signs << 12U | (codes & 7 * both_halves) << 6U, 32 - 3 * pair);
+}
+
+/// An E4M3 scale, as its share of a word.
+__device__ inline std::uint32_t pack_scale(std::uint8_t scale, int step, bool is_lower_row) {
+  constexpr std::uint32_t rebias = (127 - 22) << 3U;  // the largest scale gets the exponent 30
+  const float size = fabsf(decode_e4m3(scale));
+  std::uint32_t byte = size == 0 ? 0 : (cuda::std::bit_cast<std::uint32_t>(size) >> 20U) - rebias;
+  if (!is_finite(size)) byte = 0xFF;
+  return rotate_right(byte << (is_lower_row ? 20U : 4U), 32 - 8 * (step % 2));
+}
+
+/// The A fragment of a step, from its word of codes and its word of scales.
+template <class Input>
+__device__ Words<4> unpack(std::uint32_t codes, std::uint32_t scales, int step) {
+  constexpr bool is_f16 = std::is_same_v<Input, __half>;
+  using Pair = std::conditional_t<is_f16, __half2, __nv_bfloat162>;
+  constexpr std::uint32_t sizes = 0x01C0 * both_halves;
+  constexpr std::uint32_t spread = 1U << 2U | 1U << 7U | 1U << 12U;
+
+  const std::uint32_t turn = 8 * (step % 2);
+  const std::uint32_t scale_bits =
+      is_f16 ? rotate_right(scales, turn + 29) & 0x7F80 * both_halves
+             : mask_and_set(rotate_right(scales, turn), 0x0FF0 * both_halves, 0x7000 * both_halves);
+  Pair both_rows;
+  memcpy(static_cast<void*>(&both_rows), &scale_bits, sizeof both_rows);
+
+  Words<4> fragment{codes, rotate_right(codes, 3), rotate_right(codes, 6),
+                    (codes & 0x1B * both_halves) * spread};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    std::uint32_t bits = fragment[i] & (sizes | 0x8000 * both_halves);
+    if (is_f16) bits += 7 * (fragment[i] & sizes);  // FP16's exponent starts three bits higher
+    Pair pair;
+    memcpy(static_cast<void*>(&pair), &bits, sizeof pair);
+    pair =
+        __hmul2(pair, i % 2 == 0 ? Pair(both_rows.x, both_rows.x) : Pair(both_rows.y, both_rows.y));
+    memcpy(&fragment[i], &pair, sizeof pair);
+  }
+  return fragment;
+}
+
+}  // namespace perclock::internal::packed

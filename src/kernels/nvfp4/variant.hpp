@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/names.hpp"
+
+namespace perclock::internal {
+
+/// The ways to compute `nvfp4::linear`. docs/nvfp4-linear.md describes each.
+enum class Variant : std::uint8_t {
+  mma,
+  wgmma,
+  wgmma64,  ///< and the next four: with so many rows of the weights to a block
+  wgmma128,
+  wgmma192,
+  wgmma256,
+  wgmma320,
+  expand,
+  cublaslt,
+  sm120_pingpong,
+  sm120_cooperative,
+  sm120_wide,
+};
+constexpr auto names(Variant /*tag*/) {
+  return name_list("mma", "wgmma", "wgmma64", "wgmma128", "wgmma192", "wgmma256", "wgmma320",
+                   "expand", "cublaslt", "sm120_pingpong", "sm120_cooperative", "sm120_wide");
+}
+inline constexpr std::size_t variant_count = names(Variant{}).size();
+
+/// Empty for "auto".
+inline std::optional<Variant> parse_variant(std::string_view text) {
+  if (lowercase(text) == "auto") return std::nullopt;
+  return parse_name<Variant>("variant", text);
+}
+
+constexpr bool is_wgmma(Variant variant) {
+  return variant >= Variant::wgmma && variant <= Variant::wgmma320;
+}
+
+/// It multiplies on FP4 tensor cores.
+constexpr bool is_native(Variant variant) { return variant >= Variant::cublaslt; }
+
+/// All that the way of a call depends on: y (m×n) = x (m×k) · weightsᵀ.
+struct LinearProblem {
+  static constexpr std::int64_t largest_extent = std::int64_t{1} << 20U;
+
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  DType x_type = DType::bf16;  ///< bf16, f16, or e2m1 for NVFP4
+  DType y_type = DType::bf16;
+  bool has_column_scales = false;  ///< the weights' global scales are not all equal
+  bool has_bias = false;
+
+  bool is_w4a4() const { return x_type == DType::e2m1; }
+  auto operator<=>(const LinearProblem&) const = default;
+};
+
+}  // namespace perclock::internal

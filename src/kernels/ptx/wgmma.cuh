@@ -1,0 +1,98 @@
+#pragma once
+
+// Hopper's warpgroup MMA (sm_90a), with A in registers and B in shared memory.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "kernels/ptx/loads.cuh"
+
+namespace perclock::internal::ptx {
+
+/// Before the first MMA that reads registers which other instructions have written.
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int StillRunning>
+__device__ void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(StillRunning) : "memory");
+}
+
+/// Keeps the compiler from moving a use of the sums across a fence or a wait.
+template <std::size_t Count>
+__device__ void pin(cuda::std::array<float, Count>& sums) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+/// Describes rows of 128 bytes along K, which the copy engine has swizzled. They start at a
+/// multiple of 1024.
+__device__ inline std::uint64_t describe_swizzled(std::uint32_t address) {
+  constexpr std::uint64_t eight_rows_apart = std::uint64_t{8 * 128 / 16} << 32U;
+  constexpr std::uint64_t swizzle_128 = std::uint64_t{1} << 62U;
+  return swizzle_128 | eight_rows_apart | (address & 0x3FFFFU) >> 4U;
+}
+
+__device__ inline std::uint64_t advance(std::uint64_t description, int bytes) {
+  return description + bytes / 16;
+}
+
+// An asm statement wants each operand spelled out. The sums come first, then A and B.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define PERCLOCK_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define PERCLOCK_SUMS_8(i) PERCLOCK_SUMS_4(i), PERCLOCK_SUMS_4(i + 4)
+#define PERCLOCK_SUMS_16(i) PERCLOCK_SUMS_8(i), PERCLOCK_SUMS_8(i + 8)
+#define PERCLOCK_SUMS_32(i) PERCLOCK_SUMS_16(i), PERCLOCK_SUMS_16(i + 16)
+#define PERCLOCK_SUMS_64(i) PERCLOCK_SUMS_32(i), PERCLOCK_SUMS_32(i + 32)
+#define PERCLOCK_SUMS_128(i) PERCLOCK_SUMS_64(i), PERCLOCK_SUMS_64(i + 64)
+#define PERCLOCK_NAMES_4 "%0, %1, %2, %3"
+#define PERCLOCK_NAMES_8 \
+  PERCLOCK_NAMES_4       \
+  ", %4, %5, %6, %7"
+#define PERCLOCK_NAMES_16 \
+  PERCLOCK_NAMES_8        \
+  ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define PERCLOCK_NAMES_32 \
+  PERCLOCK_NAMES_16       \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define PERCLOCK_NAMES_64                                                                   \
+  PERCLOCK_NAMES_32                                                                         \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
+  "%49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PERCLOCK_NAMES_128                                                                   \
+  PERCLOCK_NAMES_64                                                                          \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "  \
+  "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "    \
+  "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
+  "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define PERCLOCK_WGMMA_OF(type, n, count, inputs)                              \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
+               " {" PERCLOCK_NAMES_##count "}, " inputs ", 1, 1, 1, 0;"        \
+               : PERCLOCK_SUMS_##count(0)                                      \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define PERCLOCK_WGMMA(n, count, inputs)                                         \
+  template <class Input>                                                         \
+  __device__ void wgmma(cuda::std::array<float, count>& sums, const Words<4>& a, \
+                        std::uint64_t b) {                                       \
+    if constexpr (std::is_same_v<Input, __half>) {                               \
+      PERCLOCK_WGMMA_OF("f16", n, count, inputs);                                \
+    } else {                                                                     \
+      PERCLOCK_WGMMA_OF("bf16", n, count, inputs);                               \
+    }                                                                            \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Each starts sums (64×n) += a (64×16) × b (16×n).
+PERCLOCK_WGMMA(8, 4, "{%4, %5, %6, %7}, %8")
+PERCLOCK_WGMMA(16, 8, "{%8, %9, %10, %11}, %12")
+PERCLOCK_WGMMA(32, 16, "{%16, %17, %18, %19}, %20")
+PERCLOCK_WGMMA(64, 32, "{%32, %33, %34, %35}, %36")
+PERCLOCK_WGMMA(128, 64, "{%64, %65, %66, %67}, %68")
+PERCLOCK_WGMMA(256, 128, "{%128, %129, %130, %131}, %132")
+
+}  // namespace perclock::internal::ptx

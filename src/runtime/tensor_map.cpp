@@ -1,0 +1,43 @@
+#include "runtime/tensor_map.hpp"
+
+#include <array>
+#include <string>
+
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using Encode = decltype(&cuTensorMapEncodeTiled);
+
+Encode find_encode() {
+  void* function = nullptr;
+  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                              cudaEnableDefault, nullptr),
+             "asking the driver for tensor maps");
+  if (function == nullptr) throw DeviceError("the driver has no tensor maps; update it");
+  return reinterpret_cast<Encode>(function);
+}
+
+}  // namespace
+
+CUtensorMap map_swizzled_boxes(const void* data, std::uint64_t rows, std::uint64_t columns,
+                               std::uint64_t row_stride, std::uint32_t box_rows,
+                               std::uint32_t box_columns) {
+  static const Encode encode = find_encode();
+  const std::array<cuuint64_t, 2> shape{columns, rows};
+  const cuuint64_t row_bytes = 2 * row_stride;
+  const std::array<cuuint32_t, 2> box{box_columns, box_rows};
+  const std::array<cuuint32_t, 2> every_element{1, 1};
+  CUtensorMap map{};
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, shape.size(), const_cast<void*>(data),
+             shape.data(), &row_bytes, box.data(), every_element.data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS)
+    throw DeviceError("CUDA failed while making a tensor map: error " + std::to_string(status));
+  return map;
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,210 @@
+// What nvfp4::linear decides and refuses, which needs no GPU.
+
+#include "kernels/nvfp4/dispatch.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "kernels/nvfp4/arguments.hpp"
+#include "kernels/nvfp4/plan.hpp"
+#include "kernels/nvfp4/self_check.hpp"
+#include "support/expect.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using enum Variant;
+
+Absences having_only(const std::vector<Variant>& present) {
+  Absences absences;
+  for (std::size_t i = 0; i < variant_count; ++i) absences[static_cast<Variant>(i)] = "absent";
+  for (const Variant variant : present) absences.erase(variant);
+  return absences;
+}
+
+Absences hopper() { return having_only({mma, wgmma, wgmma64, wgmma192, expand}); }
+
+Variant chosen(const LinearProblem& problem, const Absences& absences,
+               const std::vector<TuningTable>& tables = {}) {
+  return dispatch(problem, "sm_90", absences, tables).variant;
+}
+
+TEST(Dispatch, TakesATunedShapeAsItIsAndANeighbourByItsFamily) {
+  const std::vector<TuningTable> tables{{"mine",
+                                         {{"sm_90", false, 8, 4096, 4096, wgmma192},
+                                          {"sm_90", false, 8, 512, 512, mma},
+                                          {"sm_80", false, 8, 5000, 4096, expand}}}};
+  const Decision exact = dispatch({8, 4096, 4096}, "sm_90", hopper(), tables);
+  EXPECT_EQ(exact.variant, wgmma192);
+  EXPECT_EQ(exact.reason, "mine has this shape");
+  const Decision near = dispatch({6, 5000, 4096}, "sm_90", hopper(), tables);
+  EXPECT_EQ(near.variant, wgmma);
+  EXPECT_EQ(near.reason, "the nearest tuned shape is 8x4096x4096, in mine");
+  EXPECT_EQ(chosen({1, 600, 512}, hopper(), tables), mma);
+  EXPECT_EQ(chosen({100, 512, 512}, hopper(), tables), wgmma);  // too far in M
+}
+
+TEST(Dispatch, TheUsersTableComesBeforeTheBuiltInOne) {
+  EXPECT_EQ(chosen({16, 64, 64}, hopper(),
+                   {{"mine", {{"sm_90", false, 16, 64, 64, expand}}},
+                    {"ours", {{"sm_90", false, 16, 64, 64, mma}}}}),
+            expand);
+}
+
+TEST(Dispatch, PassesOverAnEntryThatCannotRun) {
+  const std::vector<TuningTable> tables{{"mine", {{"sm_90", false, 64, 64, 64, wgmma320}}}};
+  EXPECT_EQ(chosen({64, 64, 64}, having_only({mma}), tables), mma);
+}
+
+TEST(Dispatch, HasARuleForACardThatNobodyTuned) {
+  const Absences ampere = having_only({mma, expand});
+  EXPECT_EQ(chosen({32, 4096, 4096}, ampere), mma);
+  EXPECT_EQ(chosen({512, 4096, 4096}, ampere), expand);
+  EXPECT_EQ(chosen({512, 4096, 4096}, having_only({mma})), mma);
+
+  const Absences blackwell = having_only({mma, expand, cublaslt, sm120_wide});
+  EXPECT_EQ(chosen({512, 4096, 4096, DType::e2m1}, blackwell), cublaslt);
+  EXPECT_EQ(chosen({512, 4096, 4096}, blackwell), expand);
+  EXPECT_EQ(chosen({512, 4097, 4096, DType::e2m1}, blackwell), expand);
+  EXPECT_EQ(chosen({512, 4096, 4096, DType::e2m1, DType::bf16, true}, blackwell), expand);
+}
+
+class TableFile : public testing::Test {
+ protected:
+  void TearDown() override { std::filesystem::remove(path_); }
+
+  TuningTable read(const std::string& text) const {
+    std::ofstream(path_) << text;
+    return read_tuning_table(path_);
+  }
+
+  std::filesystem::path path_ =
+      std::filesystem::temp_directory_path() / ("perclock-table-" + std::to_string(getpid()));
+};
+
+TEST_F(TableFile, KeepsTheLastPickOfEachShape) {
+  TuningTable table;
+  enter(table, {"sm_90", false, 16, 64, 32, mma, "a \"card\""});
+  enter(table, {"sm_90", true, 16, 64, 32, mma});
+  enter(table, {"sm_90", false, 16, 64, 32, wgmma64, "a \"card\""});
+  const TuningTable back = read(to_json(table));
+  ASSERT_EQ(back.entries.size(), 2U);
+  EXPECT_EQ(back.entries[0].variant, wgmma64);
+  EXPECT_EQ(back.entries[0].device, "a \"card\"");
+  EXPECT_TRUE(back.entries[1].is_w4a4);
+  EXPECT_THAT(read(to_json({})).entries, IsEmpty());
+}
+
+TEST_F(TableFile, TakesAByteOrderMarkAndKeysThatItDoesNotKnow) {
+  const TuningTable table = read(
+      "\xEF\xBB\xBF{\"note\": 1, \"schema\": \"perclock-tuning/1\",\r\n"
+      R"("entries": [{"arch": "sm_80", "kind": "w4a16", "m": 1.0, "n": 2, "k": 16, "variant": "mma", "by": []}]})");
+  EXPECT_EQ(table.entries.at(0).k, 16);
+}
+
+TEST_F(TableFile, NamesWhatIsWrong) {
+  const auto refusal = [&](const std::string& text) { return error_of([&] { read(text); }); };
+  const std::string start =
+      R"({"schema": "perclock-tuning/1", "entries": [{"arch": "sm_90", "kind": "w4a4", "m": 1, "n": 1, )";
+  EXPECT_THAT(refusal(start), AllOf(HasSubstr(path_.string()), HasSubstr("not whole JSON")));
+  EXPECT_THAT(refusal(start + R"("k": 0}]})"), HasSubstr("entry 1: \"k\" must be a whole number"));
+  EXPECT_THAT(refusal(start + R"("k": 16, "variant": "wgma"}]})"), HasSubstr("did you mean wgmma"));
+  EXPECT_THAT(refusal(R"({"schema": "perclock-tuning/2"})"), HasSubstr("upgrade"));
+  EXPECT_THAT(refusal("[]"), HasSubstr("no tuning table"));
+  EXPECT_THAT(refusal(std::string(100'000, '[') + std::string(100'000, ']')),
+              HasSubstr("no tuning table"));
+  EXPECT_THAT(refusal(std::string(2 << 20, ' ')), HasSubstr("at most 1 MiB"));
+}
+
+// As an H200 reported it.
+WgmmaCapacity h200() {
+  return {132,
+          233'472,
+          {70, 72, 74, 90, 122, 166},
+          {{{132, 66, 39, 30, 22, 17, 15, 15},
+            {264, 132, 79, 62, 47, 39, 32, 30},
+            {396, 198, 124, 92, 69, 62, 47, 45},
+            {528, 264, 163, 124, 94, 79, 69, 62}}}};
+}
+
+TEST(Plans, FitTheCardForAnyShape) {
+  expect_property([] {
+    const auto extent = [] {
+      return *rc::gen::resize(100, rc::gen::inRange(1, 2 << *rc::gen::inRange(0, 20)));
+    };
+    const LinearProblem problem{extent(), extent(), (extent() + 15) / 16 * 16};
+    for (int panels = 0; panels <= 5; ++panels) {
+      const WgmmaPlan plan =
+          plan_wgmma(problem, h200(), panels > 0 ? std::optional(panels) : std::nullopt);
+      RC_ASSERT(plan.shared_bytes() <= 227 * 1024);
+      RC_ASSERT(plan.stages >= 3);
+      RC_ASSERT(panels == 0 || plan.panels == panels);
+      RC_ASSERT(plan.panels <= WgmmaPlan::most_panels(plan.tokens));
+      RC_ASSERT(problem.m <= 65'535 * plan.tokens);
+    }
+    const MmaPlan plan = plan_mma(problem, 108);
+    RC_ASSERT(plan.warps >= 1 && plan.warps <= MmaPlan::most_warps);
+    RC_ASSERT(4 * plan.warps * plan.tokens * plan.rows < 48 * 1024);
+    RC_ASSERT(problem.m <= 65'535 * plan.tokens);
+  });
+}
+
+TEST(Plans, SplitKWhereTheRowsAloneWouldLeaveSmsIdle) {
+  const WgmmaPlan plan = plan_wgmma({16, 1024, 16384}, h200());
+  EXPECT_GE(1024 / 64 / plan.panels * plan.split, 80);
+  EXPECT_EQ(plan_wgmma({4096, 8192, 8192}, h200()).split, 1);
+}
+
+TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {
+  const Card card{.arch = "sm_120",
+                  .natives = {{cublaslt, {}}, {sm120_pingpong, {}}, {sm120_wide, {}}},
+                  .absences = having_only({mma, expand, cublaslt, sm120_pingpong, sm120_wide})};
+  const Trial trial = [](Variant variant) -> std::vector<std::uint16_t> {
+    if (variant == sm120_pingpong) throw DeviceError("no launch");
+    if (variant == cublaslt) return {1, 2, 4};
+    return {1, 2, 3};
+  };
+  std::vector<std::string> warnings;
+  const Card checked =
+      vetted(card, trial, [&](const std::string& text) { warnings.push_back(text); });
+  EXPECT_THAT(
+      warnings,
+      ElementsAre(
+          HasSubstr("cublaslt steps aside on sm_120: output 2 of its self-check differs"),
+          HasSubstr("sm120_pingpong steps aside on sm_120: its self-check failed: no launch")));
+  const LinearProblem problem{512, 512, 512, DType::e2m1};
+  EXPECT_EQ(
+      chosen(problem, checked.absences, {{"mine", {{"sm_90", true, 512, 512, 512, cublaslt}}}}),
+      sm120_wide);
+  EXPECT_THAT(obstacle_to(cublaslt, problem, checked.absences).value_or(""),
+              HasSubstr("self-check"));
+}
+
+TEST(LinearArguments, AreRefusedByName) {
+  using enum DType;
+  const Array x{nullptr, bf16, {4, 32}};
+  const Array y{nullptr, bf16, {4, 8}};
+  const auto refusal = [](const nvfp4::Activations& input, const Array& out,
+                          const std::optional<Array>& bias = {}) {
+    return error_of([&] { check_shapes(input, 8, 32, out, bias); });
+  };
+  EXPECT_EQ(refusal(x, y), "no error");
+  EXPECT_EQ(refusal(Array{nullptr, f32, {4, 32}}, y), "x: expected bf16 or f16, and it is f32");
+  EXPECT_EQ(refusal(Array{nullptr, bf16, {4, 48}}, y),
+            "x: expected the shape (4, 32), and it has (4, 48)");
+  EXPECT_THAT(refusal(Array{nullptr, bf16, {32}}, y), HasSubstr("x: expected a matrix"));
+  EXPECT_THAT(refusal(Array{nullptr, bf16, {4, 32}, {1, 4}}, y), HasSubstr("side by side"));
+  EXPECT_THAT(refusal(Array{nullptr, bf16, {4, 32}, {36, 1}}, y), HasSubstr("36 elements apart"));
+  EXPECT_THAT(refusal(Array{nullptr, bf16, {1 << 21, 32}}, y), HasSubstr("up to 1048576"));
+  EXPECT_THAT(refusal(nvfp4::Quantized{.rows = 4, .columns = 32, .global_scale_per_row = true}, y),
+              HasSubstr("one global scale"));
+  EXPECT_EQ(refusal(x, {nullptr, bf16, {4, 8}, {16, 1}}), "out: it must be contiguous");
+  EXPECT_EQ(refusal(x, y, Array{nullptr, f16, {8}}), "bias: it is f16, and the output is bf16");
+  EXPECT_THAT(error_of([] { nvfp4::prepare({160, 232}, nullptr); }), HasSubstr("multiple of 16"));
+  EXPECT_THAT(error_of([] { nvfp4::prepare({0, 16}, nullptr); }), HasSubstr("must be from 1"));
+}
+
+}  // namespace
+}  // namespace perclock::internal

@@ -1,0 +1,75 @@
+#pragma once
+
+// A product for nvfp4::linear, with a reference in FP64 that shares no code with the kernels.
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "perclock/nvfp4.hpp"
+#include "runtime/cuda_handles.hpp"
+
+namespace perclock::internal {
+
+struct HostNvfp4 {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::vector<std::uint8_t> codes;
+  std::vector<std::uint8_t> scales;  ///< row-major
+  std::vector<float> global_scales = {1};
+
+  double value(std::int64_t row, std::int64_t column) const;
+};
+
+/// Any codes, under scales drawn from these bytes.
+HostNvfp4 random_nvfp4(std::int64_t rows, std::int64_t columns,
+                       const std::vector<std::uint8_t>& scales, std::mt19937& random);
+
+struct LinearInputs {
+  HostNvfp4 weights;
+  std::int64_t m = 0;
+  DType x_type = DType::bf16;
+  DType y_type = DType::bf16;
+  std::vector<double> x;       ///< rounded to x_type; unused for e2m1
+  HostNvfp4 quantized_x;       ///< for e2m1
+  std::vector<double> bias;    ///< may be empty
+  std::int64_t x_padding = 0;  ///< NaNs after each row of x
+  nvfp4::ScaleLayout layout = nvfp4::ScaleLayout::rows;
+};
+
+/// With `is_exact`, FP32 holds every partial sum. Otherwise scales span their range, with both
+/// signs.
+LinearInputs random_inputs(std::int64_t m, std::int64_t n, std::int64_t k, DType x_type,
+                           DType y_type, bool is_exact, std::mt19937& random);
+
+/// The inputs on the GPU.
+class LinearCase {
+ public:
+  explicit LinearCase(const LinearInputs& inputs);
+
+  nvfp4::Quantized weights;
+  nvfp4::Activations x;
+  Array y;
+  nvfp4::LinearOptions options;
+
+  /// Fills the output, and the bytes after it, with NaNs.
+  void poison() const;
+  std::vector<std::uint16_t> bits() const;
+
+  /// The first output that is not the exact value, rounded; or, with `bound`, that is outside the
+  /// bound in docs/nvfp4-linear.md. Empty if there is none.
+  std::string first_wrong(bool bound) const;
+
+ private:
+  template <class T>
+  T* upload(const std::vector<T>& values);
+  nvfp4::Quantized upload(const HostNvfp4& matrix, nvfp4::ScaleLayout layout);
+
+  std::vector<DeviceMemory> memory_;
+  std::vector<double> exact_;
+  std::vector<double> magnitude_;  // the sum of the terms' sizes
+};
+
+}  // namespace perclock::internal
