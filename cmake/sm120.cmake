@@ -4,15 +4,12 @@
 set(PERCLOCK_SM120 AUTO CACHE STRING
     "Build CUTLASS's SM120 kernels: ON, OFF, or AUTO if that architecture is asked for or present")
 
-# The default is no cache entry, so a second configuration cannot mistake it for a request.
-set(asked "$CACHE{CMAKE_CUDA_ARCHITECTURES};$ENV{CUDAARCHS}")
-
 set(perclock_builds_sm120 ${PERCLOCK_SM120})
 if(PERCLOCK_SM120 STREQUAL AUTO)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE present TIMEOUT 30 ERROR_QUIET)
   set(perclock_builds_sm120 OFF)
-  if("${asked};${present}" MATCHES "120|12\\.0")
+  if("${CMAKE_CUDA_ARCHITECTURES};$ENV{CUDAARCHS};${present}" MATCHES "120|12\\.0")
     set(perclock_builds_sm120 ON)
   endif()
 endif()

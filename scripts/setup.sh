@@ -4,6 +4,8 @@
 
 deps=${root:?}/build/deps
 venv=$deps/venv
+# shellcheck disable=SC2034  # for the scripts that source this one
+cutlass=${CUTLASS_ROOT:-$deps/cutlass/cutlass_library/source}
 
 say() { printf 'run: %s\n' "$*" >&2; }
 

@@ -15,7 +15,8 @@
 
 namespace perclock::internal {
 class PreparedWeights;
-}
+struct PreparedAccess;
+}  // namespace perclock::internal
 
 namespace perclock::nvfp4 {
 
@@ -62,20 +63,26 @@ PERCLOCK_API void dequantize_on_host(const Quantized& input, float* out);
 /// any thread or stream may use them. One copy must live until all work on them is done.
 class PERCLOCK_API Prepared {
  public:
-  explicit Prepared(std::shared_ptr<const internal::PreparedWeights> weights);
-
   std::int64_t rows() const;
   std::int64_t columns() const;
   std::size_t bytes() const;  ///< on the GPU
-
-  const internal::PreparedWeights& internals() const { return *weights_; }
+  int gpu() const;            ///< which must be the current one in `linear`
 
  private:
+  friend internal::PreparedAccess;
+  Prepared() = default;
+
   std::shared_ptr<const internal::PreparedWeights> weights_;
 };
 
+struct PrepareOptions {
+  /// On a card with FP4 tensor cores, keep a second copy for them. Only NVFP4 activations use it.
+  bool native = true;
+};
+
 /// From weights on the current GPU, which may be freed afterwards. It waits for the stream.
-PERCLOCK_API Prepared prepare(const Quantized& weights, Stream stream);
+PERCLOCK_API Prepared prepare(const Quantized& weights, Stream stream,
+                              const PrepareOptions& options = {});
 
 /// M×K: bf16 or f16, with rows a multiple of 8 elements apart; or NVFP4 with one global scale.
 using Activations = std::variant<Array, Quantized>;

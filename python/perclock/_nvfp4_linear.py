@@ -20,6 +20,8 @@ class Prepared:
     """
 
     def __init__(self, weights: "_native.Nvfp4Weights") -> None:
+        if not isinstance(weights, _native.Nvfp4Weights):
+            raise InputError("a Prepared comes from nvfp4.prepare")
         self._weights = weights
         self.shape: tuple[int, int] = (weights.rows, weights.columns)
         self.nbytes: int = weights.bytes
@@ -48,10 +50,11 @@ class Choice:
         return f"{self.variant}{f' ({self.plan})' if self.plan else ''}, because {self.reason}"
 
 
-def prepare(weights: Quantized) -> Prepared:
+def prepare(weights: Quantized, *, native: bool = True) -> Prepared:
     """Repacks weights of shape (N, K) for `linear`, and waits for that.
 
-    They stay on their GPU. From the CPU they go to the current one.
+    They stay on their GPU. From the CPU they go to the current one. With `native`, a card with FP4
+    tensor cores keeps a second copy for them, which only NVFP4 activations use.
     """
     if not isinstance(weights, Quantized):
         raise InputError(f"weights: expected a Quantized, and this is a {type(weights).__name__}")
@@ -60,7 +63,7 @@ def prepare(weights: Quantized) -> Prepared:
     home = weights._check()
     with home.current():
         kept = dense(weights, home)
-        return Prepared(_native.Nvfp4Weights(view_of(kept, home), home.stream()))
+        return Prepared(_native.Nvfp4Weights(view_of(kept, home), home.stream(), bool(native)))
 
 
 def choose(
@@ -104,7 +107,7 @@ def linear(
         if may_copy and bias is not None:
             bias = _aligned(bias, home)
         # It must live until its address has been used.
-        kept = dense(x, home) if isinstance(x, Quantized) else _rows_of(x, home, may_copy)
+        kept = (_dense_of if isinstance(x, Quantized) else _rows_of)(x, home, may_copy)
         weights._weights.linear(
             view_of(kept, home) if isinstance(kept, Quantized) else _matrix_view(kept, home),
             _address_of("out", out, home, y_type, shape),
@@ -160,8 +163,18 @@ def _aligned(array: Any, home: Home) -> Any:
     return array if home.address(array) % _ALIGNMENT == 0 else home.copy(array)
 
 
+def _dense_of(x: Quantized, home: Home, may_copy: bool) -> Any:
+    kept = dense(x, home)
+    parts = (x.codes, kept.codes), (x.scales, kept.scales), (x.global_scale, kept.global_scale)
+    if not may_copy and any(given is not used for given, used in parts):
+        raise InputError("x: with out=, its parts must be contiguous arrays, the global scale too")
+    return kept
+
+
 def _rows_of(x: Any, home: Home, may_copy: bool) -> Any:
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    if not may_copy and rows.shape[0] > 0 and home.address(rows) != home.address(x):
+        raise InputError("x: with out=, its rows must be evenly spaced; make it contiguous")
     apart, along = home.strides(rows)
     is_usable = along == 1 and apart % 8 == 0 and apart >= x.shape[-1]
     if is_usable and home.address(rows) % _ALIGNMENT == 0:

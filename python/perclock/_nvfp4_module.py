@@ -33,7 +33,7 @@ def _shape_only(
 
 
 class Linear(torch.nn.Module):  # type: ignore[misc]
-    """A `torch.nn.Linear` for inference, with NVFP4 weights on one GPU.
+    """A `torch.nn.Linear` for inference, with NVFP4 weights on one GPU. It passes no gradient.
 
     Args:
         weight: (out_features, in_features): a tensor, which is quantized, or a Quantized.
@@ -43,7 +43,8 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, weight: Any, bias: Any = None, *, quantize_input: bool = False) -> None:
         super().__init__()
-        self.prepared = prepare(weight if isinstance(weight, Quantized) else quantize(weight))
+        quantized = weight if isinstance(weight, Quantized) else quantize(weight)
+        self.prepared = prepare(quantized, native=quantize_input)
         self.out_features, self.in_features = self.prepared.shape
         self.quantize_input = quantize_input
         device = torch.device("cuda", self.prepared.gpu)
@@ -63,7 +64,7 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         bias = None if self.bias is None else self.bias.to(x.dtype)
-        return _operator(x, self._key, bias, self.out_features, self.quantize_input)
+        return _operator(x.detach(), self._key, bias, self.out_features, self.quantize_input)
 
     def extra_repr(self) -> str:
         features = f"in_features={self.in_features}, out_features={self.out_features}"

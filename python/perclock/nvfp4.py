@@ -32,6 +32,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name != "Linear":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from perclock._nvfp4_module import Linear
-
+        try:
+            from perclock._nvfp4_module import Linear
+        except ModuleNotFoundError as error:
+            raise AttributeError(f"nvfp4.Linear needs PyTorch 2.4 or newer: {error}") from error
         return Linear

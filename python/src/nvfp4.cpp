@@ -95,11 +95,11 @@ using MatrixView = std::tuple<Address, std::string, std::int64_t, std::int64_t, 
 
 class PreparedHandle {
  public:
-  PreparedHandle(const View& view, const Queue& queue) {
+  PreparedHandle(const View& view, const Queue& queue, bool native) {
     const nvfp4::Quantized weights = quantized_of(view);
     const nb::gil_scoped_release unlocked;
-    prepared_ = queue ? prepare_weights(weights, std::bit_cast<Stream>(*queue))
-                      : prepare_weights_from_host(weights);
+    prepared_ = queue ? prepare_weights(weights, std::bit_cast<Stream>(*queue), {native})
+                      : prepare_weights_from_host(weights, {native});
   }
 
   std::int64_t rows() const { return prepared_->packed().rows; }
@@ -157,7 +157,7 @@ void bind_nvfp4(nb::module_& module) {
   module.def("nvfp4_dequantize", dequantize, nb::arg(), nb::arg(), nb::arg().none());
   module.def("nvfp4_load", load);
   nb::class_<PreparedHandle>(module, "Nvfp4Weights")
-      .def(nb::init<const View&, const Queue&>(), nb::arg(), nb::arg().none())
+      .def(nb::init<const View&, const Queue&, bool>(), nb::arg(), nb::arg().none(), nb::arg())
       .def_prop_ro("rows", &PreparedHandle::rows)
       .def_prop_ro("columns", &PreparedHandle::columns)
       .def_prop_ro("bytes", &PreparedHandle::bytes)

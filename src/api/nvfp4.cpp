@@ -4,7 +4,19 @@
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 
+struct perclock::internal::PreparedAccess {
+  static const PreparedWeights& of(const nvfp4::Prepared& prepared) { return *prepared.weights_; }
+
+  static nvfp4::Prepared holding(std::shared_ptr<const PreparedWeights> weights) {
+    nvfp4::Prepared prepared;
+    prepared.weights_ = std::move(weights);
+    return prepared;
+  }
+};
+
 namespace perclock::nvfp4 {
+
+using internal::PreparedAccess;
 
 std::size_t code_bytes(std::int64_t rows, std::int64_t columns) {
   return internal::nvfp4_grid(rows, columns, ScaleLayout::rows).blocks() *
@@ -32,25 +44,23 @@ void dequantize_on_host(const Quantized& input, float* out) {
   internal::dequantize_nvfp4(input, out);
 }
 
-Prepared::Prepared(std::shared_ptr<const internal::PreparedWeights> weights)
-    : weights_(std::move(weights)) {}
-
 std::int64_t Prepared::rows() const { return weights_->packed().rows; }
 std::int64_t Prepared::columns() const { return weights_->packed().columns; }
 std::size_t Prepared::bytes() const { return weights_->bytes(); }
+int Prepared::gpu() const { return weights_->card().device; }
 
-Prepared prepare(const Quantized& weights, Stream stream) {
-  return Prepared(internal::prepare_weights(weights, stream));
+Prepared prepare(const Quantized& weights, Stream stream, const PrepareOptions& options) {
+  return PreparedAccess::holding(internal::prepare_weights(weights, stream, options));
 }
 
 void linear(const Activations& x, const Prepared& weights, const Array& out, Stream stream,
             const LinearOptions& options) {
-  internal::launch_linear(x, weights.internals(), out, options, stream);
+  internal::launch_linear(x, PreparedAccess::of(weights), out, options, stream);
 }
 
 Choice choose(const Activations& x, const Prepared& weights, const Array& out,
               const LinearOptions& options) {
-  return internal::choose_linear(x, weights.internals(), out, options);
+  return internal::choose_linear(x, PreparedAccess::of(weights), out, options);
 }
 
 }  // namespace perclock::nvfp4

@@ -29,6 +29,8 @@ constexpr double confirming_share = 0.25;
 Axis own_candidates(const Design& design, const Request& request) {
   const Spec spec(design.workloads[0]);
   const bool has_variants = spec.kind() == "nvfp4" && !spec.has("variant");
+  if (spec.kind() == "nvfp4" && !has_variants)
+    throw InputError("variant= leaves nothing to choose from; drop it, to try them all");
   if (!has_variants && (spec.kind() != "gemm" || spec.has("algo") || !request.device.gpu)) {
     throw InputError(
         "there is nothing to choose from; give several workloads, or --over KEY=V1,V2");

@@ -10,24 +10,27 @@
 
 namespace perclock::internal {
 
-void open_tuning_table(const std::filesystem::path& path, const StudyRequest& request) {
+void check_tuning_table(const std::filesystem::path& path, const StudyRequest& request) {
+  if (path == "-") throw InputError("--table takes a file, since it adds to what is there");
   const Design& design = request.designs.at(0);
   const auto is_variant = [](const Axis& axis) {
     return lowercase(trimmed(axis.key)) == "variant";
   };
   if (design.workloads.size() != 1 || Spec(design.workloads[0]).kind() != "nvfp4" ||
       !std::ranges::all_of(design.axes, is_variant))
-    throw InputError("--table takes the pick among the variants of one nvfp4 workload");
+    throw InputError(
+        "--table takes the pick among the variants of one nvfp4 workload; run it once for each "
+        "shape");
   nvfp4_recipe(Spec(design.workloads[0]), kind_of(request.common.device));
   check_writable(path);
+  if (exists(path)) read_tuning_table(path);
+}
+
+void start_table_if_in_use(const std::filesystem::path& path) {
   const char* const in_use = std::getenv(tuning_table_variable);
-  if (exists(path)) {
-    read_tuning_table(path);
-  } else if (in_use != nullptr && *in_use != '\0' &&
-             weakly_canonical(absolute(path)) ==
-                 weakly_canonical(std::filesystem::absolute(in_use))) {
+  if (exists(path) || in_use == nullptr || *in_use == '\0') return;
+  if (weakly_canonical(absolute(path)) == weakly_canonical(std::filesystem::absolute(in_use)))
     write_atomically(path, to_json(TuningTable{}));
-  }
 }
 
 void enter_pick(const std::filesystem::path& path, Study& study) {

@@ -48,9 +48,12 @@ Page plan_page(const Invocation& invocation) {
                                  "their operands comes on top.",
                                  cases, *total_s, *total_s < 10 ? 1 : 0)
                      : formatted("{} cases. How long their calls take is not yet known.", cases));
-  if (study.job == Job::tune)
-    page.prose(
-        "That is the screening. On a GPU, deciding and confirming take up to about 75 s more.");
+  if (study.job == Job::tune) {
+    page.prose(invocation.request.settings.budget_s
+                   ? "That is the screening. Deciding and confirming take the rest of the budget."
+                   : "That is the screening. On a GPU, deciding and confirming take up to about 75 "
+                     "s more.");
+  }
   return page;
 }
 
@@ -135,13 +138,14 @@ fs::path journal_path(const Invocation& invocation) {
 ExitCode execute_study(const Invocation& invocation) {
   const StudyRequest& request = invocation.study;
   if (const std::optional<fs::path> path = journal_of_this_worker()) return work(request, *path);
+  if (invocation.table_path) check_tuning_table(*invocation.table_path, request);
   if (invocation.dry_run) {
     show(stdout, render_for_terminal(plan_page(invocation), terminal_width(stdout)));
     return ExitCode::done;
   }
 
   const Delivery delivery(invocation.outputs, invocation.inputs);
-  if (invocation.table_path) open_tuning_table(*invocation.table_path, request);
+  if (invocation.table_path) start_table_if_in_use(*invocation.table_path);
   const Journal journal(journal_path(invocation));
   journal.lock();
   const std::size_t earlier_steps = steps_made(journal.replay(empty_study(request)));

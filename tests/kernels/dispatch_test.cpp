@@ -43,6 +43,7 @@ TEST(Dispatch, TakesATunedShapeAsItIsAndANeighbourByItsFamily) {
   EXPECT_EQ(near.variant, wgmma);
   EXPECT_EQ(near.reason, "the nearest tuned shape is 8x4096x4096, in mine");
   EXPECT_EQ(chosen({1, 600, 512}, hopper(), tables), mma);
+  EXPECT_EQ(chosen({9, 512, 512}, hopper(), tables), wgmma);
   EXPECT_EQ(chosen({100, 512, 512}, hopper(), tables), wgmma);  // too far in M
 }
 
@@ -69,6 +70,12 @@ TEST(Dispatch, HasARuleForACardThatNobodyTuned) {
   EXPECT_EQ(chosen({512, 4096, 4096}, blackwell), expand);
   EXPECT_EQ(chosen({512, 4097, 4096, DType::e2m1}, blackwell), expand);
   EXPECT_EQ(chosen({512, 4096, 4096, DType::e2m1, DType::bf16, true}, blackwell), expand);
+  EXPECT_EQ(
+      chosen({.m = 512, .n = 512, .k = 512, .x_type = DType::e2m1, .has_bias = true}, blackwell),
+      sm120_wide);
+  EXPECT_EQ(chosen({.m = 512, .n = 512, .k = 512, .x_type = DType::e2m1, .keeps_native = false},
+                   blackwell),
+            expand);
 }
 
 class TableFile : public testing::Test {
@@ -94,6 +101,7 @@ TEST_F(TableFile, KeepsTheLastPickOfEachShape) {
   EXPECT_EQ(back.entries[0].variant, wgmma64);
   EXPECT_EQ(back.entries[0].device, "a \"card\"");
   EXPECT_TRUE(back.entries[1].is_w4a4);
+  EXPECT_THAT(read("").entries, IsEmpty());
   EXPECT_THAT(read(to_json({})).entries, IsEmpty());
 }
 
@@ -112,6 +120,12 @@ TEST_F(TableFile, NamesWhatIsWrong) {
   EXPECT_THAT(refusal(start + R"("k": 0}]})"), HasSubstr("entry 1: \"k\" must be a whole number"));
   EXPECT_THAT(refusal(start + R"("k": 16, "variant": "wgma"}]})"), HasSubstr("did you mean wgmma"));
   EXPECT_THAT(refusal(R"({"schema": "perclock-tuning/2"})"), HasSubstr("upgrade"));
+  EXPECT_THAT(refusal(start + R"("K": 16}]})"), HasSubstr("entry 1: it has no \"k\""));
+  EXPECT_THAT(
+      refusal(
+          R"({"schema": "perclock-tuning/1", "entries": [{"arch": "sm_90a", "kind": "w4a4"}]})"),
+      HasSubstr("such as sm_90"));
+  EXPECT_THAT(refusal("{\n,}"), HasSubstr("line 2"));
   EXPECT_THAT(refusal("[]"), HasSubstr("no tuning table"));
   EXPECT_THAT(refusal(std::string(100'000, '[') + std::string(100'000, ']')),
               HasSubstr("no tuning table"));
@@ -161,9 +175,10 @@ TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {
   const Card card{.arch = "sm_120",
                   .natives = {{cublaslt, {}}, {sm120_pingpong, {}}, {sm120_wide, {}}},
                   .absences = having_only({mma, expand, cublaslt, sm120_pingpong, sm120_wide})};
-  const Trial trial = [](Variant variant) -> std::vector<std::uint16_t> {
+  const Trial trial = [](Variant variant,
+                         const LinearProblem& problem) -> std::vector<std::uint16_t> {
     if (variant == sm120_pingpong) throw DeviceError("no launch");
-    if (variant == cublaslt) return {1, 2, 4};
+    if (variant == cublaslt && problem.y_type == DType::f16) return {1, 2, 4};
     return {1, 2, 3};
   };
   std::vector<std::string> warnings;
@@ -171,7 +186,7 @@ TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {
       vetted(card, trial, [&](const std::string& text) { warnings.push_back(text); });
   EXPECT_THAT(
       warnings,
-      ElementsAre(
+      testing::UnorderedElementsAre(
           HasSubstr("cublaslt steps aside on sm_120: output 2 of its self-check differs"),
           HasSubstr("sm120_pingpong steps aside on sm_120: its self-check failed: no launch")));
   const LinearProblem problem{512, 512, 512, DType::e2m1};

@@ -3,6 +3,7 @@
 #include "kernels/nvfp4/linear.hpp"
 
 #include <cmath>
+#include <future>
 
 #include "core/format.hpp"
 #include "formats/nvfp4.hpp"
@@ -30,7 +31,8 @@ class CudaLinear : public testing::Test {
                                 static_cast<int>(inputs.weights.columns),
                                 inputs.x_type,
                                 inputs.y_type,
-                                inputs.weights.global_scales.size() > 1};
+                                inputs.weights.global_scales.size() > 1,
+                                !inputs.bias.empty()};
     std::vector<std::string> usable{"auto"};
     for (const std::string_view name : names(Variant{})) {
       if (!obstacle_to(parse_name<Variant>("", name), problem, current_card()->absences))
@@ -82,6 +84,44 @@ TEST_F(CudaLinear, EveryVariantMeetsTheBoundOnRandomShapes) {
 
 TEST_F(CudaLinear, SmallIntegersAreExact) {
   for (int trial = 0; trial < 30; ++trial) expect_right(any_inputs(trial, true), /*bound=*/false);
+}
+
+TEST_F(CudaLinear, ShapesThatTheNativeVariantsTakeMeetTheBound) {
+  for (int trial = 0; trial < 12; ++trial) {
+    const std::int64_t m = up_to(600);
+    const std::int64_t n = 8 * up_to(100);
+    LinearInputs inputs =
+        random_inputs(m, n, 32 * up_to(60), e2m1, trial % 3 == 0 ? f16 : bf16, false, random_);
+    if (trial % 2 == 0) inputs.bias.clear();
+    expect_right(inputs, /*bound=*/true);
+  }
+}
+
+TEST_F(CudaLinear, RunsFromAThreadThatHasNeverCalledCuda) {
+  const LinearCase it(random_inputs(40, 72, 256, bf16, bf16, true, random_));
+  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr);
+  std::async(std::launch::async, [&] {
+    nvfp4::linear(it.x, weights, it.y, nullptr, it.options);
+  }).get();
+  EXPECT_EQ(it.first_wrong(/*bound=*/false), "");
+}
+
+TEST_F(CudaLinear, TakesMemoryThatTheCapturingGraphAllocates) {
+  const LinearCase it(random_inputs(40, 72, 256, e2m1, bf16, true, random_));
+  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr);
+  const CudaStream stream = create_stream();
+  const CapturedGraph graph = capture_graph(stream.get(), [&] {
+    constexpr std::size_t bytes = std::size_t{2} * 40 * 72;
+    Array y = it.y;
+    check_cuda(cudaMallocAsync(&y.data, bytes, stream.get()), "allocating");
+    nvfp4::linear(it.x, weights, y, stream.get(), it.options);
+    check_cuda(cudaMemcpyAsync(it.y.data, y.data, bytes, cudaMemcpyDeviceToDevice, stream.get()),
+               "copying");
+    check_cuda(cudaFreeAsync(y.data, stream.get()), "freeing");
+  });
+  const CudaGraph ready = upload_graph(graph, stream.get());
+  check_cuda(cudaGraphLaunch(ready.get(), stream.get()), "replaying");
+  EXPECT_EQ(it.first_wrong(/*bound=*/false), "");
 }
 
 TEST_F(CudaLinear, TakesTheShardsThatBrokeOthers) {
@@ -213,9 +253,11 @@ void stand_in_for_fp4_cores(const NativeProduct& product, Stream stream, float e
   nvfp4::Quantized weights = product.weights;
   x.global_scale = const_cast<float*>(product.factors);
   weights.global_scale = static_cast<float*>(one.get());
+  nvfp4::LinearOptions options{.variant = "mma"};
+  if (product.bias != nullptr)
+    options.bias = Array{const_cast<void*>(product.bias), product.y_type, {weights.rows}};
   nvfp4::linear(x, nvfp4::prepare(weights, stream),
-                {product.y, product.y_type, {x.rows, weights.rows}}, stream,
-                {Array{const_cast<void*>(product.bias), product.y_type, {weights.rows}}, "mma"});
+                {product.y, product.y_type, {x.rows, weights.rows}}, stream, options);
 }
 
 TEST_F(CudaLinear, AWrongNativeVariantStepsAsideAndARightOneRuns) {
@@ -233,7 +275,7 @@ TEST_F(CudaLinear, AWrongNativeVariantStepsAsideAndARightOneRuns) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("cublaslt steps aside")));
 
   const LinearCase it(random_inputs(130, 136, 96, e2m1, bf16, false, random_));
-  const PreparedWeights weights(checked, it.weights, {}, nullptr);
+  const PreparedWeights weights(checked, it.weights, {}, nullptr, {});
   EXPECT_EQ(choose_linear(it.x, weights, it.y, it.options).variant, "sm120_pingpong");
   launch_linear(it.x, weights, it.y, it.options, nullptr);
   EXPECT_EQ(it.first_wrong(/*bound=*/true), "");

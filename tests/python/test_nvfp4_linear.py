@@ -65,6 +65,8 @@ def test_a_view_is_copied_only_if_no_output_is_given(torch):
         assert_within_bound(nvfp4.linear(x, prepared), x, values)
     with pytest.raises(InputError, match="x: its address must be a multiple of 16"):
         nvfp4.linear(wide[:, 1:65], prepared, out=wide.new_empty(64, 64))
+    with pytest.raises(InputError, match="evenly spaced"):
+        nvfp4.linear(wide.view(8, 8, 200)[:, :5, :64], prepared, out=wide.new_empty(8, 5, 64))
 
 
 @pytest.mark.parametrize("variant", ["auto", "expand"])
@@ -135,6 +137,15 @@ def test_layers_of_one_shape_share_a_compiled_graph_and_keep_their_weights(torch
             x = torch.randn(5, 256, device="cuda").bfloat16()
             values = nvfp4.dequantize(nvfp4.quantize(dense[i].weight))
             assert_within_bound(run(layers[i], x), x, values, dense[i].bias.double())
+
+
+def test_it_compiles_behind_a_layer_that_wants_a_gradient(torch):
+    layer = nvfp4.Linear(torch.randn(32, 32, device="cuda"))
+    model = torch.nn.Sequential(torch.nn.LayerNorm(32), layer).cuda().bfloat16()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for m in 3, 40, 300:
+        x = torch.randn(m, 32, device="cuda").bfloat16()
+        assert torch.equal(compiled(x), model(x))
 
 
 def test_a_module_can_be_copied_and_cast_but_not_moved_or_saved(torch):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "core/format.hpp"
 #include "formats/nvfp4.hpp"
@@ -143,7 +144,8 @@ std::vector<std::uint16_t> LinearCase::bits() const {
 
 std::string LinearCase::first_wrong(bool bound) const {
   const std::vector<std::uint16_t> found = bits();
-  if (std::count(found.end() - guard_elements, found.end(), 0xFFFF) != guard_elements)
+  if (std::cmp_not_equal(std::count(found.end() - guard_elements, found.end(), 0xFFFF),
+                         guard_elements))
     return "it wrote past the end";
   const bool is_f16 = y.dtype == DType::f16;
   for (std::size_t i = 0; i < exact_.size(); ++i) {

@@ -71,10 +71,14 @@ Span span_of(const char* what, const Array& array) {
 }  // namespace
 
 void check_extents(std::int64_t m, std::int64_t n, std::int64_t k) {
-  if (m < 0 || n < 1 || k < 1 || std::max({m, n, k}) > LinearProblem::largest_extent) {
-    throw InputError(
-        formatted("M, N and K are {}, {} and {}; each may be up to {}, and only M may be 0", m, n,
-                  k, LinearProblem::largest_extent));
+  if (m < 0 || std::max({m, n, k}) > LinearProblem::largest_extent) {
+    throw InputError(formatted("M, N and K are {}, {} and {}, and each may be up to {}", m, n, k,
+                               LinearProblem::largest_extent));
+  }
+  if (k % nvfp4_block != 0) {
+    const std::int64_t below = k - k % nvfp4_block;
+    throw InputError(formatted("NVFP4 needs K to be a multiple of 16 (nearest: {}{})",
+                               below > 0 ? formatted("{} or ", below) : "", below + nvfp4_block));
   }
   nvfp4_grid(std::max(m, n), k, ScaleLayout::rows);
 }

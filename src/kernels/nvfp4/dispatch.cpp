@@ -9,25 +9,25 @@
 namespace perclock::internal {
 namespace {
 
+// No kernel takes fewer tokens at a time, so up to here M matters little.
+constexpr int few_tokens = 8;
+
 // In doublings. The order of the variants turns on M most of all.
 double distance(const TunedShape& entry, const LinearProblem& problem) {
   const auto apart = [](double a, double b) { return std::abs(std::log2(a / b)); };
-  // No kernel takes fewer than eight tokens at a time, so those differ little.
-  const double m = problem.m <= 8 && entry.m <= 8
-                       ? apart(entry.m, problem.m) / 16
-                       : apart(std::max(entry.m, 6), std::max(problem.m, 6));
-  return 4 * m + apart(entry.n, problem.n) + apart(entry.k, problem.k);
+  return (problem.m <= few_tokens ? 0.25 : 4) * apart(entry.m, problem.m) +
+         apart(entry.n, problem.n) + apart(entry.k, problem.k);
 }
 
 // An entry further off in M says less than the rule does.
 bool is_in_reach(const TunedShape& entry, const LinearProblem& problem) {
-  const auto [fewer, more] = std::minmax({std::max(entry.m, 8), std::max(problem.m, 8)});
-  return more < 2 * fewer;
+  const auto [fewer, more] = std::minmax(entry.m, problem.m);
+  return more <= few_tokens || (fewer > few_tokens && more < 2 * fewer);
 }
 
 Decision by_rule(const LinearProblem& problem, const Absences& absences) {
   const auto can_run = [&](Variant variant) { return !obstacle_to(variant, problem, absences); };
-  if (problem.m <= 8) return {Variant::mma, "8 tokens or fewer are bound by DRAM"};
+  if (problem.m <= few_tokens) return {Variant::mma, "8 tokens or fewer are bound by DRAM"};
   for (const Variant variant : {Variant::cublaslt, Variant::sm120_pingpong,
                                 Variant::sm120_cooperative, Variant::sm120_wide}) {
     if (can_run(variant)) return {variant, "the card has FP4 tensor cores"};
@@ -46,6 +46,9 @@ std::optional<std::string> obstacle_to(Variant variant, const LinearProblem& pro
   if (absences.contains(variant)) return absences.at(variant);
   if (!is_native(variant)) return std::nullopt;
   if (!problem.is_w4a4()) return "it needs NVFP4 activations";
+  if (!problem.keeps_native) return "it needs weights that were prepared for it";
+  if (variant == Variant::cublaslt && problem.has_bias)
+    return "it takes no bias, since some of its kernels round before they add one";
   if (problem.has_column_scales) return "it needs one global scale for all the weights";
   if (problem.n % native_n_multiple != 0 || problem.k % native_k_multiple != 0)
     return formatted("it needs N to be a multiple of {}, and K of {}", native_n_multiple,

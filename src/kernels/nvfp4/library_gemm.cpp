@@ -56,10 +56,6 @@ void launch_dense(cublasLtHandle_t handle, const DenseProduct& product, Stream s
 void launch_block_scaled(cublasLtHandle_t handle, const NativeProduct& product, Stream stream) {
   const auto operation = describe_linear();
   set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
-  if (product.bias != nullptr) {
-    set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-  }
   for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE})
     set_attribute(operation.get(), mode, CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
   set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weights.scales);

@@ -64,6 +64,7 @@ struct Call {
        const nvfp4::LinearOptions& options) {
     problem = check_shapes(x, weights.packed().rows, weights.packed().columns, out, options.bias);
     problem.has_column_scales = !weights.global_scale();
+    problem.keeps_native = weights.keeps_native();
     LinearProblem planned = problem;
     planned.m = std::max(problem.m, 1);
     route = weights.route(planned, parse_variant(options.variant));

@@ -25,6 +25,14 @@ inline constexpr int step_bytes = tile_rows * step_columns / 2;
 inline constexpr int tile_code_bytes = tile_steps * step_bytes;
 inline constexpr int tile_bytes = tile_code_bytes + tile_rows * tile_steps;
 
+/// Where a tile has the four words of codes, and the word of scales, of a pair of rows at a step.
+__host__ __device__ constexpr int codes_offset(int row_pair, int step) {
+  return step * step_bytes + row_pair * 16;
+}
+__host__ __device__ constexpr int scales_offset(int row_pair, int step) {
+  return tile_code_bytes + row_pair * 16 + step / 2 * 4;
+}
+
 inline constexpr int slab_tiles = 4;
 inline constexpr int slab_bytes = slab_tiles * tile_bytes;
 inline constexpr int panel_rows = slab_tiles * tile_rows;

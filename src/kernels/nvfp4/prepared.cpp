@@ -15,8 +15,8 @@ namespace {
 void require_gpu() {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
-    throw DeviceError(
-        formatted("nvfp4.linear needs a GPU, and CUDA finds none ({})", cudaGetErrorName(status)));
+    throw DeviceError(formatted("prepare needs a GPU with a CUDA 13 driver, and there is none ({})",
+                                cudaGetErrorName(status)));
 }
 
 Route plan_route(const Decision& decision, const LinearProblem& problem, const Card& card) {
@@ -31,13 +31,16 @@ Route plan_route(const Decision& decision, const LinearProblem& problem, const C
 }  // namespace
 
 PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const nvfp4::Quantized& weights,
-                                 std::vector<TuningTable> tables, Stream stream)
+                                 std::vector<TuningTable> tables, Stream stream,
+                                 const nvfp4::PrepareOptions& options)
     : card_(std::move(card)),
       tables_(std::move(tables)),
+      keeps_native_(options.native),
       packed_{nullptr, static_cast<int>(weights.rows), static_cast<int>(weights.columns)},
       bytes_(packed_.bytes() + weights.rows * sizeof(float)),
       memory_(allocate_on_device(bytes_)),
-      column_scales_(static_cast<float*>(memory_.get()) + packed_.bytes() / sizeof(float)) {
+      column_scales_(
+          reinterpret_cast<float*>(static_cast<std::byte*>(memory_.get()) + packed_.bytes())) {
   packed_.data = static_cast<std::byte*>(memory_.get());
   launch_pack(weights, packed_, column_scales_, stream);
   std::vector<float> scales(weights.rows);
@@ -61,7 +64,8 @@ PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const nvfp4::
         native.first, {1, packed_.rows, packed_.columns, DType::e2m1, DType::bf16, !global_scale_},
         card_->absences);
   };
-  if (std::ranges::any_of(card_->natives, can_run)) keep_native_copy(weights, stream);
+  if (options.native && std::ranges::any_of(card_->natives, can_run))
+    keep_native_copy(weights, stream);
 }
 
 void PreparedWeights::keep_native_copy(const nvfp4::Quantized& weights, Stream stream) {
@@ -87,7 +91,8 @@ Route PreparedWeights::route(const LinearProblem& problem, std::optional<Variant
 }
 
 std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& weights,
-                                                       Stream stream) {
+                                                       Stream stream,
+                                                       const nvfp4::PrepareOptions& options) {
   check_weights(weights);
   std::vector<TuningTable> tables = tuning_tables();
   require_gpu();
@@ -96,11 +101,12 @@ std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& w
   check_cuda(cudaStreamIsCapturing(stream, &capture), "preparing weights");
   if (capture != cudaStreamCaptureStatusNone)
     throw InputError("prepare waits for the GPU, so a graph cannot capture it; call it before");
-  return std::make_shared<const PreparedWeights>(current_card(), weights, std::move(tables),
-                                                 stream);
+  return std::make_shared<const PreparedWeights>(current_card(), weights, std::move(tables), stream,
+                                                 options);
 }
 
-std::shared_ptr<const PreparedWeights> prepare_weights_from_host(const nvfp4::Quantized& weights) {
+std::shared_ptr<const PreparedWeights> prepare_weights_from_host(
+    const nvfp4::Quantized& weights, const nvfp4::PrepareOptions& options) {
   check_weights(weights);
   require_gpu();
   const ScaleGrid grid = nvfp4_grid(weights.rows, weights.columns, weights.scale_layout);
@@ -112,7 +118,7 @@ std::shared_ptr<const PreparedWeights> prepare_weights_from_host(const nvfp4::Qu
   there.codes = static_cast<std::uint8_t*>(codes.get());
   there.scales = static_cast<std::uint8_t*>(scales.get());
   there.global_scale = static_cast<float*>(global.get());
-  return prepare_weights(there, nullptr);
+  return prepare_weights(there, nullptr, options);
 }
 
 }  // namespace perclock::internal

@@ -24,7 +24,8 @@ class PreparedWeights {
  public:
   /// Waits for the stream, so that any other may use the weights afterwards.
   PreparedWeights(std::shared_ptr<const Card> card, const nvfp4::Quantized& weights,
-                  std::vector<TuningTable> tables, Stream stream);
+                  std::vector<TuningTable> tables, Stream stream,
+                  const nvfp4::PrepareOptions& options);
 
   const Card& card() const { return *card_; }
   const packed::Weights& packed() const { return packed_; }
@@ -37,6 +38,7 @@ class PreparedWeights {
 
   /// A second copy, which exists only if a native variant can run these weights.
   const nvfp4::Quantized& native() const { return native_; }
+  bool keeps_native() const { return keeps_native_; }
 
   /// Throws InputError if the variant that is forced cannot run the problem.
   Route route(const LinearProblem& problem, std::optional<Variant> forced) const;
@@ -46,6 +48,7 @@ class PreparedWeights {
 
   std::shared_ptr<const Card> card_;
   std::vector<TuningTable> tables_;
+  bool keeps_native_;
   packed::Weights packed_;
   std::size_t bytes_;
   DeviceMemory memory_;
@@ -61,7 +64,9 @@ class PreparedWeights {
 
 // On the current GPU. Both throw InputError or DeviceError.
 std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& weights,
-                                                       Stream stream);
-std::shared_ptr<const PreparedWeights> prepare_weights_from_host(const nvfp4::Quantized& weights);
+                                                       Stream stream,
+                                                       const nvfp4::PrepareOptions& options = {});
+std::shared_ptr<const PreparedWeights> prepare_weights_from_host(
+    const nvfp4::Quantized& weights, const nvfp4::PrepareOptions& options);
 
 }  // namespace perclock::internal

@@ -57,9 +57,10 @@ __global__ void pack_kernel(nvfp4::Quantized input, ScaleGrid grid, Weights out,
       if (place.depth == 0 && step == 0 && row < out.rows)
         row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
     }
-    reinterpret_cast<uint4*>(tile)[step * 8 + lane / 4] = {words[0], words[1], words[2], words[3]};
+    *reinterpret_cast<uint4*>(tile + codes_offset(lane / 4, step)) = {words[0], words[1], words[2],
+                                                                      words[3]};
   }
-  reinterpret_cast<std::uint32_t*>(tile + tile_code_bytes)[lane] = scales;
+  *reinterpret_cast<std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2)) = scales;
 }
 
 // A thread writes half a step of two rows, so that a warp's stores lie side by side. Each word is
@@ -77,10 +78,7 @@ __global__ __launch_bounds__(slab_tiles* expanders_per_tile) void expand_kernel(
   if (column >= input.columns) return;
 
   const std::byte* const tile = input.tile(place.row, place.depth);
-  const auto codes = cuda::std::bit_cast<Words<4>>(
-      __ldg(reinterpret_cast<const uint4*>(tile) + step * 8 + row_pair));
-  const std::uint32_t scales = __ldg(
-      reinterpret_cast<const std::uint32_t*>(tile + tile_code_bytes) + row_pair * 4 + step / 2);
+  const auto [codes, scales] = load_step(tile, row_pair, step);
   cuda::std::array<Words<4>, 2> rows{};
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {

@@ -1,6 +1,7 @@
 #include "kernels/nvfp4/self_check.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <mutex>
 #include <random>
@@ -12,9 +13,14 @@
 namespace perclock::internal {
 namespace {
 
-constexpr std::int64_t m = 2100;
-constexpr std::int64_t n = 3080;
-constexpr std::int64_t k = 800;
+constexpr int k = 800;
+
+// All are ragged in every tile, and the large ones have more tiles than a card has SMs.
+constexpr std::array<LinearProblem, 4> trials{
+    {{2100, 3080, k, DType::e2m1},
+     {40, 3080, k, DType::e2m1},
+     {300, 264, k, DType::e2m1, DType::f16},
+     {2100, 3080, k, DType::e2m1, DType::bf16, false, true}}};
 
 template <class T>
 DeviceMemory upload(const std::vector<T>& values) {
@@ -45,7 +51,10 @@ struct Operand {
   DeviceMemory scales;
 };
 
-std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Variant variant) {
+std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Variant variant,
+                                     const LinearProblem& problem) {
+  const std::int64_t m = problem.m;
+  const std::int64_t n = problem.n;
   std::mt19937 random(1);
   const Operand x(m, 0.5, random);
   const Operand weights(n, 0.25, random);
@@ -55,20 +64,20 @@ std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Va
   bits.assign(m * n, 0xFFFF);
   const DeviceMemory y = upload(bits);
 
-  const PreparedWeights prepared(card, weights.view(), {}, nullptr);
-  launch_linear(
-      x.view(), prepared, {y.get(), DType::bf16, {m, n}},
-      {.bias = Array{bias.get(), DType::bf16, {n}}, .variant = std::string(name_of(variant))},
-      nullptr);
+  nvfp4::LinearOptions options{.variant = std::string(name_of(variant))};
+  if (problem.has_bias) options.bias = Array{bias.get(), problem.y_type, {n}};
+  const PreparedWeights prepared(card, weights.view(), {}, nullptr, {});
+  launch_linear(x.view(), prepared, {y.get(), problem.y_type, {m, n}}, options, nullptr);
   check_cuda(cudaMemcpy(bits.data(), y.get(), bits.size() * sizeof bits[0], cudaMemcpyDefault),
              "checking a variant");
   return bits;
 }
 
-std::optional<std::string> fault_of(Variant variant, const Trial& trial,
+std::optional<std::string> fault_of(Variant variant, const LinearProblem& problem,
+                                    const Trial& trial,
                                     const std::vector<std::uint16_t>& expected) {
   try {
-    const std::vector<std::uint16_t> found = trial(variant);
+    const std::vector<std::uint16_t> found = trial(variant, problem);
     if (found == expected) return std::nullopt;
     return formatted("output {} of its self-check differs from the portable path's",
                      std::ranges::mismatch(found, expected).in1 - found.begin());
@@ -84,16 +93,20 @@ Trial trial_on_gpu(const Card& card) {
 }
 
 Card vetted(Card card, const Trial& trial, const std::function<void(const std::string&)>& warn) {
-  if (card.natives.empty()) return card;
-  const std::vector<std::uint16_t> expected = trial(Variant::mma);
-  std::erase_if(card.natives, [&](const auto& native) {
-    const std::optional<std::string> fault = fault_of(native.first, trial, expected);
-    if (!fault) return false;
-    card.absences[native.first] = *fault;
-    warn(formatted("the NVFP4 variant {} steps aside on {}: {}", name_of(native.first), card.arch,
-                   *fault));
-    return true;
-  });
+  for (const LinearProblem& problem : trials) {
+    if (card.natives.empty()) break;
+    const std::vector<std::uint16_t> expected = trial(Variant::mma, problem);
+    std::erase_if(card.natives, [&](const auto& native) {
+      const Variant variant = native.first;
+      if (obstacle_to(variant, problem, card.absences)) return false;
+      const std::optional<std::string> fault = fault_of(variant, problem, trial, expected);
+      if (!fault) return false;
+      card.absences[variant] = *fault;
+      warn(formatted("the NVFP4 variant {} steps aside on {}: {}", name_of(variant), card.arch,
+                     *fault));
+      return true;
+    });
+  }
   return card;
 }
 

@@ -11,10 +11,10 @@
 
 namespace perclock::internal {
 
-/// The bits that a variant gives for one product. Its sums are exact, so all variants must agree.
-using Trial = std::function<std::vector<std::uint16_t>(Variant)>;
+/// The bits that a variant gives for a W4A4 product. Its sums are exact, so all variants must
+/// agree.
+using Trial = std::function<std::vector<std::uint16_t>(Variant, const LinearProblem&)>;
 
-/// That product on the current GPU: ragged in every tile, with more tiles than SMs, and a bias.
 Trial trial_on_gpu(const Card& card);
 
 /// Without the natives that fail the trial or disagree with `mma`. Each of those is warned of.

@@ -17,17 +17,6 @@ using cuda::std::array;
 // The four lanes of a pair of rows take four steps at a time, so a tile has two halves.
 constexpr int half_steps = tile_steps / 2;
 
-struct StepShare {
-  Words<4> codes;
-  std::uint32_t scales;
-};
-
-__device__ StepShare load_weights(const std::byte* tile, int row_pair, int step) {
-  const auto* const scales = reinterpret_cast<const std::uint32_t*>(tile + tile_code_bytes);
-  return {ptx::load_streaming(reinterpret_cast<const uint4*>(tile) + step * 8 + row_pair),
-          __ldg(scales + row_pair * 4 + step / 2)};
-}
-
 // Zeros where x has none.
 __device__ Words<8> load_token(const Product& product, int token, int column) {
   if (token >= product.tokens || column >= product.weights.columns) return {};
@@ -51,7 +40,7 @@ __device__ Half<Tiles, Octets> load_half(const Product& product, const std::byte
   Half<Tiles, Octets> loaded;
 #pragma unroll
   for (int tile = 0; tile < Tiles; ++tile, tiles += tile_bytes)
-    loaded.weights[tile] = load_weights(tiles, row_pair, step);
+    loaded.weights[tile] = load_step(tiles, row_pair, step);
 #pragma unroll
   for (int octet = 0; octet < Octets; ++octet)
     loaded.x[octet] = load_token(product, first_token + 8 * octet + row_pair,
@@ -60,7 +49,8 @@ __device__ Half<Tiles, Octets> load_half(const Product& product, const std::byte
 }
 
 template <class Input, int Tiles, int Octets>
-__device__ void multiply(array<Fragment, Tiles * Octets>& sums, const Half<Tiles, Octets>& half) {
+__device__ void multiply(array<Fragment, std::size_t{Tiles} * Octets>& sums,
+                         const Half<Tiles, Octets>& half) {
   const int step = static_cast<int>(threadIdx.x % 4);
 #pragma unroll
   for (int i = 0; i < 4 * Tiles; ++i) {
@@ -82,7 +72,7 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
   constexpr int fragments = Tiles * Octets;
   static_assert(panel_rows % rows == 0, "a block's tiles lie in one slab");
   static_assert(rows <= 32, "one warp fetches the finish");
-  extern __shared__ float4 parts[];  // [warp][fragment][lane]
+  extern __shared__ float4 parts[];  // NOLINT(modernize-avoid-c-arrays): [warp][fragment][lane]
   __shared__ array<ColumnFinish, rows> finish;
 
   const int lane = static_cast<int>(threadIdx.x % 32);

@@ -28,10 +28,10 @@ constexpr int box_bytes = Tokens * box_columns * 2;
 
 // The start of a block's shared memory.
 struct Header {
-  std::uint64_t full[WgmmaPlan::most_stages];   // NOLINT(modernize-avoid-c-arrays): for offsetof
-  std::uint64_t empty[WgmmaPlan::most_stages];  // NOLINT(modernize-avoid-c-arrays)
+  array<std::uint64_t, WgmmaPlan::most_stages> full;
+  array<std::uint64_t, WgmmaPlan::most_stages> empty;
   std::uint64_t delivered;
-  array<ColumnFinish, WgmmaPlan::most_panels(8) * panel_rows> finish;
+  array<ColumnFinish, std::size_t{panel_rows} * WgmmaPlan::most_panels(8)> finish;
 };
 static_assert(sizeof(Header) <= WgmmaPlan::header_bytes && WgmmaPlan::header_bytes % 1024 == 0);
 
@@ -45,8 +45,10 @@ struct Block {
   int depth;  // none or less, if the blocks before it have taken all
   std::uint32_t room;
 
-  __device__ std::uint32_t full(int i) const { return room + offsetof(Header, full) + 8 * i; }
-  __device__ std::uint32_t empty(int i) const { return room + offsetof(Header, empty) + 8 * i; }
+  __device__ std::uint32_t full(int i) const { return room + int{offsetof(Header, full)} + 8 * i; }
+  __device__ std::uint32_t empty(int i) const {
+    return room + int{offsetof(Header, empty)} + 8 * i;
+  }
   __device__ std::uint32_t delivered() const { return room + offsetof(Header, delivered); }
   __device__ int stage_offset(int i) const {
     return WgmmaPlan::header_bytes + i * plan.stage_bytes();
@@ -259,7 +261,7 @@ template <class Input, int Tokens>
 __global__ __launch_bounds__(128 * WgmmaPlan::most_panels(Tokens) + 32,
                              1) void wgmma_kernel(const __grid_constant__ CUtensorMap x,
                                                   Product product, WgmmaPlan plan, int depth_each) {
-  extern __shared__ __align__(1024) std::byte room[];
+  extern __shared__ __align__(1024) std::byte room[];  // NOLINT(modernize-avoid-c-arrays)
   const int rank = static_cast<int>(blockIdx.x);
   const Block block{.plan = {Tokens, plan.panels, plan.split, plan.stages},
                     .rank = rank,

@@ -14,7 +14,7 @@ struct WgmmaPlan {
   static constexpr int most_split = 8;
   static constexpr int most_stages = 8;
   static constexpr int header_bytes = 3072;  ///< of shared memory, for barriers and the finish
-  static constexpr int fragment_bytes = 16 * 8 * sizeof(float);
+  static constexpr int fragment_bytes = 16 * 8 * 4;
 
   int tokens = 8;
   int panels = 1;

@@ -23,16 +23,30 @@ const json& member(const json& object, const char* key) {
   return found == object.end() ? missing : *found;
 }
 
+const json& required(const json& object, const char* key) {
+  if (!object.contains(key)) throw InputError(formatted("it has no \"{}\"", key));
+  return object[key];
+}
+
 std::string text_of(const json& object, const char* key) {
-  if (!member(object, key).is_string()) throw InputError(formatted("\"{}\" must be text", key));
-  return member(object, key).get<std::string>();
+  if (!required(object, key).is_string()) throw InputError(formatted("\"{}\" must be text", key));
+  return object[key].get<std::string>();
+}
+
+std::string arch_in(const json& object) {
+  std::string arch = text_of(object, "arch");
+  if (!arch.starts_with("sm_") || arch.size() < 5 ||
+      arch.find_first_not_of("0123456789", 3) != std::string::npos)
+    throw InputError(
+        formatted("\"arch\" is {}, and must be sm_ and a number, such as sm_90", in_quotes(arch)));
+  return arch;
 }
 
 int extent_in(const json& object, const char* key) {
-  const json& value = member(object, key);
+  const json& value = required(object, key);
   const double extent = value.is_number() ? value.get<double>() : 0;
   if (extent < 1 || extent > LinearProblem::largest_extent || extent != std::floor(extent)) {
-    throw InputError(formatted("\"{}\" must be a whole number from 1 to {}", key,
+    throw InputError(formatted("\"{}\" must be a whole number from 1 to {}, without quotes", key,
                                LinearProblem::largest_extent));
   }
   return static_cast<int>(extent);
@@ -42,7 +56,7 @@ TunedShape entry_of(const json& object) {
   constexpr auto kinds = name_list("w4a16", "w4a4");
   const std::string kind = text_of(object, "kind");
   if (std::ranges::count(kinds, kind) == 0) throw InputError(unknown_choice("kind", kind, kinds));
-  return {text_of(object, "arch"),
+  return {arch_in(object),
           kind == "w4a4",
           extent_in(object, "m"),
           extent_in(object, "n"),
@@ -51,9 +65,21 @@ TunedShape entry_of(const json& object) {
           object.contains("device") ? text_of(object, "device") : ""};
 }
 
+json parsed(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos)
+    throw InputError("it is not UTF-8; save it as that");
+  try {
+    return json::parse(text);
+  } catch (const json::exception& error) {
+    const std::string_view message = error.what();  // after an identifier in brackets
+    throw InputError(
+        formatted("it is not whole JSON: {}", message.substr(message.find(' ') + 1, 200)));
+  }
+}
+
 TuningTable parse_table(std::string_view text, std::string source) {
-  const json file = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (file.is_discarded()) throw InputError("it is not whole JSON in UTF-8");
+  if (trimmed(text).empty()) return {std::move(source)};
+  const json file = parsed(text);
   const json& version = member(file, "schema");
   if (version != schema) {
     const bool is_newer =

@@ -17,6 +17,7 @@
 #include <type_traits>
 
 #include "formats/minifloat.hpp"
+#include "kernels/nvfp4/packed.hpp"
 #include "kernels/ptx/loads.cuh"
 
 namespace perclock::internal::packed {
@@ -51,6 +52,17 @@ __device__ inline std::uint32_t pack_scale(std::uint8_t scale, int step, bool is
   std::uint32_t byte = size == 0 ? 0 : (cuda::std::bit_cast<std::uint32_t>(size) >> 20U) - rebias;
   if (!is_finite(size)) byte = 0xFF;
   return rotate_right(byte << (is_lower_row ? 20U : 4U), 32 - 8 * (step % 2));
+}
+
+/// What a tile holds for a pair of rows at a step.
+struct StepShare {
+  Words<4> codes;
+  std::uint32_t scales;
+};
+
+__device__ inline StepShare load_step(const std::byte* tile, int row_pair, int step) {
+  return {ptx::load_streaming(tile + codes_offset(row_pair, step)),
+          __ldg(reinterpret_cast<const std::uint32_t*>(tile + scales_offset(row_pair, step)))};
 }
 
 /// The A fragment of a step, from its word of codes and its word of scales.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "core/names.hpp"
 
@@ -30,7 +32,11 @@ inline constexpr std::size_t variant_count = names(Variant{}).size();
 /// Empty for "auto".
 inline std::optional<Variant> parse_variant(std::string_view text) {
   if (lowercase(text) == "auto") return std::nullopt;
-  return parse_name<Variant>("variant", text);
+  try {
+    return parse_name<Variant>("variant", text);
+  } catch (const InputError& error) {
+    throw InputError(std::string(error.what()) + "; or auto, for the dispatcher's choice");
+  }
 }
 
 constexpr bool is_wgmma(Variant variant) {
@@ -51,6 +57,7 @@ struct LinearProblem {
   DType y_type = DType::bf16;
   bool has_column_scales = false;  ///< the weights' global scales are not all equal
   bool has_bias = false;
+  bool keeps_native = true;  ///< the weights may have a copy for FP4 tensor cores
 
   bool is_w4a4() const { return x_type == DType::e2m1; }
   auto operator<=>(const LinearProblem&) const = default;

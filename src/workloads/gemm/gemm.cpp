@@ -176,7 +176,7 @@ GemmProblem read_nvfp4(const Spec& spec) {
   const DType dtype = spec.get("dtype", "bf16", [](std::string_view text) {
     constexpr auto types = name_list("bf16", "f16", "e2m1");
     if (std::ranges::count(types, lowercase(text)) == 0)
-      throw InputError(unknown_choice("type of activations", text, types));
+      throw InputError("the type of activations is bf16 or f16 (W4A16), or e2m1 for NVFP4 (W4A4)");
     return parse_name<DType>("type", text);
   });
   GemmProblem problem = read_problem(spec, {dtype, Scaling::nvfp4}, "16x8192x8192");
