@@ -50,6 +50,12 @@ CapturedGraph capture_graph(cudaStream_t stream, const std::function<void()>& en
   return CapturedGraph(graph);
 }
 
+bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  check_cuda(cudaStreamIsCapturing(stream, &status), "asking whether a stream is captured");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 std::size_t count_nodes(const CapturedGraph& graph) {
   std::size_t nodes = 0;
   check_cuda(cudaGraphGetNodes(graph.get(), nullptr, &nodes), "reading a graph");

@@ -41,6 +41,8 @@ MappedMemory allocate_mapped(std::size_t bytes);
 /// `enqueue` threw, and leaves the stream usable.
 CapturedGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue);
 
+bool is_capturing(cudaStream_t stream);
+
 std::size_t count_nodes(const CapturedGraph& graph);
 
 /// Ready to be launched on the stream.

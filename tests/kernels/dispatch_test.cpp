@@ -54,6 +54,12 @@ TEST(Dispatch, TheUsersTableComesBeforeTheBuiltInOne) {
             expand);
 }
 
+TEST(Dispatch, TheBuiltInTableHasTheShapesOfTheDocs) {
+  for (const auto& [n, k] : {std::pair(5120, 17408), {34816, 5120}, {8192, 8192}, {4096, 4096}})
+    EXPECT_EQ(dispatch({16, n, k}, "sm_90", {}, std::vector{tuning_tables().back()}).reason,
+              "the built-in table has this shape");
+}
+
 TEST(Dispatch, PassesOverAnEntryThatCannotRun) {
   const std::vector<TuningTable> tables{{"mine", {{"sm_90", false, 64, 64, 64, wgmma320}}}};
   EXPECT_EQ(chosen({64, 64, 64}, having_only({mma}), tables), mma);

@@ -159,6 +159,7 @@ TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
     const auto& x = std::get<Array>(it.x);
     const Product product{weights->packed(),
                           weights->column_scales(),
+                          1,
                           x.data,
                           bf16,
                           tokens + 3,

@@ -112,46 +112,49 @@ std::int64_t row_stride_of(const Array& matrix) {
   return matrix.strides.empty() || matrix.shape[0] <= 1 ? matrix.shape[1] : matrix.strides[0];
 }
 
-void check_memory(std::string_view what, const void* address, std::size_t alignment, int device) {
+void check_memory(std::string_view what, const void* address, std::size_t alignment,
+                  const Target& target) {
   cudaPointerAttributes place{};
   check_cuda(cudaPointerGetAttributes(&place, address), "finding where an array lies");
-  if (place.type != cudaMemoryTypeDevice && place.type != cudaMemoryTypeManaged)
+  const bool may_come =
+      target.is_captured && place.type == cudaMemoryTypeUnregistered && address != nullptr;
+  if (!may_come && place.type != cudaMemoryTypeDevice && place.type != cudaMemoryTypeManaged)
     throw InputError(formatted("{}: it is not in a GPU's memory", what));
-  if (place.type == cudaMemoryTypeDevice && place.device != device)
-    throw InputError(
-        formatted("{}: it is on cuda:{}, and must be on cuda:{}", what, place.device, device));
+  if (place.type == cudaMemoryTypeDevice && place.device != target.device)
+    throw InputError(formatted("{}: it is on cuda:{}, and must be on cuda:{}", what, place.device,
+                               target.device));
   if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0)
     throw InputError(formatted("{}: its address must be a multiple of {}", what, alignment));
 }
 
-void check_memory(std::string_view what, const nvfp4::Quantized& matrix, int device) {
-  check_memory(formatted("the codes of {}", what), matrix.codes, nvfp4_block / 2, device);
-  check_memory(formatted("the scales of {}", what), matrix.scales, 1, device);
+void check_memory(std::string_view what, const nvfp4::Quantized& matrix, const Target& target) {
+  check_memory(formatted("the codes of {}", what), matrix.codes, nvfp4_block / 2, target);
+  check_memory(formatted("the scales of {}", what), matrix.scales, 1, target);
   check_memory(formatted("the global scale of {}", what), matrix.global_scale, sizeof(float),
-               device);
+               target);
 }
 
 void check_memory(const nvfp4::Activations& x, const Array& out,
-                  const nvfp4::LinearOptions& options, int device) {
+                  const nvfp4::LinearOptions& options, const Target& target) {
   std::vector<Span> spans{
       span_of("out", out),
       {"workspace", options.workspace, options.workspace != nullptr ? options.workspace_bytes : 0}};
-  check_memory("out", out.data, vector_bytes, device);
+  check_memory("out", out.data, vector_bytes, target);
   if (spans[1].bytes > 0)
-    check_memory("workspace", options.workspace, nvfp4::workspace_alignment, device);
+    check_memory("workspace", options.workspace, nvfp4::workspace_alignment, target);
   if (const auto* const plain = std::get_if<Array>(&x)) {
-    check_memory("x", plain->data, vector_bytes, device);
+    check_memory("x", plain->data, vector_bytes, target);
     spans.push_back(span_of("x", *plain));
   } else {
     const auto& quantized = std::get<nvfp4::Quantized>(x);
-    check_memory("x", quantized, device);
+    check_memory("x", quantized, target);
     const ScaleGrid grid = nvfp4_grid(quantized.rows, quantized.columns, quantized.scale_layout);
     spans.insert(spans.end(), {{"x", quantized.codes, grid.blocks() * nvfp4_block / 2},
                                {"x", quantized.scales, grid.bytes()},
                                {"x", quantized.global_scale, sizeof(float)}});
   }
   if (options.bias) {
-    check_memory("bias", options.bias->data, vector_bytes, device);
+    check_memory("bias", options.bias->data, vector_bytes, target);
     spans.push_back(span_of("bias", *options.bias));
   }
   for (std::size_t written = 0; written < 2; ++written) {

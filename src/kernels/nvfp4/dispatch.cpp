@@ -1,5 +1,7 @@
 #include "kernels/nvfp4/dispatch.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -19,10 +21,12 @@ double distance(const TunedShape& entry, const LinearProblem& problem) {
          apart(entry.n, problem.n) + apart(entry.k, problem.k);
 }
 
-// An entry further off in M says less than the rule does.
+// Kernels take tokens in powers of two, so an entry with another says less than the rule does.
 bool is_in_reach(const TunedShape& entry, const LinearProblem& problem) {
-  const auto [fewer, more] = std::minmax(entry.m, problem.m);
-  return more <= few_tokens || (fewer > few_tokens && more < 2 * fewer);
+  const auto tile = [](int m) {
+    return std::bit_ceil(static_cast<unsigned>(std::max(m, few_tokens)));
+  };
+  return tile(entry.m) == tile(problem.m);
 }
 
 Decision by_rule(const LinearProblem& problem, const Absences& absences) {
@@ -33,7 +37,7 @@ Decision by_rule(const LinearProblem& problem, const Absences& absences) {
     if (can_run(variant)) return {variant, "the card has FP4 tensor cores"};
   }
   const bool has_wgmma = can_run(Variant::wgmma);
-  if (problem.m > (has_wgmma ? 4096 : 64) && can_run(Variant::expand))
+  if (problem.m > (has_wgmma ? 8192 : 64) && can_run(Variant::expand))
     return {Variant::expand, "so many tokens repay an expansion"};
   return has_wgmma ? Decision{Variant::wgmma, "the card has wgmma"}
                    : Decision{Variant::mma, "no other variant suits"};

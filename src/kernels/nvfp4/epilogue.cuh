@@ -23,7 +23,8 @@ __device__ inline ColumnFinish fetch_finish(const Product& product, int column) 
   const auto* const biases = static_cast<const std::uint16_t*>(product.bias);
   const std::uint16_t bias = biases != nullptr ? __ldg(biases + column) : 0;
   const float x_scale = product.x_scale != nullptr ? __ldg(product.x_scale) : 1;
-  const float scale = __ldg(product.column_scales + column);
+  const float scale = product.column_scales != nullptr ? __ldg(product.column_scales + column)
+                                                       : product.global_scale;
   return {scale * packed::unpacked_divisor * x_scale,
           product.y_type == DType::f16 ? __half2float(__ushort_as_half(bias))
                                        : __bfloat162float(__ushort_as_bfloat16(bias))};

@@ -113,7 +113,7 @@ void run_expanded(const Product& product, const PreparedWeights& weights, const 
                        .y_stride = part.rows,
                        .workspace = workspace + call.room.library};
     if (!needs_finish(call.problem)) {
-      dense.factor = weights.global_scale().value_or(0) * packed::unpacked_divisor;
+      dense.factor = product.global_scale * packed::unpacked_divisor;
       dense.y_type = product.y_type;
       dense.y = static_cast<std::uint16_t*>(product.y) + row;
       dense.y_stride = all.rows;
@@ -126,7 +126,7 @@ void run_expanded(const Product& product, const PreparedWeights& weights, const 
 void run_native(const nvfp4::Quantized& x, const Product& product, const PreparedWeights& weights,
                 const Call& call, std::byte* workspace, Stream stream) {
   auto* const factors = reinterpret_cast<float*>(workspace + call.room.factors);
-  launch_factors(product.column_scales, x.global_scale, factors, stream);
+  launch_factors(weights.column_scales(), x.global_scale, factors, stream);
   weights.card().natives.at(call.route.decision.variant)(
       {launch_make_native(x, workspace + call.room.x, stream), weights.native(), factors,
        product.bias, product.y, product.y_type, workspace + call.room.library},
@@ -169,12 +169,13 @@ void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, 
         formatted("the weights were prepared on cuda:{}, and the current GPU is cuda:{}", device,
                   current_device()));
   }
-  check_memory(x, out, options, device);
+  check_memory(x, out, options, {device, is_capturing(stream)});
   const std::shared_ptr<void> memory = workspace_for(call, options, stream);
   auto* const workspace = static_cast<std::byte*>(memory.get());
 
   Product product{.weights = weights.packed(),
-                  .column_scales = weights.column_scales(),
+                  .column_scales = weights.global_scale() ? nullptr : weights.column_scales(),
+                  .global_scale = weights.global_scale().value_or(0),
                   .x_type = out.dtype,
                   .tokens = call.problem.m,
                   .x_stride = call.problem.k,

@@ -96,10 +96,8 @@ std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& w
   check_weights(weights);
   std::vector<TuningTable> tables = tuning_tables();
   require_gpu();
-  check_memory("weights", weights, current_device());
-  cudaStreamCaptureStatus capture{};
-  check_cuda(cudaStreamIsCapturing(stream, &capture), "preparing weights");
-  if (capture != cudaStreamCaptureStatusNone)
+  check_memory("weights", weights, {current_device()});
+  if (is_capturing(stream))
     throw InputError("prepare waits for the GPU, so a graph cannot capture it; call it before");
   return std::make_shared<const PreparedWeights>(current_card(), weights, std::move(tables), stream,
                                                  options);

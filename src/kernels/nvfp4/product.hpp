@@ -11,7 +11,8 @@ namespace perclock::internal {
 /// A row of x is called a token, since the kernels turn the product round: weights are an MMA's A.
 struct Product {
   packed::Weights weights;
-  const float* column_scales = nullptr;  ///< one for each row of the weights
+  const float* column_scales = nullptr;  ///< one for each row of the weights; or else
+  float global_scale = 1;                ///< this for all, which saves a wait for DRAM
 
   const void* x = nullptr;  ///< every row is aligned to 16 bytes
   DType x_type = DType::bf16;

@@ -78,7 +78,8 @@ __global__ __launch_bounds__(slab_tiles* expanders_per_tile) void expand_kernel(
   if (column >= input.columns) return;
 
   const std::byte* const tile = input.tile(place.row, place.depth);
-  const auto [codes, scales] = load_step(tile, row_pair, step);
+  const auto [codes, scales] =
+      load_step(tile + codes_offset(row_pair, step), tile + scales_offset(row_pair, step));
   cuda::std::array<Words<4>, 2> rows{};
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {

@@ -17,14 +17,6 @@ using cuda::std::array;
 // The four lanes of a pair of rows take four steps at a time, so a tile has two halves.
 constexpr int half_steps = tile_steps / 2;
 
-// Zeros where x has none.
-__device__ Words<8> load_token(const Product& product, int token, int column) {
-  if (token >= product.tokens || column >= product.weights.columns) return {};
-  const auto* const from = reinterpret_cast<const uint4*>(
-      static_cast<const std::uint16_t*>(product.x) + token * product.x_stride + column);
-  return cuda::std::bit_cast<Words<8>>(array{__ldg(from), __ldg(from + 1)});
-}
-
 // What a lane holds of half a slab.
 template <int Tiles, int Octets>
 struct Half {
@@ -32,21 +24,63 @@ struct Half {
   array<Words<8>, Octets> x;
 };
 
+// Where a lane reads. A warp may make only a trip or two, so each instruction here counts.
 template <int Tiles, int Octets>
-__device__ Half<Tiles, Octets> load_half(const Product& product, const std::byte* tiles,
-                                         int first_token, int depth, int half) {
-  const int row_pair = static_cast<int>(threadIdx.x % 32 / 4);
-  const int step = static_cast<int>(threadIdx.x % 4) + half * half_steps;
-  Half<Tiles, Octets> loaded;
+class Reader {
+ public:
+  __device__ Reader(const Product& product, int first_token, int first_row, int depth) {
+    const auto row_pair = static_cast<int>(threadIdx.x % 32 / 4);
+    const auto step = static_cast<int>(threadIdx.x % 4);
+    const int column = depth * tile_columns + step * step_columns;
+    columns_left_ = product.weights.columns - column;
+    tile_ = product.weights.tile(first_row, depth);
+    codes_ = codes_offset(row_pair, step);
+    scales_ = scales_offset(row_pair, step);
 #pragma unroll
-  for (int tile = 0; tile < Tiles; ++tile, tiles += tile_bytes)
-    loaded.weights[tile] = load_step(tiles, row_pair, step);
+    for (int octet = 0; octet < Octets; ++octet) {
+      // The sums of a token that x lacks are never stored, so any token can stand in.
+      const int token = min(first_token + 8 * octet + row_pair, product.tokens - 1);
+      x_[octet] = static_cast<const std::uint16_t*>(product.x) + token * product.x_stride + column;
+    }
+  }
+
+  __device__ array<Half<Tiles, Octets>, 2> load() const {
+    array<Half<Tiles, Octets>, 2> halves{};
 #pragma unroll
-  for (int octet = 0; octet < Octets; ++octet)
-    loaded.x[octet] = load_token(product, first_token + 8 * octet + row_pair,
-                                 depth * tile_columns + step * step_columns);
-  return loaded;
-}
+    for (int i = 0; i < 2 * Tiles; ++i) {
+      const std::byte* const tile = tile_ + std::ptrdiff_t{tile_bytes} * (i % Tiles);
+      const int step = i / Tiles * half_steps;
+      halves[i / Tiles].weights[i % Tiles] =
+          load_step(tile + codes_ + codes_offset(0, step),
+                    tile + scales_ + (scales_offset(0, step) - scales_offset(0, 0)));
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * Octets; ++i) {
+      const int column = i / Octets * half_steps * step_columns;
+      const auto* const from = reinterpret_cast<const uint4*>(x_[i % Octets] + column);
+      if (column < columns_left_)
+        halves[i / Octets].x[i % Octets] =
+            cuda::std::bit_cast<Words<8>>(array{__ldg(from), __ldg(from + 1)});
+    }
+    return halves;
+  }
+
+  __device__ void advance(int slabs) {
+    tile_ += std::ptrdiff_t{slab_bytes} * slabs;
+    columns_left_ -= slabs * tile_columns;
+#pragma unroll
+    for (auto& each : x_) each += std::ptrdiff_t{tile_columns} * slabs;
+  }
+
+  __device__ void prefetch() const { ptx::prefetch_lines(tile_, Tiles * tile_bytes); }
+
+ private:
+  const std::byte* tile_;
+  int codes_;
+  int scales_;
+  int columns_left_;
+  array<const std::uint16_t*, Octets> x_;
+};
 
 template <class Input, int Tiles, int Octets>
 __device__ void multiply(array<Fragment, std::size_t{Tiles} * Octets>& sums,
@@ -80,19 +114,17 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
   const int warps = static_cast<int>(blockDim.x / 32);
   const int first_row = static_cast<int>(blockIdx.x) * rows;
   const int first_token = static_cast<int>(blockIdx.y) * 8 * Octets;
-  const int stride = warps * slab_bytes;
 
   array<Fragment, fragments> sums{};
-  const std::byte* tiles = product.weights.tile(first_row, warp);
-  for (int depth = warp; depth < product.weights.depth(); depth += warps, tiles += stride) {
-    const auto first = load_half<Tiles, Octets>(product, tiles, first_token, depth, 0);
-    const auto second = load_half<Tiles, Octets>(product, tiles, first_token, depth, 1);
+  Reader<Tiles, Octets> reader(product, first_token, first_row, warp);
+  for (int depth = warp; depth < product.weights.depth(); depth += warps) {
+    const auto halves = reader.load();
+    reader.advance(warps);
     // Only the widest shape at the most warps has enough in flight without this.
-    if ((Tiles == 1 || Octets > 1) && depth + warps < product.weights.depth())
-      ptx::prefetch_lines(tiles + stride, Tiles * tile_bytes);
+    if ((Tiles == 1 || Octets > 1) && depth + warps < product.weights.depth()) reader.prefetch();
     if (depth == 0 && lane < rows) finish[lane] = fetch_finish(product, first_row + lane);
-    multiply<Input>(sums, first);
-    multiply<Input>(sums, second);
+    multiply<Input>(sums, halves[0]);
+    multiply<Input>(sums, halves[1]);
   }
 
 #pragma unroll

@@ -26,6 +26,10 @@ constexpr int boxes = tile_columns / box_columns;
 template <int Tokens>
 constexpr int box_bytes = Tokens * box_columns * 2;
 
+// The block's own barriers.
+constexpr int barriers_ready = 0;
+constexpr int stages_spent = 1;
+
 // The start of a block's shared memory.
 struct Header {
   array<std::uint64_t, WgmmaPlan::most_stages> full;
@@ -72,7 +76,7 @@ __device__ void init_barriers(const Block& block) {
 #pragma unroll 1
   for (int stage = 0; stage < plan.stages; ++stage) {
     ptx::init_barrier(block.full(stage), 1);
-    ptx::init_barrier(block.empty(stage), slab_tiles * plan.panels);
+    ptx::init_barrier(block.empty(stage), 32 * slab_tiles * plan.panels);
   }
   ptx::init_barrier(block.delivered(), 1);
   ptx::publish_barriers();
@@ -154,10 +158,9 @@ __device__ void consume(Sums<Tokens>& sums, const Block& block, int warp) {
       if (!loads_ahead && step == box_steps) shares[1] = load_share(tile, 1);
       multiply<Input, Tokens, batch>(sums, shares[box], ptx::advance(x, box * box_bytes<Tokens>),
                                      step % box_steps);
-      if (step > 0) continue;
-      // Only now are the MMAs of the stage before known to be over.
-      __syncwarp();
-      if (i > 0 && threadIdx.x % 32 == 0) ptx::arrive(last_empty);
+      // Only now are the MMAs of the stage before known to be over. Every lane arrives,
+      // which costs nothing, and without which racecheck cannot see that their reads are over too.
+      if (step == 0 && i > 0) ptx::arrive(last_empty);
     }
     last_empty = block.empty(turn.stage);
   }
@@ -168,6 +171,16 @@ __device__ void consume(Sums<Tokens>& sums, const Block& block, int warp) {
 template <int Tokens>
 __device__ Fragment fragment_of(const Sums<Tokens>& sums, int octet) {
   return {sums[4 * octet], sums[4 * octet + 1], sums[4 * octet + 2], sums[4 * octet + 3]};
+}
+
+// Every warp calls it. An inbox of its own was ready from the start.
+template <int Tokens>
+__device__ void wait_for_inboxes() {
+  if (!WgmmaPlan::has_own_inbox(Tokens)) {
+    ptx::block_arrive_and_wait(stages_spent);
+    ptx::cluster_arrive();
+  }
+  ptx::cluster_wait();
 }
 
 // The fragments of a block are dealt round the cluster. Each goes to the same lane of the same warp
@@ -183,8 +196,7 @@ __device__ void exchange(const Sums<Tokens>& sums, const Block& block, int warp,
   const int first_round =
       block.stage_offset(WgmmaPlan::has_own_inbox(Tokens) ? block.plan.stages : 0) +
       warp * octets / split * round_bytes + static_cast<int>(threadIdx.x % 32 * sizeof(Fragment));
-  if (!WgmmaPlan::has_own_inbox(Tokens)) ptx::cluster_arrive();
-  ptx::cluster_wait();
+  wait_for_inboxes<Tokens>();
 
   int owner = first_owner;
   int offset = first_round + block.rank * fragment_bytes;
@@ -219,15 +231,15 @@ __device__ void run_producer(const Product& product, const CUtensorMap* x, const
     init_barriers(block);
   }
   __syncwarp();
-  ptx::block_arrive();
-  if (split > 1) ptx::cluster_arrive();
+  ptx::block_arrive(barriers_ready);
+  if (split > 1 && WgmmaPlan::has_own_inbox(Tokens)) ptx::cluster_arrive();
   if (ptx::is_elected()) {
     produce<Tokens>(product, x, block);
     const int owned = (block.plan.fragments() - block.rank + split - 1) / split;
     ptx::arrive_expecting(block.delivered(), owned * (split - 1) * WgmmaPlan::fragment_bytes);
   }
   __syncwarp();
-  if (split > 1) ptx::cluster_wait();
+  if (split > 1) wait_for_inboxes<Tokens>();
 }
 
 template <class Input, int Tokens>
@@ -243,7 +255,7 @@ __device__ void run_consumer(const Product& product, const Block& block, int war
                                static_cast<std::ptrdiff_t>(warp) * tile_rows;
   if (lane < tile_rows) finish[lane] = fetch_finish(product, row + lane);
   __syncwarp();
-  ptx::block_arrive_and_wait();
+  ptx::block_arrive_and_wait(barriers_ready);
 
   Sums<Tokens> sums{};
   consume<Input, Tokens>(sums, block, warp);

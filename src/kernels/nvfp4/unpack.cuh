@@ -60,9 +60,8 @@ struct StepShare {
   std::uint32_t scales;
 };
 
-__device__ inline StepShare load_step(const std::byte* tile, int row_pair, int step) {
-  return {ptx::load_streaming(tile + codes_offset(row_pair, step)),
-          __ldg(reinterpret_cast<const std::uint32_t*>(tile + scales_offset(row_pair, step)))};
+__device__ inline StepShare load_step(const std::byte* codes, const std::byte* scales) {
+  return {ptx::load_streaming(codes), __ldg(reinterpret_cast<const std::uint32_t*>(scales))};
 }
 
 /// The A fragment of a step, from its word of codes and its word of scales.

@@ -8,12 +8,13 @@
 
 namespace perclock::internal::ptx {
 
-__device__ inline void block_arrive() {
-  asm volatile("bar.arrive 1, %0;" ::"r"(blockDim.x) : "memory");
+/// At one of a block's 16 barriers, which all its threads reach.
+__device__ inline void block_arrive(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(blockDim.x) : "memory");
 }
 
-__device__ inline void block_arrive_and_wait() {
-  asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+__device__ inline void block_arrive_and_wait(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(blockDim.x) : "memory");
 }
 
 /// Publishes no write but that of `publish_barriers`.
