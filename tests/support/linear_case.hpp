@@ -1,6 +1,6 @@
 #pragma once
 
-// A product for nvfp4::linear, with a reference in FP64 that shares no code with the kernels.
+// A product for nvfp4::linear.
 
 #include <cstdint>
 #include <optional>
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "perclock/nvfp4.hpp"
-#include "runtime/cuda_handles.hpp"
+#include "support/checked_product.hpp"
 
 namespace perclock::internal {
 
@@ -45,31 +45,17 @@ LinearInputs random_inputs(std::int64_t m, std::int64_t n, std::int64_t k, DType
                            DType y_type, bool is_exact, std::mt19937& random);
 
 /// The inputs on the GPU.
-class LinearCase {
+class LinearCase : public CheckedProduct {
  public:
   explicit LinearCase(const LinearInputs& inputs);
 
   nvfp4::Quantized weights;
   nvfp4::Activations x;
-  Array y;
   nvfp4::LinearOptions options;
 
-  /// Fills the output, and the bytes after it, with NaNs.
-  void poison() const;
-  std::vector<std::uint16_t> bits() const;
-
-  /// The first output that is not the exact value, rounded; or, with `bound`, that is outside the
-  /// bound in docs/nvfp4-linear.md. Empty if there is none.
-  std::string first_wrong(bool bound) const;
-
  private:
-  template <class T>
-  T* upload(const std::vector<T>& values);
+  using CheckedProduct::upload;
   nvfp4::Quantized upload(const HostNvfp4& matrix, nvfp4::ScaleLayout layout);
-
-  std::vector<DeviceMemory> memory_;
-  std::vector<double> exact_;
-  std::vector<double> magnitude_;  // the sum of the terms' sizes
 };
 
 }  // namespace perclock::internal

@@ -1,7 +1,7 @@
 #include "kernels/nvfp4/card.hpp"
 
 #include "core/format.hpp"
-#include "kernels/nvfp4/library_gemm.hpp"
+#include "kernels/nvfp4/block_scaled.hpp"
 #include "runtime/cuda_handles.hpp"
 
 namespace perclock::internal {
@@ -9,7 +9,7 @@ namespace {
 
 void add_library(Card& card, bool has_fp4_cores) {
   try {
-    card.library = create_cublas_handle();
+    card.library = shared_cublas_handle();
   } catch (const DeviceError& error) {
     card.absences[Variant::expand] = card.absences[Variant::cublaslt] = error.what();
     return;

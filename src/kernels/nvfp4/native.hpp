@@ -12,9 +12,6 @@ namespace perclock::internal {
 inline constexpr int native_n_multiple = 8;
 inline constexpr int native_k_multiple = 32;
 
-/// What cuBLASLt asks for, to have all its algorithms at hand.
-inline constexpr std::size_t library_workspace_bytes = std::size_t{32} << 20U;
-
 /// y = factors[0] × x · weightsᵀ + bias. Scales lie in 128×4 tiles, and have no sign.
 struct NativeProduct {
   nvfp4::Quantized x;

@@ -45,6 +45,7 @@ struct Weights {
   int rows = 0;
   int columns = 0;
 
+  __host__ __device__ static float divisor() { return unpacked_divisor; }
   __host__ __device__ int panels() const { return (rows + panel_rows - 1) / panel_rows; }
   __host__ __device__ int depth() const { return (columns + tile_columns - 1) / tile_columns; }
   __host__ __device__ std::size_t panel_bytes() const { return std::size_t{slab_bytes} * depth(); }

@@ -12,13 +12,6 @@
 namespace perclock::internal {
 namespace {
 
-void require_gpu() {
-  int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
-    throw DeviceError(formatted("prepare needs a GPU with a CUDA 13 driver, and there is none ({})",
-                                cudaGetErrorName(status)));
-}
-
 Route plan_route(const Decision& decision, const LinearProblem& problem, const Card& card) {
   const Variant variant = decision.variant;
   if (variant == Variant::mma) return {decision, plan_mma(problem, card.sms)};
@@ -95,7 +88,7 @@ std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& w
                                                        const nvfp4::PrepareOptions& options) {
   check_weights(weights);
   std::vector<TuningTable> tables = tuning_tables();
-  require_gpu();
+  require_gpu("prepare");
   check_memory("weights", weights, {current_device()});
   if (is_capturing(stream))
     throw InputError("prepare waits for the GPU, so a graph cannot capture it; call it before");
@@ -106,7 +99,7 @@ std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& w
 std::shared_ptr<const PreparedWeights> prepare_weights_from_host(
     const nvfp4::Quantized& weights, const nvfp4::PrepareOptions& options) {
   check_weights(weights);
-  require_gpu();
+  require_gpu("prepare");
   const ScaleGrid grid = nvfp4_grid(weights.rows, weights.columns, weights.scale_layout);
   const DeviceMemory codes = copy_to_device(weights.codes, grid.blocks() * nvfp4_block / 2);
   const DeviceMemory scales = copy_to_device(weights.scales, grid.bytes());

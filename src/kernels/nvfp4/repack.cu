@@ -1,5 +1,5 @@
 #include "formats/nvfp4.hpp"
-#include "kernels/nvfp4/epilogue.cuh"
+#include "kernels/linear/epilogue.cuh"
 #include "kernels/nvfp4/repack.hpp"
 #include "kernels/nvfp4/unpack.cuh"
 #include "runtime/cuda_error.hpp"

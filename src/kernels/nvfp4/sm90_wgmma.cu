@@ -3,7 +3,7 @@
 // of a cluster share K, and add their sums through shared memory in a fixed order: so the kernel
 // needs no workspace, and gives the same bits every time.
 
-#include "kernels/nvfp4/epilogue.cuh"
+#include "kernels/linear/epilogue.cuh"
 #include "kernels/nvfp4/sm90_wgmma.hpp"
 #include "kernels/nvfp4/unpack.cuh"
 #include "kernels/ptx/bulk_copy.cuh"

@@ -1,5 +1,6 @@
-#include "kernels/nvfp4/epilogue.cuh"
-#include "kernels/nvfp4/finish.hpp"
+#include "formats/scale_grid.hpp"
+#include "kernels/linear/epilogue.cuh"
+#include "kernels/linear/finish.hpp"
 #include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
@@ -9,8 +10,9 @@ constexpr int threads = 256;
 constexpr int tokens_each = 32;
 
 // A thread keeps to one column, so it fetches one finish.
-__global__ __launch_bounds__(threads) void finish_kernel(Product product, const float* sums,
-                                                         int first_column, int columns) {
+__global__ __launch_bounds__(threads) void finish_kernel(ProductOf<Expanded> product,
+                                                         const float* sums, int first_column,
+                                                         int columns) {
   const int column = static_cast<int>(blockIdx.x * threads + threadIdx.x);
   if (column >= columns) return;
   const ColumnFinish finish = fetch_finish(product, first_column + column);
@@ -36,8 +38,8 @@ __global__ void factors_kernel(const float* a, const float* b, float* out) {
 
 }  // namespace
 
-void launch_finish(const Product& product, const float* sums, int first_column, int columns,
-                   Stream stream) {
+void launch_finish(const ProductOf<Expanded>& product, const float* sums, int first_column,
+                   int columns, Stream stream) {
   const dim3 blocks(divide_up(columns, threads), divide_up(product.tokens, tokens_each));
   finish_kernel<<<blocks, threads, 0, stream>>>(product, sums, first_column, columns);
   check_cuda(cudaGetLastError(), "scaling a product");

@@ -2,13 +2,13 @@
 
 // What a library's GEMM cannot do itself. Neither allocates nor waits.
 
-#include "kernels/nvfp4/product.hpp"
+#include "kernels/linear/product.hpp"
 
 namespace perclock::internal {
 
 /// Scales FP32 sums of tokens × `columns`, adds the bias, and writes them to y from that column on.
-void launch_finish(const Product& product, const float* sums, int first_column, int columns,
-                   Stream stream);
+void launch_finish(const ProductOf<Expanded>& product, const float* sums, int first_column,
+                   int columns, Stream stream);
 
 /// Writes *a × *b, and then a zero.
 void launch_factors(const float* a, const float* b, float* out, Stream stream);

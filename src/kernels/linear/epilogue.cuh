@@ -7,7 +7,7 @@
 
 #include <cuda/std/array>
 
-#include "kernels/nvfp4/product.hpp"
+#include "kernels/linear/product.hpp"
 
 namespace perclock::internal {
 
@@ -17,7 +17,8 @@ struct ColumnFinish {
   float bias;
 };
 
-__device__ inline ColumnFinish fetch_finish(const Product& product, int column) {
+template <class Weights>
+__device__ ColumnFinish fetch_finish(const ProductOf<Weights>& product, int column) {
   column = min(column, product.weights.rows - 1);
   // No load depends on another, so all three wait together.
   const auto* const biases = static_cast<const std::uint16_t*>(product.bias);
@@ -25,7 +26,7 @@ __device__ inline ColumnFinish fetch_finish(const Product& product, int column) 
   const float x_scale = product.x_scale != nullptr ? __ldg(product.x_scale) : 1;
   const float scale = product.column_scales != nullptr ? __ldg(product.column_scales + column)
                                                        : product.global_scale;
-  return {scale * packed::unpacked_divisor * x_scale,
+  return {scale * product.weights.divisor() * x_scale,
           product.y_type == DType::f16 ? __half2float(__ushort_as_half(bias))
                                        : __bfloat162float(__ushort_as_bfloat16(bias))};
 }
@@ -57,7 +58,8 @@ __device__ inline std::uint32_t round_pair(float first, float second, DType type
 class TileWriter {
  public:
   /// `finish` is that of the tile's rows.
-  __device__ TileWriter(const Product& product, int first_token, int first_row,
+  template <class Weights>
+  __device__ TileWriter(const ProductOf<Weights>& product, int first_token, int first_row,
                         const ColumnFinish* finish) {
     const int lane = static_cast<int>(threadIdx.x % 32);
     const int token = first_token + lane % 4 * 2;

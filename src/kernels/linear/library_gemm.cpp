@@ -1,0 +1,64 @@
+// cuBLAS is column-major, so this asks for yᵀ = weights · xᵀ.
+
+#include "kernels/linear/library_gemm.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "perclock/error.hpp"
+#include "runtime/cuda_handles.hpp"
+
+namespace perclock::internal {
+
+std::shared_ptr<cublasLtContext> shared_cublas_handle() {
+  static std::mutex mutex;
+  // Never destroyed: by then cuBLASLt and the driver may be gone.
+  static auto& by_device = *new std::map<int, std::shared_ptr<cublasLtContext>>;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<cublasLtContext>& handle = by_device[current_device()];
+  if (!handle) handle = create_cublas_handle();
+  return handle;
+}
+
+cudaDataType_t cuda_type(DType type) {
+  if (type == DType::f32) return CUDA_R_32F;
+  return type == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+CublasOwned<cublasLtMatmulDesc_t> describe_linear() {
+  auto operation = describe_matmul(CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  return operation;
+}
+
+void launch_library_gemm(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                         const float* alpha, const float* beta, const LibraryMatrix& weights,
+                         const LibraryMatrix& x, const LibraryMatrix& y, void* workspace,
+                         Stream stream) {
+  const auto ranked =
+      rank_algorithms(handle, operation, weights.layout.get(), x.layout.get(), y.layout.get(),
+                      {.workspace_bytes = library_workspace_bytes,
+                       .alignment = 16,
+                       .reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+                      1);
+  if (ranked.empty()) throw DeviceError("cuBLASLt has no algorithm for this product");
+  void* const out = const_cast<void*>(y.data);
+  check_cublas(cublaslt().cublasLtMatmul(handle, operation, alpha, weights.data,
+                                         weights.layout.get(), x.data, x.layout.get(), beta, out,
+                                         y.layout.get(), out, y.layout.get(), ranked.data(),
+                                         workspace, library_workspace_bytes, stream),
+               "launching a GEMM");
+}
+
+void launch_dense(cublasLtHandle_t handle, const DenseProduct& product, Stream stream) {
+  const cudaDataType_t type = cuda_type(product.type);
+  constexpr float zero = 0;
+  launch_library_gemm(handle, describe_linear().get(), &product.factor, &zero,
+                      {product.weights, describe_matrix(type, product.k, product.n, product.k)},
+                      {product.x, describe_matrix(type, product.k, product.m, product.x_stride)},
+                      {product.y, describe_matrix(cuda_type(product.y_type), product.n, product.m,
+                                                  product.y_stride)},
+                      product.workspace, stream);
+}
+
+}  // namespace perclock::internal
