@@ -7,18 +7,13 @@ model. docs/nvfp4-linear.md has the current figures.
 """
 
 import argparse
-import json
-import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from statistics import geometric_mean, mean
-from typing import Any
 
 from bars import Figure, hold_and_keep, parser_for
-
-Shape = tuple[int, int, int]
-Rows = dict[str, Any]  # by the name of a case
+from products import Rows, Shape, micros, run_each, text_of, with_interval
 
 # The better of vLLM's Marlin and Humming (July 2026) on an H200, in µs, by N×K and M. They are not
 # run here, so a ratio to them is between two cards.
@@ -40,45 +35,6 @@ UNTUNED = [
     (6144, 3584, 3584),
 ]  # fmt: skip
 VARIANTS = ["mma", "wgmma", *(f"wgmma{rows}" for rows in range(64, 321, 64)), "expand"]
-
-
-def text_of(shape: Shape) -> str:
-    return "x".join(map(str, shape))
-
-
-def run_each(
-    args: argparse.Namespace, label: str, runs: Sequence[Sequence[str]], regime: str, budget: str
-) -> list[tuple[Rows, Rows]]:
-    """The measurements and the comparisons of each list of workloads."""
-    path = args.keep / f"{label}.toml"
-    settings = f'regime = "{regime}"\nbudget = "{budget}"\nlaunch = "graph"\ngroup_size = 16\n'
-    path.write_text(
-        settings + "".join(f"[[experiment]]\nworkload = {json.dumps(run)}\n" for run in runs)
-    )
-    saved = path.with_suffix(".json")
-    command = [args.perclock, "run", path, "--json", saved, "--progress", path.with_suffix(".left")]
-    with path.with_suffix(".txt").open("w") as text:
-        subprocess.run(command, check=True, stdout=text)
-    study = json.loads(saved.read_text())
-    if study["failures"]:
-        sys.exit(f"{label}: {study['failures']}")
-    return [
-        (
-            {each["name"]: each for each in study["measurements"] if each["experiment"] == i},
-            {each["candidate"]: each for each in study["comparisons"] if each["experiment"] == i},
-        )
-        for i in range(len(runs))
-    ]
-
-
-def micros(measurement: Any) -> float:
-    return float(measurement["time_s"]["value"] * 1e6)
-
-
-def with_interval(estimate: Any, scale: float, digits: int) -> str:
-    value = estimate["value"]
-    reach = max(value - estimate["low"], estimate["high"] - value)
-    return f"{value * scale:.{digits}f} ±{reach * scale:.{digits}f}"
 
 
 def cases_of(shape: Shape) -> list[str]:

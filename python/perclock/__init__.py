@@ -6,7 +6,7 @@ print(result)
 
 from pathlib import Path as _Path
 
-from perclock import _native, nvfp4
+from perclock import _native, lossless, nvfp4
 from perclock._api import compare, measure
 from perclock._case import Case
 from perclock._do_bench import do_bench
@@ -31,6 +31,7 @@ __all__ = [
     "compare",
     "do_bench",
     "get_include",
+    "lossless",
     "measure",
     "nvfp4",
     "sweep",

@@ -98,3 +98,29 @@ class Nvfp4Weights:
         stream: int,
         /,
     ) -> None: ...
+
+class LosslessWeights:
+    bytes: int
+    is_compressed: bool
+    def __init__(
+        self,
+        weights: tuple[int, str, int, int, int],
+        columns: int,
+        scales: int | None,
+        compress: bool,
+        stream: int | None,
+        /,
+    ) -> None: ...
+    def unpack(self, out: int, stream: int | None, /) -> None: ...
+    def copy_scales(self, out: int, stream: int | None, /) -> None: ...
+    def workspace_bytes(self, tokens: int, x_type: str, y_type: str, has_bias: bool, /) -> int: ...
+    def linear(
+        self,
+        x: tuple[int, str, int, int, int],
+        out: int,
+        y_type: str,
+        bias: int | None,
+        workspace: tuple[int, int],
+        stream: int,
+        /,
+    ) -> None: ...

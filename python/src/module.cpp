@@ -21,6 +21,7 @@
 #include "io/report.hpp"
 #include "io/study_json.hpp"
 #include "io/terminal.hpp"
+#include "lossless.hpp"
 #include "nvfp4.hpp"
 #include "python_case.hpp"
 #include "tensor.hpp"
@@ -191,6 +192,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("is_on_host", &Tensor::is_on_host);
   bind_outcome(module);
   bind_nvfp4(module);
+  bind_lossless(module);
 
   module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("study", study, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),

@@ -1,6 +1,3 @@
-// Arrays arrive as addresses, since asking for one through DLPack can make a stream wait, which a
-// graph cannot capture. The Python side has checked their sizes and their device.
-
 #include "nvfp4.hpp"
 
 #include <nanobind/stl/filesystem.h>
@@ -12,6 +9,7 @@
 
 #include <bit>
 
+#include "addresses.hpp"
 #include "crossing.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/weight_values.hpp"
@@ -21,13 +19,8 @@
 namespace perclock::internal {
 namespace {
 
-using Address = std::uintptr_t;
-
 // Rows, columns, the layout, the codes, the scales, the global scale, and whether each row has one.
 using View = std::tuple<std::int64_t, std::int64_t, std::string, Address, Address, Address, bool>;
-
-// A stream of the current GPU; empty for the host.
-using Queue = std::optional<Address>;
 
 ScaleLayout layout_of(const std::string& text) {
   return parse_name<ScaleLayout>("scale layout", text);
@@ -90,9 +83,6 @@ nb::tuple load(const std::filesystem::path& path, const std::string& name) {
                         bytes_of(loaded.global_scales));
 }
 
-// The address, the type, the rows, and the strides of both axes.
-using MatrixView = std::tuple<Address, std::string, std::int64_t, std::int64_t, std::int64_t>;
-
 class PreparedHandle {
  public:
   PreparedHandle(const View& view, const Queue& queue, bool native) {
@@ -125,9 +115,7 @@ class PreparedHandle {
     nvfp4::Activations x;
     std::int64_t tokens = 0;
     if (const auto* const matrix = std::get_if<MatrixView>(&view)) {
-      const auto& [data, type, count, apart, along] = *matrix;
-      tokens = count;
-      x = Array{std::bit_cast<void*>(data), type_of(type), {tokens, columns()}, {apart, along}};
+      tokens = x.emplace<Array>(array_of(*matrix, columns())).shape[0];
     } else {
       tokens = x.emplace<nvfp4::Quantized>(quantized_of(std::get<View>(view))).rows;
     }
@@ -140,8 +128,6 @@ class PreparedHandle {
   }
 
  private:
-  static DType type_of(const std::string& name) { return parse_name<DType>("type", name); }
-
   std::shared_ptr<const PreparedWeights> prepared_;
 };
 

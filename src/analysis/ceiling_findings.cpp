@@ -88,7 +88,7 @@ Findings find_above_peak(const Result& result) {
       for (const RegimeRun& run : recording.regimes) {
         if (auto found = test(recording, *find_measurement(result, i, run.regime))) finding = found;
       }
-      if (finding && !is_void(recording, i)) findings.push_back(*finding);
+      if (finding && can_win(recording, i)) findings.push_back(*finding);
     }
   }
   return findings;

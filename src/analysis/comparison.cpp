@@ -69,7 +69,7 @@ bool launches_allow(const Recording& recording, std::size_t candidate, Verdict v
 }
 
 Verdict judge(const Recording& recording, const Comparison& c, std::size_t blocks) {
-  if (is_void(recording, 0) || is_void(recording, c.candidate)) return Verdict::invalid;
+  if (!can_win(recording, 0) || !can_win(recording, c.candidate)) return Verdict::invalid;
   if (blocks < min_blocks || c.sharing == ClockSharing::calls_too_long) return Verdict::unresolved;
   if (late_windows(recording, 0, c.regime) + late_windows(recording, c.candidate, c.regime) > 0) {
     return Verdict::unresolved;
@@ -95,6 +95,10 @@ Verdict verdict_of(const Estimate& speedup, double margin) {
 
 bool is_void(const Recording& recording, std::size_t case_index) {
   return recording.cases[case_index].check.wrong > 0 || does_no_work(recording, case_index);
+}
+
+bool can_win(const Recording& recording, std::size_t case_index) {
+  return !is_void(recording, case_index) && !recording.cases[case_index].description.diagnostic;
 }
 
 bool sets_its_own_clock(const Recording& recording, std::size_t case_index) {

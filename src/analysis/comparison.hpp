@@ -24,6 +24,9 @@ bool sets_its_own_clock(const Recording& recording, std::size_t case_index);
 /// Whether a case's figures mean nothing, because its output was wrong or it did no work.
 bool is_void(const Recording& recording, std::size_t case_index);
 
+/// Neither void nor a diagnostic, whose figures count but are no speed of the real work.
+bool can_win(const Recording& recording, std::size_t case_index);
+
 /// A candidate against case 0, paired block by block. The intervals of all a run's candidates hold
 /// together 95% of the time.
 Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime);

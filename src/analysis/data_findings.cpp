@@ -131,6 +131,19 @@ Findings find_wrong_output(const Result& result) {
   return findings;
 }
 
+Findings find_diagnostic(const Result& result) {
+  Findings findings;
+  for (const Case& each : result.recording.cases) {
+    if (!each.description.diagnostic) continue;
+    findings.push_back(
+        {.code = FindingCode::diagnostic,
+         .subject = each.name,
+         .message = in_quotes(each.name) + " leaves out work on purpose, so its output is wrong.",
+         .advice = "Read from it what that work costs, and never quote it as a speed."});
+  }
+  return findings;
+}
+
 Findings find_operands_differ(const Result& result) {
   const Job job = result.recording.job;
   if (job == Job::audit) return {};  // it varies them on purpose

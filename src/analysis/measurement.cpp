@@ -16,6 +16,14 @@ Known<Estimate> per(double amount, const Known<Estimate>& cost) {
   return cost.transform([amount](const Estimate& each) { return amount / each; });
 }
 
+Known<double> dram_floor_per_unit(const Measurement& m, const DeviceInfo& device) {
+  if (!m.cycles_per_unit) return Unknown{m.cycles_per_unit.reason()};
+  if (!m.bytes_per_s) return Unknown{m.bytes_per_s.reason()};
+  if (m.cache != Cache::cold) return Unknown{"the cache was warm"};
+  return device.dram_bytes_per_s.transform(
+      [&](double peak) { return m.cycles_per_unit->value * m.bytes_per_s->value / peak; });
+}
+
 void add_rates(Measurement& m, const Description& work, const Recording& recording) {
   const DeviceInfo& device = recording.environment.device;
   m.bytes_per_s = work.bytes > 0U
@@ -28,6 +36,7 @@ void add_rates(Measurement& m, const Description& work, const Recording& recordi
       return Estimate{x.value * scale, x.low * scale, x.high * scale};
     });
   }
+  m.dram_floor_per_unit = dram_floor_per_unit(m, device);
   if (!work.flops) {
     const Unknown no_flops{work.user_code ? "no FLOPs were given" : "the workload counts no FLOPs"};
     m.flops_per_s = m.efficiency = no_flops;

@@ -14,7 +14,7 @@ std::vector<Standing> standings_of(const Study& study, std::size_t experiment) {
   for (const Row& row : rows_of(study)) {
     if (row.experiment != &study.experiments[experiment] ||
         row.measurement->regime != deciding_regime(*row.result) ||
-        is_void(row.result->recording, row.measurement->case_index)) {
+        !can_win(row.result->recording, row.measurement->case_index)) {
       continue;
     }
     if (row.comparison == nullptr) {

@@ -1,7 +1,6 @@
 #include "app/inspect.hpp"
 
 #include <fnmatch.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,10 +8,11 @@
 #include <future>
 #include <memory>
 #include <mutex>
-#include <thread>
 
 #include "core/format.hpp"
+#include "core/parallel.hpp"
 #include "formats/census.hpp"
+#include "formats/lossless/packed_size.hpp"
 #include "formats/scale_faults.hpp"
 #include "formats/scale_grid.hpp"
 #include "formats/weights.hpp"
@@ -23,23 +23,19 @@ namespace {
 constexpr std::uint64_t piece_bytes = std::uint64_t{8} << 20U;  // what a thread takes at a time
 constexpr std::size_t buffer_bytes = std::size_t{1} << 17U;     // it stays in a core's cache
 
-std::size_t usable_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(std::thread::hardware_concurrency(), 1U);
-}
-
 DType element_of(WeightFormat format) {
   if (is_fp4(format)) return DType::e2m1;
   if (format == WeightFormat::fp8 || format == WeightFormat::mxfp8) return DType::e4m3;
   return parse_name<DType>("type", name_of(format));
 }
 
-WeightFacts facts_of(const Weight& weight, const Census& census) {
+WeightFacts facts_of(const Weight& weight, const Census& census, const lossless::PackedSize& size) {
   WeightFacts facts = census.facts(weight.columns());
   facts.name = weight.name;
   facts.format = name_of(weight.format);
   facts.shape = weight.shape;
+  facts.packed_bytes = size.bytes();
+  facts.packed_share = size.share();
   facts.faults = weight.faults;
   std::ranges::move(scale_faults(weight), std::back_inserter(facts.faults));
   if (const std::uint64_t count = census.not_finite(); count > 0)
@@ -54,15 +50,18 @@ class Survey {
   explicit Survey(const std::vector<Weight>& weights) : weights_(weights), states_(weights.size()) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const std::uint64_t bytes = weights[i].codes->bytes;
-      states_[i].pieces_left = std::max<std::uint64_t>(divide_up(bytes, piece_bytes), 1);
+      states_[i].size = std::make_unique<lossless::PackedSize>(weights[i]);
+      const std::uint64_t step = step_bytes(*states_[i].size);
+      const std::uint64_t length = divide_up(piece_bytes, step) * step;
+      states_[i].pieces_left = std::max<std::uint64_t>(divide_up(bytes, length), 1);
       for (std::uint64_t piece = 0; piece < states_[i].pieces_left; ++piece)
-        pieces_.push_back({i, piece * piece_bytes, std::min((piece + 1) * piece_bytes, bytes)});
+        pieces_.push_back({i, piece * length, std::min((piece + 1) * length, bytes)});
       bytes_ += bytes;
     }
   }
 
   void work() {
-    std::vector<std::uint8_t> buffer(buffer_bytes);
+    std::vector<std::uint8_t> buffer;
     try {
       for (std::size_t i = next_++; i < pieces_.size(); i = next_++) count(pieces_[i], buffer);
     } catch (...) {
@@ -96,27 +95,36 @@ class Survey {
     std::mutex mutex;
     std::uint64_t pieces_left = 0;
     std::unique_ptr<Census> so_far;
+    std::unique_ptr<lossless::PackedSize> size;
     std::unique_ptr<WeightFacts> facts;
   };
 
-  void count(const Piece& piece, std::span<std::uint8_t> buffer) {
+  static std::uint64_t step_bytes(const lossless::PackedSize& size) {
+    const std::uint64_t panel = size.panel_bytes().value_or(buffer_bytes);
+    return divide_up(buffer_bytes, panel) * panel;
+  }
+
+  void count(const Piece& piece, std::vector<std::uint8_t>& buffer) {
+    State& state = states_[piece.weight];
+    buffer.resize(step_bytes(*state.size));
     const Weight& weight = weights_[piece.weight];
     const BinaryFile file(*weight.codes->file);
     auto census = std::make_unique<Census>(element_of(weight.format));
     for (std::uint64_t at = piece.first; at < piece.end; at += buffer.size()) {
-      const std::span bytes = buffer.first(std::min(buffer.size(), piece.end - at));
+      const std::span bytes = std::span(buffer).first(std::min(buffer.size(), piece.end - at));
       file.read(weight.codes->offset + at, std::as_writable_bytes(bytes));
       census->add(bytes);
+      state.size->add(bytes);
     }
     done_bytes_ += piece.end - piece.first;
 
-    State& state = states_[piece.weight];
     const std::scoped_lock lock(state.mutex);
     if (const auto before = std::move(state.so_far)) census->add(*before);
     if (--state.pieces_left > 0) {
       state.so_far = std::move(census);
     } else {
-      state.facts = std::make_unique<WeightFacts>(facts_of(weight, *census));
+      state.facts = std::make_unique<WeightFacts>(facts_of(weight, *census, *state.size));
+      state.size.reset();
     }
   }
 

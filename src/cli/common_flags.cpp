@@ -39,6 +39,8 @@ const char* const workload_help =
                via=f16  operands=KIND
   nvfp4        shape=MxNxK  dtype=bf16|f16|e2m1  variant=auto|mma|wgmma|expand|...
                operands=|a=|b=|scales=KIND
+  lossless     shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain  operands=|a=|b=KIND
+               diagnostics: variant=no_loads|no_exceptions|no_conflicts|no_decoding
   so           path=LIBRARY  operands=KIND, and the plug-in's own keys (see perclock/plugin.h)
   py           file=SCRIPT  fn=FUNCTION  operands=KIND, and the function's own arguments
 Operand kinds: normal, uniform, sign, integers, codes, constant, zeros, zeros:SHARE, denormal,

@@ -78,6 +78,7 @@ struct Description {
   bool user_code = false;     ///< nothing is known of how it behaves, so it must be watched
   bool user_buffers = false;  ///< it brings its own, so `bytes` is only a claim
   bool has_setup = false;     ///< something untimed must run before each call
+  bool diagnostic = false;    ///< it leaves out work on purpose, so its output is not checked
   std::vector<OperandRecord> operands;
   std::map<std::string, std::variant<std::int64_t, std::string>> configuration;
 };

@@ -31,6 +31,8 @@ struct WeightFacts {
   Known<double> groups_4of8;
   Known<double> extra_zeros_4of8;
   Known<double> entropy_bits;
+  Known<std::uint64_t> packed_bytes;
+  Known<double> packed_share;                   ///< of the bytes that it is stored in
   Known<std::vector<std::uint64_t>> histogram;  ///< by code
   std::vector<std::string> faults;
 };

@@ -36,6 +36,7 @@ struct Measurement {
   Known<Estimate> energy_j;
   Known<Estimate> power_w;
   Known<Estimate> clock_sensitivity;  ///< 1 is SM-bound, 0 is memory-bound
+  Known<double> dram_floor_per_unit;  ///< the cycles per unit at which DRAM would be at its peak
   Known<double> nvml_clock_hz;
   Known<double> kernel_s;  ///< the kernels' own durations in one traced call
   Known<Peak> peak;
@@ -62,6 +63,7 @@ struct Comparison {
 enum class FindingCode : std::uint8_t {
   wrong_output,
   no_work,
+  diagnostic,
   escaped_stream,
   shared_device,
   host_bound,
@@ -77,10 +79,10 @@ enum class FindingCode : std::uint8_t {
   telemetry_disagrees,
 };
 constexpr auto names(FindingCode /*tag*/) {
-  return name_list("wrong_output", "no_work", "escaped_stream", "shared_device", "host_bound",
-                   "above_peak", "cache_resident", "clock_explains_gap", "regimes_disagree",
-                   "clock_not_shared", "operands_differ", "kernels_differ", "degenerate_operands",
-                   "not_settled", "telemetry_disagrees");
+  return name_list("wrong_output", "no_work", "diagnostic", "escaped_stream", "shared_device",
+                   "host_bound", "above_peak", "cache_resident", "clock_explains_gap",
+                   "regimes_disagree", "clock_not_shared", "operands_differ", "kernels_differ",
+                   "degenerate_operands", "not_settled", "telemetry_disagrees");
 }
 
 /// One of the instrument's warnings.

@@ -54,6 +54,19 @@ constexpr std::array shares{
     &WeightFacts::zeros,       &WeightFacts::groups_2of4,      &WeightFacts::extra_zeros_2of4,
     &WeightFacts::groups_4of8, &WeightFacts::extra_zeros_4of8, &WeightFacts::entropy_bits};
 
+void add_packed_total(std::span<const WeightFacts> weights, WeightFacts& total) {
+  std::uint64_t packed = 0;
+  double stored = 0;
+  for (const WeightFacts& each : weights) {
+    if (!each.packed_bytes) continue;
+    packed += *each.packed_bytes;
+    stored += static_cast<double>(*each.packed_bytes) / *each.packed_share;
+  }
+  const Unknown none{"no weight has it"};
+  total.packed_bytes = packed > 0 ? Known(packed) : none;
+  total.packed_share = packed > 0 ? Known(static_cast<double>(packed) / stored) : none;
+}
+
 }  // namespace
 
 Census::Census(DType dtype)
@@ -194,6 +207,7 @@ WeightFacts total_of(std::span<const WeightFacts> weights) {
     }
     total.*share = elements > 0 ? Known(sum / elements) : Unknown{"no weight has it"};
   }
+  add_packed_total(weights, total);
   return total;
 }
 

@@ -72,6 +72,11 @@ Columns measurement_columns(const Rows& rows, bool with_per_mhz) {
                 [](const Estimate& x) { return format_percent(x.value); }),
       estimates("cycles/unit", rows, &M::cycles_per_unit,
                 [](const Estimate& x) { return formatted("{:#.4g}", x.value); }),
+      column("DRAM floor", rows,
+             [](const Row& row) {
+               const Known<double>& floor = row.measurement->dram_floor_per_unit;
+               return floor ? formatted("{:#.4g}", *floor) : "";
+             }),
       estimates("power", rows, &M::power_w, si("W", 3)),
       estimates("energy", rows, &M::energy_j, si("J", 3)),
   };

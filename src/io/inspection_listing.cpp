@@ -59,6 +59,12 @@ std::vector<std::string> summary_of(const Inspection& inspection) {
       faulty > 0)
     summary.push_back(
         formatted("{} {} faults.", counted(faulty, "weight"), faulty == 1 ? "has" : "have"));
+  if (total.packed_bytes) {
+    summary.push_back(
+        formatted("Packed without loss, its BF16 and FP8 weights take {}: {} of their size.",
+                  format_si(static_cast<double>(*total.packed_bytes), "B", 3),
+                  format_percent(*total.packed_share)));
+  }
   if (total.zeros) summary.push_back(format_percent(*total.zeros) + " of the elements are zero.");
   const auto add_pattern = [&](const char* pattern, Figure groups, Figure extra) {
     if (!(total.*groups)) return;
@@ -88,9 +94,11 @@ std::vector<Column> table_of(const Rows& rows) {
           percent("extra", &WeightFacts::extra_zeros_2of4),
           percent("4:8", &WeightFacts::groups_4of8),
           percent("extra", &WeightFacts::extra_zeros_4of8),
-          column("bits", rows, [](const WeightFacts& x) {
-            return x.entropy_bits ? formatted("{:.2f}", *x.entropy_bits) : "";
-          })};
+          column("bits", rows,
+                 [](const WeightFacts& x) {
+                   return x.entropy_bits ? formatted("{:.2f}", *x.entropy_bits) : "";
+                 }),
+          percent("packed", &WeightFacts::packed_share)};
 }
 
 std::vector<Column> sheet_of(const Rows& rows) {
@@ -99,18 +107,23 @@ std::vector<Column> sheet_of(const Rows& rows) {
       return x.*figure ? formatted("{}", *(x.*figure)) : "";
     });
   };
-  return {
-      column("name", rows, std::mem_fn(&WeightFacts::name), true),
-      column("format", rows, std::mem_fn(&WeightFacts::format), true),
-      column("shape", rows, shape_of, true),
-      column("elements", rows, [](const WeightFacts& x) { return std::to_string(x.elements); }),
-      number("zeros", &WeightFacts::zeros),
-      number("groups_2of4", &WeightFacts::groups_2of4),
-      number("extra_zeros_2of4", &WeightFacts::extra_zeros_2of4),
-      number("groups_4of8", &WeightFacts::groups_4of8),
-      number("extra_zeros_4of8", &WeightFacts::extra_zeros_4of8),
-      number("entropy_bits", &WeightFacts::entropy_bits),
-      column("faults", rows, [](const WeightFacts& x) { return joined(x.faults, "; "); }, true)};
+  return {column("name", rows, std::mem_fn(&WeightFacts::name), true),
+          column("format", rows, std::mem_fn(&WeightFacts::format), true),
+          column("shape", rows, shape_of, true),
+          column("elements", rows, [](const WeightFacts& x) { return std::to_string(x.elements); }),
+          number("zeros", &WeightFacts::zeros),
+          number("groups_2of4", &WeightFacts::groups_2of4),
+          number("extra_zeros_2of4", &WeightFacts::extra_zeros_2of4),
+          number("groups_4of8", &WeightFacts::groups_4of8),
+          number("extra_zeros_4of8", &WeightFacts::extra_zeros_4of8),
+          number("entropy_bits", &WeightFacts::entropy_bits),
+          column(
+              "faults", rows, [](const WeightFacts& x) { return joined(x.faults, "; "); }, true),
+          column("packed_bytes", rows,
+                 [](const WeightFacts& x) {
+                   return x.packed_bytes ? std::to_string(*x.packed_bytes) : "";
+                 }),
+          number("packed_share", &WeightFacts::packed_share)};
 }
 
 void add_codes(Page& page, const std::vector<std::uint64_t>& histogram) {
@@ -146,7 +159,8 @@ Listing listing_of(const Inspection& inspection) {
     page.table(std::move(columns));
     page.prose(
         "2:4 and 4:8 are the groups that meet each pattern, extra is the elements that the others "
-        "would have to drop, and bits is the entropy of a code.");
+        "would have to drop, bits is the entropy of a code, and packed is the size after "
+        "lossless.pack.");
   }
   if (const auto& skipped = inspection.skipped; !skipped.empty()) {
     page.heading("Skipped");

@@ -144,6 +144,8 @@ void fields(auto& visit, Is<WeightFacts> auto& x) {
   visit("groups_4of8", x.groups_4of8);
   visit("extra_zeros_4of8", x.extra_zeros_4of8);
   visit("entropy_bits", x.entropy_bits);
+  visit("packed_bytes", x.packed_bytes);
+  visit("packed_share", x.packed_share);
   visit("histogram", x.histogram);
   visit("faults", x.faults);
 }

@@ -124,6 +124,7 @@ void fields(auto& visit, Is<Case> auto& x) {
   visit.added("user_code", x.description.user_code);
   visit.added("user_buffers", x.description.user_buffers);
   visit.added("has_setup", x.description.has_setup);
+  visit.added("diagnostic", x.description.diagnostic);
   visit("configuration", x.description.configuration);
   visit("flops", x.description.flops);
   visit("arithmetic", x.description.arithmetic);
@@ -200,6 +201,7 @@ inline void fields(JsonWriter& visit, const Measurement& x) {
   visit("bytes_per_s", x.bytes_per_s);
   visit("efficiency", x.efficiency);
   visit("cycles_per_unit", x.cycles_per_unit);
+  visit("dram_floor_per_unit", x.dram_floor_per_unit);
   visit("energy_j", x.energy_j);
   visit("power_w", x.power_w);
   visit("clock_sensitivity", x.clock_sensitivity);

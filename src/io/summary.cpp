@@ -49,12 +49,19 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
     case Verdict::same:
       return formatted("{} is as fast as {} {}, within {} ({}; {}).", candidate, baseline,
                        when(c.regime), the_margin(result), gap, interval);
-    case Verdict::invalid:
+    case Verdict::invalid: {
+      const auto either_gets = [&](FindingCode code) {
+        return gets(result, 0, code) || gets(result, c.candidate, code);
+      };
+      const bool no_work = either_gets(FindingCode::no_work);
+      if (no_work || either_gets(FindingCode::wrong_output)) {
+        return formatted("{} and {} cannot be compared: {}.", candidate, baseline,
+                         no_work ? "one did no work" : "an output is wrong");
+      }
       return formatted(
-          "{} and {} cannot be compared: {}.", candidate, baseline,
-          gets(result, 0, FindingCode::no_work) || gets(result, c.candidate, FindingCode::no_work)
-              ? "one did no work"
-              : "an output is wrong");
+          "No verdict, as a diagnostic leaves out work: {} measured {} than {} {} ({}).", candidate,
+          gap, baseline, when(c.regime), interval);
+    }
     case Verdict::unresolved: break;
   }
   if (is_direct_on_gpu(result.recording, 0) != is_direct_on_gpu(result.recording, c.candidate)) {
@@ -181,6 +188,8 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
                         " did no work on the GPU, so its speed is void.");
     return;
   }
+  if (gets(result, 0, FindingCode::diagnostic))
+    sentences.emplace_back("This is a diagnostic, which leaves out work.");
   const std::string throughput = format_throughput(m);
   const std::string interval = has_interval(*m.time_s)
                                    ? formatted(" (95%: {} to {})", format_si(m.time_s->low, "s"),
@@ -193,7 +202,10 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
   add_cycles(m, sentences);
   if (m.cycles_per_unit) {
     sentences.push_back(
-        formatted("A unit of its work takes {:.4g} SM cycles.", m.cycles_per_unit->value));
+        formatted("A unit of its work takes {:.4g} SM cycles{}.", m.cycles_per_unit->value,
+                  m.dram_floor_per_unit
+                      ? formatted(", and DRAM sets a floor of {:.4g}", *m.dram_floor_per_unit)
+                      : ""));
   }
   if (!m.clock_sensitivity) return;
   const double sensitivity = m.clock_sensitivity->value;

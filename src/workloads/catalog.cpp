@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "perclock/error.hpp"
 #include "workloads/gemm/gemm.hpp"
+#include "workloads/gemm/lossless_gemm.hpp"
 #include "workloads/memory/memory.hpp"
 #include "workloads/probes/mma.hpp"
 #include "workloads/quantize/quantize.hpp"
@@ -18,10 +19,22 @@
 namespace perclock::internal {
 namespace {
 
-enum class Kind : std::uint8_t { gemm, grouped, read, copy, spin, mma, quantize, nvfp4, so, py };
+enum class Kind : std::uint8_t {
+  gemm,
+  grouped,
+  read,
+  copy,
+  spin,
+  mma,
+  quantize,
+  nvfp4,
+  lossless,
+  so,
+  py
+};
 constexpr auto names(Kind /*tag*/) {
-  return name_list("gemm", "grouped", "read", "copy", "spin", "mma", "quantize", "nvfp4", "so",
-                   "py");
+  return name_list("gemm", "grouped", "read", "copy", "spin", "mma", "quantize", "nvfp4",
+                   "lossless", "so", "py");
 }
 
 Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_script) {
@@ -33,6 +46,7 @@ Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_s
     case Kind::mma: return mma_recipe(spec, device);
     case Kind::quantize: return quantize_recipe(spec, device);
     case Kind::nvfp4: return nvfp4_recipe(spec, device);
+    case Kind::lossless: return lossless_recipe(spec, device);
     case Kind::so: return plugin_recipe(spec);
     case Kind::py: return script_recipe(spec, load_script);
     case Kind::spin: break;

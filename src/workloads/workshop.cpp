@@ -35,7 +35,8 @@ Buffers Workshop::supply(const BufferNeeds& needs, Description& description) {
     bytes += size_of(sources.back());
   }
   description.bytes = bytes;
-  const int copies = description.copies = copies_for(bytes, cache_bytes_, cache_);
+  const auto moved = static_cast<std::uint64_t>(needs.least_share * static_cast<double>(bytes));
+  const int copies = description.copies = copies_for(moved, cache_bytes_, cache_);
 
   const std::pair output_key(needs.output_bytes, copies);
   double new_bytes =

@@ -30,6 +30,7 @@ struct BufferNeeds {
   };
   std::vector<Input> inputs;
   std::uint64_t output_bytes = 0;
+  double least_share = 1;  ///< of all these bytes, that a call moves; under 1 if it packs an input
 };
 
 struct Buffers {

@@ -101,6 +101,16 @@ TEST(UserCode, ACallThatLaunchesNothingIsInvalid) {
   EXPECT_EQ(result.comparisons[0].verdict, Verdict::invalid);
 }
 
+TEST(Diagnostic, HasASpeedupButNoVerdict) {
+  FakeKernel whole(honest);
+  FakeKernel knockout({.cycles = 200e3, .draw = 0.1}, {.workload = "fake", .diagnostic = true});
+  SimulatedGpu gpu(1);
+  const Result result = run_workloads(gpu, {&whole, &knockout}, quick);
+  EXPECT_THAT(finding_codes(result), ElementsAre("diagnostic"));
+  EXPECT_EQ(result.comparisons[0].verdict, Verdict::invalid);
+  EXPECT_NEAR(result.comparisons[0].speedup->value, 2, 0.02);
+}
+
 TEST(UserCode, IsCacheResidentOnlyWhereItIsWarmAndAFlushSlowsIt) {
   const KernelModel reads{.cycles = 6e3, .draw = 0.1, .cold_cycles = 4e3};
   Settings warm = quick;
@@ -154,6 +164,18 @@ TEST(UserCode, UnitsGiveCyclesOverAllSms) {
   about.units = 1e6;
   const Result result = run_callables({honest}, quick, about);
   EXPECT_NEAR(result.measurements[0].cycles_per_unit->value, 400e3 * 132 / 1e6, 0.2);
+}
+
+TEST(UserCode, UnitsAndColdBytesGiveTheFloorThatDramSets) {
+  Description about = callable();
+  about.units = 1e6;
+  about.bytes = 335'000'000;  // 100 µs of the simulated memory
+  const Measurement cold = run_callables({honest}, quick, about).measurements[0];
+  EXPECT_NEAR(*cold.dram_floor_per_unit, 100e-6 * cold.clock_hz->value * 132 / 1e6, 0.02);
+
+  Settings warm = quick;
+  warm.cache = Cache::warm;
+  EXPECT_FALSE(run_callables({honest}, warm, about).measurements[0].dram_floor_per_unit);
 }
 
 TEST(UserCode, ASetUpComesBeforeEveryCallAndRulesOutTheSustainedRegime) {

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from bounds import assert_within_bound
 from checkpoints import FIXTURES, read
 from conftest import on_gpu
 
@@ -19,17 +20,6 @@ def torch():
     module = on_gpu("torch")
     module.manual_seed(0)
     return module
-
-
-def assert_within_bound(y, x, weights, bias=0):
-    """Each argument is a tensor, and the weights are dequantized."""
-    x, weights = x.double(), weights.double()
-    exact = x @ weights.T + bias
-    sizes = x.abs() @ weights.abs().T + abs(bias)
-    rounding = 2.0**-8 if "bfloat16" in str(y.dtype) else 2.0**-11
-    allowed = rounding * exact.abs() + (x.shape[-1] + 8) * 2.0**-23 * sizes + 2.0**-25
-    assert y.shape == exact.shape
-    assert ((y.double() - exact).abs() <= allowed).all()
 
 
 def weights_of(torch, n, k):

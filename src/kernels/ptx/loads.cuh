@@ -1,6 +1,6 @@
 #pragma once
 
-// Loads that C++ cannot spell. Addresses of 32 bits are in shared memory.
+// Loads and stores that C++ cannot spell. Addresses of 32 bits are in shared memory.
 
 #include <cstddef>
 #include <cstdint>
@@ -39,10 +39,38 @@ __device__ inline Words<2> load_two_words(std::uint32_t address) {
   return words;
 }
 
+__device__ inline std::uint32_t load_word(std::uint32_t address) {
+  std::uint32_t word = 0;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+__device__ inline void store_two_words(std::uint32_t address, const Words<2>& words) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(words[0]), "r"(words[1])
+               : "memory");
+}
+
 /// 16 bytes that are read only once, and so must not push others out of L1.
 __device__ inline Words<4> load_streaming(const void* from) {
   Words<4> words{};
   asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(from));
+  return words;
+}
+
+__device__ inline Words<2> load_two_streaming(const void* from) {
+  Words<2> words{};
+  asm volatile("ld.global.nc.L1::no_allocate.v2.b32 {%0, %1}, [%2];"
+               : "=r"(words[0]), "=r"(words[1])
+               : "l"(from));
+  return words;
+}
+
+/// As `load_streaming`, and L2 fetches all 256 bytes around them, which other warps will want.
+__device__ inline Words<4> load_streaming_with_neighbours(const void* from) {
+  Words<4> words{};
+  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(from));
   return words;

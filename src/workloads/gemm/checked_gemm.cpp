@@ -13,19 +13,22 @@
 namespace perclock::internal {
 namespace {
 
-BufferNeeds needs_of(const GemmProblem& problem, Workshop& workshop) {
+std::vector<BufferNeeds::Input> inputs_of(const GemmProblem& problem, Workshop& workshop) {
   const auto [m, n, k] = problem.shape;
   const DType dtype = problem.arithmetic.dtype;
-  const std::uint64_t output_bytes = m * n * bytes_of(output_type(dtype));
   if (problem.scaling == Scaling::none)
-    return {{{"a", problem.a, dtype, m * k},
-             {"b", problem.b, dtype, problem.group_rows.size() * k * n}},
-            output_bytes};
+    return {{"a", problem.a, dtype, m * k},
+            {"b", problem.b, dtype, problem.group_rows.size() * k * n}};
   const auto [b, b_scales] = ScaledOperand(problem, Side::b).inputs(workshop);
-  if (!has_scales(problem, Side::a))
-    return {{{"a", problem.a, dtype, m * k}, b, b_scales}, output_bytes};
+  if (!has_scales(problem, Side::a)) return {{"a", problem.a, dtype, m * k}, b, b_scales};
   const auto [a, a_scales] = ScaledOperand(problem, Side::a).inputs(workshop);
-  return {{a, b, a_scales, b_scales}, output_bytes};
+  return {a, b, a_scales, b_scales};
+}
+
+BufferNeeds needs_of(const GemmProblem& problem, Workshop& workshop) {
+  const auto [m, n, k] = problem.shape;
+  return {inputs_of(problem, workshop), m * n * bytes_of(output_type(problem.arithmetic.dtype)),
+          problem.least_share};
 }
 
 Description with_work(Description description, const GemmProblem& problem) {
@@ -93,6 +96,7 @@ CheckedGemm::CheckedGemm(const GemmProblem& problem, Workshop& workshop, Descrip
 
 Check CheckedGemm::check_outputs(int copy) const {
   Check check;
+  if (description().diagnostic) return check;
   for (const std::uint64_t index : sample_indices(groups_.size()))
     check += check_group(copy, groups_[index]);
   return check;

@@ -41,14 +41,16 @@ struct GemmProblem {
   Scaling scaling = Scaling::none;
   std::optional<Generator> scales;  ///< in place of those that quantizing gives
   double output_scale = 1;          ///< a power of two that multiplies C
+  double least_share = 1;           ///< as in BufferNeeds
 };
 
 enum class Side : std::uint8_t { a, b };
 
-/// NVFP4 weights can go with activations of 16 bits.
+/// Weights with scales can go with activations of 16 bits.
 inline bool has_scales(const GemmProblem& problem, Side side) {
-  if (problem.scaling != Scaling::nvfp4) return problem.scaling != Scaling::none;
-  return side == Side::b || problem.arithmetic.dtype == DType::e2m1;
+  const DType dtype = problem.arithmetic.dtype;
+  return problem.scaling != Scaling::none &&
+         (side == Side::b || dtype == DType::e2m1 || dtype == DType::e4m3);
 }
 
 /// Where one group lies, in elements.

@@ -34,7 +34,7 @@ std::vector<std::uint8_t> as_codes(std::span<const std::byte> bytes) {
 ScaledOperand::ScaledOperand(const GemmProblem& problem, Side side)
     : scaling_(problem.scaling),
       side_(side),
-      dtype_(scaling_ == Scaling::nvfp4 ? DType::e2m1 : problem.arithmetic.dtype),
+      dtype_(scaling_ == Scaling::nvfp4 ? DType::e2m1 : DType::e4m3),
       generator_(side == Side::a ? problem.a : problem.b),
       scales_(problem.scales),
       size_{side == Side::a ? problem.shape.m : problem.shape.n, problem.shape.k},

@@ -1,0 +1,14 @@
+"""BF16 and FP8 weights, packed without loss, and a product that decodes them as it reads them.
+
+    packed = perclock.lossless.pack(w)
+    y = perclock.lossless.linear(x, packed)
+
+Arrays are NumPy's (with ml_dtypes), PyTorch's or CuPy's. `pack` and `unpack` also work on the CPU.
+On a GPU the work goes to the current stream and only `pack` waits for it, so a graph can capture
+the rest.
+"""
+
+from perclock._lossless import Packed, linear, pack, unpack, workspace_bytes
+from perclock._lossless_model import pack_model
+
+__all__ = ["Packed", "linear", "pack", "pack_model", "unpack", "workspace_bytes"]

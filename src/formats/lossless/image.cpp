@@ -1,0 +1,103 @@
+#include "formats/lossless/image.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "core/parallel.hpp"
+#include "formats/lossless/panel.hpp"
+#include "formats/minifloat.hpp"
+
+namespace perclock::internal::lossless {
+namespace {
+
+Layout plain_layout(const Matrix& weights) {
+  return {weights.dtype, static_cast<int>(weights.rows), static_cast<int>(weights.columns)};
+}
+
+Matrix rows_of(Matrix weights, std::int64_t first, std::int64_t most) {
+  const std::int64_t element_bytes = weights.dtype == DType::bf16 ? 2 : 1;
+  weights.data =
+      static_cast<const std::byte*>(weights.data) + first * weights.row_stride * element_bytes;
+  weights.rows = std::min(most, weights.rows - first);
+  return weights;
+}
+
+void put_scales(const Image& image, const float* scales) {
+  const Layout& layout = image.layout;
+  if (layout.type == DType::e4m3)
+    std::memcpy(image.bytes.get() + layout.scales(), scales, sizeof(float) * layout.rows);
+}
+
+void put_side_list(const Image& image, const std::vector<CodedPanel>& panels) {
+  std::byte* const bytes = image.bytes.get();
+  auto* const side = reinterpret_cast<std::uint32_t*>(bytes + image.layout.side());
+  auto* start = reinterpret_cast<std::uint32_t*>(bytes + image.layout.starts());
+  auto* shifts = reinterpret_cast<std::uint8_t*>(bytes + image.layout.shifts());
+  *start = 0;
+  for (const CodedPanel& panel : panels) {
+    const std::uint32_t first = *start;
+    std::ranges::copy(panel.side, side + first);
+    for (const std::uint32_t end : panel.ends) *++start = first + end;
+    shifts = std::ranges::copy(panel.shifts, shifts).out;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
+  return {static_cast<std::byte*>(::operator new(bytes)), [](void* it) { ::operator delete(it); }};
+}
+
+Layout smaller_layout(Layout layout, std::size_t side_words) {
+  const Layout plain{layout.type, layout.rows, layout.columns};
+  layout.is_coded = true;
+  layout.side_words = side_words;
+  return layout.bytes() < plain.bytes() ? layout : plain;
+}
+
+Image plain_image(const Matrix& weights, const float* scales) {
+  const Layout layout = plain_layout(weights);
+  Image image{layout, allocate_bytes(layout.bytes())};
+  std::byte* to = image.bytes.get();
+  for (int row = 0; row < layout.rows; ++row, to += layout.row_bytes())
+    std::memcpy(to, rows_of(weights, row, 1).data, layout.row_bytes());
+  std::fill(to, image.bytes.get() + layout.scales(), std::byte{});
+  put_scales(image, scales);
+  if (layout.type == DType::e4m3) {
+    const auto size = std::byte{e4m3_nan};
+    image.has_nans = std::count_if(image.bytes.get(), to,
+                                   [=](std::byte code) { return (code & size) == size; }) > 0;
+  }
+  return image;
+}
+
+Image pack_image(const Matrix& weights, const float* scales) {
+  const Layout plain = plain_layout(weights);
+  if (!smaller_layout(plain, 0).is_coded) return plain_image(weights, scales);
+
+  const Codebook book =
+      choose_codebook(plain.rows, plain.columns, [&](int row) { return rows_of(weights, row, 1); });
+  Image image{plain, allocate_bytes(plain.bytes())};
+  std::vector<CodedPanel> panels(plain.panels());
+  const std::size_t panel_bytes = static_cast<std::size_t>(plain.depth()) * tile_bytes(plain.type);
+  in_parallel(panels.size(), plain.bytes(), [&](std::size_t i) {
+    panels[i] = code_panel(rows_of(weights, static_cast<std::int64_t>(i) * tile_rows, tile_rows),
+                           book, image.bytes.get() + i * panel_bytes);
+  });
+
+  std::size_t side_words = 0;
+  for (const CodedPanel& panel : panels) side_words += panel.side.size();
+  image.layout = smaller_layout(plain, side_words);
+  if (!image.layout.is_coded) {
+    image.bytes.reset();
+    panels.clear();
+    return plain_image(weights, scales);
+  }
+  put_scales(image, scales);
+  std::memcpy(image.bytes.get() + image.layout.table(), book.table.data(), sizeof book.table);
+  put_side_list(image, panels);
+  return image;
+}
+
+}  // namespace perclock::internal::lossless

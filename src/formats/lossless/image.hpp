@@ -1,0 +1,32 @@
+#pragma once
+
+// Packed weights in the host's memory. A GPU takes the same bytes.
+
+#include <cstddef>
+#include <memory>
+
+#include "formats/lossless/layout.hpp"
+#include "formats/matrix.hpp"
+
+namespace perclock::internal::lossless {
+
+struct Image {
+  Layout layout;
+  std::shared_ptr<std::byte> bytes;
+  bool has_nans = false;  ///< only plain E4M3 is searched for them
+};
+
+/// Uninitialised, so pages that are never written cost nothing.
+std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
+
+/// Coded, with so many words in the side list, if that is smaller than plain.
+Layout smaller_layout(Layout layout, std::size_t side_words);
+
+/// `weights` is bf16, or e4m3 with a scale for each row. It uses up to 16 cores.
+Image pack_image(const Matrix& weights, const float* scales);
+Image plain_image(const Matrix& weights, const float* scales);
+
+/// Writes the weights, row-major.
+void unpack_image(const Layout& layout, const std::byte* bytes, void* out);
+
+}  // namespace perclock::internal::lossless

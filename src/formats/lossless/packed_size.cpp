@@ -1,0 +1,71 @@
+#include "formats/lossless/packed_size.hpp"
+
+#include <algorithm>
+
+#include "formats/lossless/image.hpp"
+#include "formats/lossless/panel.hpp"
+
+namespace perclock::internal::lossless {
+namespace {
+
+Known<Layout> plain_layout(const Weight& weight) {
+  const bool is_fp8 = weight.format == WeightFormat::fp8;
+  if (!is_fp8 && weight.format != WeightFormat::bf16)
+    return Unknown{"only bf16 and fp8 are packed"};
+  if (is_fp8 && (weight.scales == nullptr || weight.scale_columns < weight.columns()))
+    return Unknown{"fp8 is packed only with one scale for a whole row"};
+  const auto rows = static_cast<std::int64_t>(weight.rows());
+  const auto columns = static_cast<std::int64_t>(weight.columns());
+  if (!Layout::allows(rows, columns)) return Unknown{"it is empty, or too large to pack"};
+  return Layout{is_fp8 ? DType::e4m3 : DType::bf16, static_cast<int>(rows),
+                static_cast<int>(columns)};
+}
+
+Matrix matrix_in(std::span<const std::uint8_t> bytes, const Layout& layout) {
+  return {bytes.data(), layout.type, static_cast<std::int64_t>(bytes.size() / layout.row_bytes()),
+          layout.columns, layout.columns};
+}
+
+Codebook codebook_of(const StoredTensor& codes, const Layout& layout) {
+  const BinaryFile file(*codes.file);
+  std::vector<std::uint8_t> row(layout.row_bytes());
+  return choose_codebook(layout.rows, layout.columns, [&](int index) {
+    file.read(codes.offset + index * row.size(), std::as_writable_bytes(std::span(row)));
+    return matrix_in(row, layout);
+  });
+}
+
+}  // namespace
+
+PackedSize::PackedSize(const Weight& weight) : weight_(weight), plain_(plain_layout(weight)) {}
+
+std::optional<std::uint64_t> PackedSize::panel_bytes() const {
+  if (!plain_ || !smaller_layout(*plain_, 0).is_coded) return std::nullopt;
+  return plain_->row_bytes() * tile_rows;
+}
+
+void PackedSize::add(std::span<const std::uint8_t> panels) {
+  const std::optional<std::uint64_t> step = panel_bytes();
+  if (!step) return;
+  std::call_once(chosen_,
+                 [&] { book_ = std::make_unique<Codebook>(codebook_of(*weight_.codes, *plain_)); });
+  for (std::size_t at = 0; at < panels.size(); at += *step) {
+    const std::span panel = panels.subspan(at, std::min(*step, panels.size() - at));
+    side_words_ += code_panel(matrix_in(panel, *plain_), *book_, nullptr).side.size();
+  }
+}
+
+Known<std::uint64_t> PackedSize::bytes() const {
+  return plain_.transform(
+      [&](const Layout& plain) { return smaller_layout(plain, side_words_).bytes(); });
+}
+
+Known<double> PackedSize::share() const {
+  const std::uint64_t stored =
+      weight_.codes->bytes + (weight_.scales != nullptr ? weight_.scales->bytes : 0);
+  return bytes().transform([&](std::uint64_t packed) {
+    return static_cast<double>(packed) / static_cast<double>(stored);
+  });
+}
+
+}  // namespace perclock::internal::lossless

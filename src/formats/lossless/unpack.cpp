@@ -1,0 +1,94 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/parallel.hpp"
+#include "formats/lossless/e4m3.hpp"
+#include "formats/lossless/image.hpp"
+
+namespace perclock::internal::lossless {
+namespace {
+
+class CodedTile {
+ public:
+  CodedTile(const Layout& layout, const std::byte* bytes, std::size_t index)
+      : type_(layout.type),
+        planes_(reinterpret_cast<const std::uint8_t*>(bytes) + index * tile_bytes(type_)),
+        table_(words_at(bytes + layout.table())),
+        shifts_(reinterpret_cast<const std::uint8_t*>(bytes + layout.shifts()) +
+                index / layout.depth() * tile_rows) {
+    const std::uint32_t* const start = words_at(bytes + layout.starts()) + index;
+    side_ = words_at(bytes + layout.side()) + start[0];
+    side_words_ = static_cast<int>(start[1] - start[0]);
+  }
+
+  std::array<std::uint16_t, 4> quad(int lane, int step, int own_row) const {
+    const bool is_raw = side_words_ == raw_words;
+    const int code = planes_[(lane * tile_steps + step) * lane_rows + own_row];
+    const std::uint32_t highs =
+        is_raw
+            ? side_[(step * lane_rows + own_row) * lanes + lane]
+            : (code / 2 < side_words_ ? side_ : table_)[code / 2] >> (code % 2 * 4) & pattern_mask;
+    const unsigned shift = is_raw ? 0 : shifts_[row_of(lane, own_row)];
+    const int plane = type_ == DType::bf16 ? step : step / 2;
+
+    std::array<std::uint16_t, 4> bits{};
+    for (int i = 0; i < 4; ++i) {
+      unsigned low = planes_[lows_offset + ((plane * lanes + lane) * lane_rows + own_row) * 4 + i];
+      if (type_ == DType::e4m3) low = low << (step % 2 * 4) & 0xF0U;
+      const unsigned size = (highs >> (8 * i) & 0xFFU) << 8U | low;
+      const unsigned signs = planes_[signs_offset + (lane * 2 + step / 2) * 4 + i];
+      bits[i] = (size == 0 ? 0 : size + (shift << 7U)) | (signs >> sign_bit(step, own_row)) << 15U;
+    }
+    return bits;
+  }
+
+ private:
+  static const std::uint32_t* words_at(const std::byte* bytes) {
+    return reinterpret_cast<const std::uint32_t*>(bytes);
+  }
+
+  DType type_;
+  const std::uint8_t* planes_;
+  const std::uint32_t* table_;
+  const std::uint8_t* shifts_;
+  const std::uint32_t* side_;
+  int side_words_;
+};
+
+void unpack_tile(const Layout& layout, const std::byte* bytes, std::size_t index, std::byte* out) {
+  const CodedTile tile(layout, bytes, index);
+  const auto first_row = static_cast<int>(index / layout.depth()) * tile_rows;
+  const auto first_column = static_cast<int>(index % layout.depth()) * tile_columns;
+  for (int i = 0; i < tile_quads; ++i) {
+    const int lane = i / (tile_steps * lane_rows);
+    const int step = i / lane_rows % tile_steps;
+    const int row = first_row + row_of(lane, i % lane_rows);
+    const int column = first_column + column_of(lane, step);
+    if (row >= layout.rows || column >= layout.columns) continue;
+    const auto bits = tile.quad(lane, step, i % lane_rows);
+    const std::size_t count = std::min(4, layout.columns - column);
+    std::byte* const line = out + row * layout.row_bytes();
+    if (layout.type == DType::bf16) {
+      std::memcpy(line + sizeof bits[0] * column, bits.data(), sizeof bits[0] * count);
+    } else {
+      for (std::size_t j = 0; j < count; ++j) line[column + j] = std::byte{narrow_to_e4m3(bits[j])};
+    }
+  }
+}
+
+}  // namespace
+
+void unpack_image(const Layout& layout, const std::byte* bytes, void* out) {
+  if (!layout.is_coded) {
+    std::memcpy(out, bytes, layout.row_bytes() * layout.rows);
+    return;
+  }
+  const std::size_t depth = layout.depth();
+  in_parallel(layout.panels(), layout.bytes(), [&](std::size_t panel) {
+    for (std::size_t tile = panel * depth; tile < (panel + 1) * depth; ++tile)
+      unpack_tile(layout, bytes, tile, static_cast<std::byte*>(out));
+  });
+}
+
+}  // namespace perclock::internal::lossless

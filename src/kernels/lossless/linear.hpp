@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/lossless/knockout.hpp"
+#include "kernels/lossless/packed.hpp"
+
+namespace perclock::internal {
+
+using LosslessOptions = perclock::lossless::LinearOptions;
+
+/// Throws InputError if `linear` cannot take that M.
+void check_token_count(std::int64_t m);
+
+/// As the public functions.
+std::size_t workspace_bytes(const Array& x, const PackedWeights& weights, const Array& out,
+                            const LosslessOptions& options);
+void launch_linear(const Array& x, const PackedWeights& weights, const Array& out,
+                   const LosslessOptions& options, Stream stream,
+                   lossless::Knockout without = lossless::Knockout::none);
+
+}  // namespace perclock::internal

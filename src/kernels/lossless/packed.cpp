@@ -1,0 +1,139 @@
+#include "kernels/lossless/packed.hpp"
+
+#include <vector>
+
+#include "core/format.hpp"
+#include "formats/scalar.hpp"
+#include "kernels/linear/arguments.hpp"
+#include "kernels/linear/library_gemm.hpp"
+#include "kernels/lossless/unpack.hpp"
+#include "runtime/cuda_error.hpp"
+#include "runtime/cuda_handles.hpp"
+
+namespace perclock::internal {
+namespace {
+
+Matrix checked_matrix(const Array& weights, const PackOptions& options) {
+  if (weights.dtype != DType::bf16 && weights.dtype != DType::e4m3)
+    throw InputError(
+        formatted("weights: expected bf16 or e4m3, and they are {}", name_of(weights.dtype)));
+  if (weights.shape.size() != 2)
+    throw InputError(
+        formatted("weights: expected a matrix, and they have {} axes", weights.shape.size()));
+  const std::int64_t rows = weights.shape[0];
+  const std::int64_t columns = weights.shape[1];
+  check_packable(rows, columns);
+  check_shape("weights", weights, weights.shape);
+  if (row_stride_of(weights) < columns)
+    throw InputError("weights: their rows must be at least K elements apart");
+  if (weights.data == nullptr) throw InputError("weights: their address is null");
+  if (const auto& scales = options.scales) {
+    if (weights.dtype != DType::e4m3) throw InputError("scales: only e4m3 weights have them");
+    if (scales->dtype != DType::f32)
+      throw InputError(formatted("scales: expected f32, and they are {}", name_of(scales->dtype)));
+    check_shape("scales", *scales, {rows});
+    if (scales->data == nullptr) throw InputError("scales: their address is null");
+  }
+  return {weights.data, weights.dtype, rows, columns, row_stride_of(weights)};
+}
+
+lossless::Image image_of(const Matrix& weights, const void* scales, bool compress) {
+  const std::vector<float> ones(
+      weights.dtype == DType::e4m3 && scales == nullptr ? weights.rows : 0, 1);
+  return (compress ? lossless::pack_image : lossless::plain_image)(
+      weights, scales != nullptr ? static_cast<const float*>(scales) : ones.data());
+}
+
+bool lies_on_gpu(const void* address) {
+  cudaPointerAttributes place{};
+  check_cuda(cudaPointerGetAttributes(&place, address), "finding where an array lies");
+  return place.type == cudaMemoryTypeDevice;
+}
+
+// Makes the matrix one on the host, whose memory it returns if that is new.
+std::shared_ptr<std::byte> bring_to_host(Matrix& matrix, Stream stream) {
+  if (matrix.data == nullptr || !lies_on_gpu(matrix.data)) return nullptr;
+  const std::size_t row_bytes = bytes_of(matrix.dtype, matrix.columns);
+  const std::shared_ptr<std::byte> memory = lossless::allocate_bytes(row_bytes * matrix.rows);
+  check_cuda(cudaMemcpy2DAsync(memory.get(), row_bytes, matrix.data,
+                               bytes_of(matrix.dtype, matrix.row_stride), row_bytes, matrix.rows,
+                               cudaMemcpyDefault, stream),
+             "reading weights");
+  matrix.data = memory.get();
+  matrix.row_stride = matrix.columns;
+  return memory;
+}
+
+}  // namespace
+
+void check_packable(std::int64_t rows, std::int64_t columns) {
+  using lossless::Layout;
+  if (Layout::allows(rows, columns)) return;
+  throw InputError(formatted(
+      "weights: their shape is ({}, {}); N and K must be from 1 to {}, and N×K at most {}", rows,
+      columns, Layout::largest_extent, Layout::most_elements));
+}
+
+PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
+    : image_(image),
+      gpu_(current_device()),
+      sms_(device_attribute(cudaDevAttrMultiProcessorCount)) {
+  if (const int major = device_attribute(cudaDevAttrComputeCapabilityMajor); major < 8)
+    throw DeviceError(
+        formatted("lossless.linear needs sm_80 or newer, and this GPU is sm_{}x", major));
+  const std::shared_ptr<void> memory = allocate_on_device(layout().bytes());
+  image_.bytes = std::static_pointer_cast<std::byte>(memory);
+  check_cuda(
+      cudaMemcpyAsync(memory.get(), image.bytes.get(), layout().bytes(), cudaMemcpyDefault, stream),
+      "copying packed weights");
+  check_cuda(cudaStreamSynchronize(stream), "copying packed weights");
+  try {
+    shared_cublas_handle();       // now, since the first call that needs it may be in a capture
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): that call will say so
+  }
+}
+
+const float* PackedWeights::scales() const {
+  if (layout().type != DType::e4m3) return nullptr;
+  return reinterpret_cast<const float*>(image_.bytes.get() + layout().scales());
+}
+
+void PackedWeights::unpack(const Array& out, Stream stream) const {
+  const lossless::Layout& own = layout();
+  if (out.dtype != own.type)
+    throw InputError(
+        formatted("out: expected {}, and it is {}", name_of(own.type), name_of(out.dtype)));
+  check_shape("out", out, {own.rows, own.columns});
+  if (row_stride_of(out) != own.columns) throw InputError("out: it must be contiguous");
+  if (gpu_) {
+    check_memory("out", out.data, 16, target_of(*gpu_, stream));
+    lossless::launch_unpack(view_of(image_, 0, own.rows), own.type, out.data, stream);
+    return;
+  }
+  if (out.data == nullptr) throw InputError("out: its address is null");
+  unpack_image(own, image_.bytes.get(), out.data);
+}
+
+std::shared_ptr<const PackedWeights> pack_weights(const Array& weights, Stream stream,
+                                                  const PackOptions& options) {
+  Matrix matrix = checked_matrix(weights, options);
+  require_gpu("pack");
+  if (is_capturing(stream))
+    throw InputError("pack waits for the GPU, so a graph cannot capture it; call it before");
+  Matrix scales{options.scales ? options.scales->data : nullptr, DType::f32, 1, matrix.rows,
+                matrix.rows};
+  const auto own_weights = bring_to_host(matrix, stream);
+  const auto own_scales = bring_to_host(scales, stream);
+  check_cuda(cudaStreamSynchronize(stream), "reading weights");
+  return std::make_shared<const PackedWeights>(image_of(matrix, scales.data, options.compress),
+                                               stream);
+}
+
+std::shared_ptr<const PackedWeights> pack_weights_on_host(const Array& weights,
+                                                          const PackOptions& options) {
+  const Matrix matrix = checked_matrix(weights, options);
+  return std::make_shared<const PackedWeights>(
+      image_of(matrix, options.scales ? options.scales->data : nullptr, options.compress));
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "formats/scale_grid.hpp"
+#include "kernels/lossless/coded_reader.cuh"
+#include "kernels/lossless/plain_reader.cuh"
+#include "kernels/lossless/unpack.hpp"
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal::lossless {
+namespace {
+
+constexpr int block_warps = 8;
+
+// Of eight weights, the first `count`. With `is_aligned` that is all or none.
+__device__ void write(Words<4> pairs, DType type, std::int64_t index, int count, bool is_aligned,
+                      void* out) {
+  if (type == DType::f16) {
+#pragma unroll
+    for (std::uint32_t& pair : pairs) pair = as_f16_pair(pair);
+  }
+  auto* const halves = static_cast<std::uint16_t*>(out) + index;
+  if (is_aligned && type != DType::e4m3) {
+    if (count > 0) *reinterpret_cast<uint4*>(halves) = cuda::std::bit_cast<uint4>(pairs);
+    return;
+  }
+#pragma unroll 1
+  for (int i = 0; i < min(count, 8); ++i) {
+    if (type == DType::e4m3) {
+      static_cast<std::uint8_t*>(out)[index + i] = narrow_to_e4m3(pairs[0] & 0xFFFFU);
+    } else {
+      halves[i] = pairs[0];
+    }
+    pairs = {__funnelshift_r(pairs[0], pairs[1], 16), __funnelshift_r(pairs[1], pairs[2], 16),
+             __funnelshift_r(pairs[2], pairs[3], 16), pairs[3] >> 16U};
+  }
+}
+
+template <class Reader>
+__global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
+    const __grid_constant__ Weights weights, DType type, void* out) {
+  __shared__ array<array<uint2, table_words>, block_warps> tables;
+  const int panel = static_cast<int>(blockIdx.x);
+  const int first = static_cast<int>(blockIdx.y) * block_warps + own_warp();
+  const int stride = static_cast<int>(gridDim.y) * block_warps;
+  if (first >= weights.depth) return;
+
+  Reader reader(weights, panel, first, stride, &tables[threadIdx.x / lanes]);
+  auto tile = reader.load_first();
+  reader.prepare(tile);
+#pragma unroll 1
+  for (int depth = first; depth < weights.depth; depth += stride) {
+    if (depth != first) tile = reader.load_next();
+    reader.decode(tile, [&](int half, const Strip& strip) {
+      const int column = depth * tile_columns + Reader::column_of(half);
+#pragma unroll
+      for (int own_row = 0; own_row < lane_rows; ++own_row) {
+        const int row = panel * tile_rows + row_of(own_lane(), own_row);
+        write(strip[own_row], type, std::int64_t{row} * weights.columns + column,
+              row < weights.rows ? weights.columns - column : 0, weights.columns % 8 == 0, out);
+      }
+    });
+  }
+}
+
+auto kernel_for(const Weights& weights) {
+  if (weights.type == DType::bf16) return unpack_kernel<CodedReader<DType::bf16, false>>;
+  if (weights.is_coded()) return unpack_kernel<CodedReader<DType::e4m3, false>>;
+  return weights.columns % 16 != 0 || weights.has_nans
+             ? unpack_kernel<PlainReader<DType::e4m3, true>>
+             : unpack_kernel<PlainReader<DType::e4m3, false>>;
+}
+
+}  // namespace
+
+void launch_unpack(const Weights& weights, DType type, void* out, Stream stream) {
+  if (!weights.is_coded() && type == weights.type) {
+    const std::size_t bytes =
+        Layout{type, weights.rows, weights.columns}.row_bytes() * weights.rows;
+    check_cuda(cudaMemcpyAsync(out, weights.data, bytes, cudaMemcpyDefault, stream),
+               "unpacking weights");
+    return;
+  }
+  constexpr int tiles_a_warp = 4;  // which share the cost of filling a table
+  const dim3 blocks(divide_up(weights.rows, tile_rows),
+                    divide_up(weights.depth, std::size_t{block_warps} * tiles_a_warp));
+  kernel_for(weights)<<<blocks, lanes * block_warps, 0, stream>>>(weights, type, out);
+  check_cuda(cudaGetLastError(), "unpacking weights");
+}
+
+}  // namespace perclock::internal::lossless

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "formats/lossless/image.hpp"
+
+namespace perclock::internal::lossless {
+
+/// An image on a GPU, as kernels see it. Plain weights have only `data`.
+struct Weights {
+  const std::byte* data = nullptr;
+  const std::uint32_t* table = nullptr;
+  const std::uint32_t* starts = nullptr;
+  const std::uint8_t* shifts = nullptr;
+  const std::uint32_t* side = nullptr;
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;  ///< tiles along K
+  DType type = DType::bf16;
+  bool has_nans = false;
+
+  bool is_coded() const { return table != nullptr; }
+  __host__ __device__ static float divisor() { return 1; }
+};
+
+/// Some rows of an image, from the start of a panel on.
+inline Weights view_of(const Image& image, int first_row, int rows) {
+  const Layout& layout = image.layout;
+  const std::byte* const bytes = image.bytes.get();
+  Weights view{.data = bytes,
+               .rows = rows,
+               .columns = layout.columns,
+               .depth = layout.depth(),
+               .type = layout.type,
+               .has_nans = image.has_nans};
+  if (!layout.is_coded) {
+    view.data += layout.row_bytes() * first_row;
+    return view;
+  }
+  const std::size_t first_tile = static_cast<std::size_t>(first_row / tile_rows) * view.depth;
+  view.data += first_tile * tile_bytes(layout.type);
+  view.table = reinterpret_cast<const std::uint32_t*>(bytes + layout.table());
+  view.starts = reinterpret_cast<const std::uint32_t*>(bytes + layout.starts()) + first_tile;
+  view.shifts = reinterpret_cast<const std::uint8_t*>(bytes + layout.shifts()) + first_row;
+  view.side = reinterpret_cast<const std::uint32_t*>(bytes + layout.side());
+  return view;
+}
+
+}  // namespace perclock::internal::lossless

@@ -1,0 +1,206 @@
+import copy
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+from bounds import assert_within_bound
+from checkpoints import write
+from conftest import on_gpu
+
+from perclock import InputError, lossless
+
+BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+
+
+def gaussian(shape, dtype=BF16, seed=0):
+    values = np.random.default_rng(seed).standard_normal(shape, "f4")
+    return (values * (80 if dtype is FP8 else 0.02)).astype(dtype)
+
+
+@pytest.fixture
+def torch():
+    module = on_gpu("torch")
+    module.manual_seed(0)
+    return module
+
+
+def weights_of(torch, n, k, fp8):
+    """The arguments of pack, and the values that they stand for."""
+    w = torch.randn(n, k, device="cuda") / 16
+    if not fp8:
+        return (w.bfloat16(),), w.bfloat16().double()
+    scales = w.abs().amax(1, keepdim=True) / 448
+    codes = (w / scales).to(torch.float8_e4m3fn)
+    return (codes, scales), codes.double() * scales.double()
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(BF16, 0.70), (FP8, 0.90)])
+def test_a_round_trip_on_the_cpu(dtype, most):
+    w = gaussian((512, 2048), dtype)
+    packed = lossless.pack(w)
+    assert (packed.shape, packed.dtype, packed.gpu) == ((512, 2048), w.dtype.name, None)
+    assert packed.is_compressed
+    assert packed.nbytes < most * w.nbytes
+    back = lossless.unpack(packed)
+    assert (back.dtype, back.tobytes()) == (w.dtype, w.tobytes())
+
+
+def test_any_view_of_an_array():
+    w = gaussian((256, 512))
+    for view in w.T, w[::2], w[:, ::3], w[::-1], w[:1], w[:, :1], np.broadcast_to(w[0], (64, 512)):
+        assert lossless.unpack(lossless.pack(view)).tobytes() == view.tobytes()
+
+
+def test_scales_come_back_one_for_each_row():
+    w = gaussian((3, 8), FP8)
+    by_row = np.array([1, -2, 0.5], "f4")
+    for given in by_row, by_row[:, None], by_row.astype(BF16):
+        assert lossless.pack(w, given).scales.tolist() == [1, -2, 0.5]
+    for given in 0.25, np.float32(0.25), np.full((1,), 0.25, "f4"):
+        assert lossless.pack(w, given).scales.tolist() == [0.25] * 3
+    assert lossless.pack(w).scales.tolist() == [1] * 3
+    assert lossless.pack(gaussian((3, 8))).scales is None
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lossless.pack(np.zeros((4, 4), "f2")), "expected bfloat16 or float8_e4m3fn"),
+        (lambda: lossless.pack([[1.0]]), "expected a dense array"),
+        (lambda: lossless.pack(gaussian((2, 4, 4))), r"the shape \(N, K\)"),
+        (lambda: lossless.pack(gaussian((0, 4))), "must be from 1"),
+        (lambda: lossless.pack(gaussian((4, 4)), 2.0), "only FP8"),
+        (lambda: lossless.pack(gaussian((4, 4), FP8), np.ones((2, 2), "f4")), "each of 4 rows"),
+        (lambda: lossless.pack(gaussian((4, 4), FP8), np.ones(4)), "scales: expected float32"),
+        (lambda: lossless.pack(gaussian((4, 4)), device="cuda"), "only a PyTorch tensor"),
+        (lambda: lossless.unpack(gaussian((4, 4))), "expected what pack returns"),
+        (lambda: lossless.linear(gaussian((1, 4)), lossless.pack(gaussian((4, 4)))), "on the CPU"),
+        (lambda: pickle.dumps(lossless.pack(gaussian((4, 4)))), "memory only"),
+        (lambda: lossless.pack_model("model.safetensors"), "a mapping of names"),
+        (lambda: lossless.pack_model({"w": np.ones((4, 4), "f4")}), "no matrix of bfloat16"),
+        (lambda: lossless.pack_model({"w": gaussian((4, 4), FP8)}), "has no 'w_scale'"),
+    ],
+)
+def test_a_mistake_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
+
+
+def test_a_model_is_packed_with_progress(capsys):
+    tied = gaussian((64, 128))
+    model = {
+        "embedding": tied,
+        "head": tied,
+        "norm": gaussian((128,)),
+        "up": gaussian((32, 128), FP8),
+        "up_scale": np.full((32, 1), 3, BF16),
+    }
+    steps = []
+    packed = lossless.pack_model(model, progress=lambda *step: steps.append(step))
+    assert list(packed) == ["embedding", "head", "up"]
+    assert packed["embedding"] is packed["head"] is copy.deepcopy(packed["head"])
+    assert packed["up"].scales.tolist() == [3] * 32
+    assert steps == [(0, 36864), (16384, 36864), (32768, 36864), (36864, 36864)]
+
+    lossless.pack_model(model, progress=False)
+    assert capsys.readouterr().err == ""
+    lossless.pack_model(model)
+    assert "(100%)" in capsys.readouterr().err
+
+
+def test_inspect_gives_the_size_that_pack_does(perclock):
+    noise = np.random.default_rng(0).integers(0, 2**16, (256, 256), "u2").view(BF16)
+    model = {
+        "large.weight": gaussian((4200, 1100)),  # several pieces, and the last panel is short
+        "noise.weight": noise,
+        "fp8.weight": gaussian((320, 640), FP8),
+        "fp8.weight_scale": np.ones((320, 1), "f4"),
+    }
+    kinds = {
+        "bfloat16": ("BF16", "u2"),
+        "float8_e4m3fn": ("F8_E4M3", "u1"),
+        "float32": ("F32", "f4"),
+    }
+    stored = {
+        name: (kinds[w.dtype.name][0], w.view(kinds[w.dtype.name][1])) for name, w in model.items()
+    }
+    stored["half.weight"] = "F16", np.ones((64, 64))
+    stored["blocks.weight"] = "F8_E4M3", np.ones((256, 256))
+    stored["blocks.weight_scale_inv"] = "F32", np.ones((2, 2))
+    result = perclock.result("inspect", write(perclock.folder / "w.safetensors", stored))
+
+    sizes = {name: each.nbytes for name, each in lossless.pack_model(model, progress=False).items()}
+    found = {each["name"]: each for each in result["tensors"]}
+    assert {name: each["packed_bytes"] for name, each in found.items()} == {
+        **sizes,
+        "half.weight": None,
+        "blocks.weight": None,
+    }
+    assert found["noise.weight"]["packed_share"] == 1
+    assert "one scale for a whole row" in found["blocks.weight"]["unknown"]["packed_bytes"]
+    whole = sum(w.nbytes for w in model.values())
+    assert result["total"]["packed_bytes"] == sum(sizes.values())
+    assert result["total"]["packed_share"] == pytest.approx(sum(sizes.values()) / whole)
+
+
+@pytest.mark.parametrize("fp8", [False, True])
+@pytest.mark.parametrize("k", [1024, 1021])
+def test_any_batch_with_a_bias(torch, fp8, k):
+    arguments, values = weights_of(torch, 255, k, fp8)
+    packed = lossless.pack(*arguments)
+    assert packed.is_compressed
+    assert torch.equal(lossless.unpack(packed).view(torch.uint8), arguments[0].view(torch.uint8))
+    for dtype in (torch.bfloat16, torch.float16)[: 1 + fp8]:
+        for batch in (), (0,), (3, 5), (700,):
+            x = torch.randn(*batch, k, device="cuda").to(dtype)
+            bias = torch.randn(255, device="cuda").to(dtype)
+            y = lossless.linear(x, packed, bias)
+            assert y.dtype == dtype
+            assert_within_bound(y, x, values, bias.double())
+
+
+def test_a_module_on_the_cpu_goes_to_the_gpu_packed(torch):
+    model = torch.nn.Sequential(torch.nn.Embedding(320, 256), torch.nn.Linear(256, 320)).bfloat16()
+    model[1].weight = model[0].weight
+    packed = lossless.pack_model(model, device="cuda", progress=False)
+    assert packed["0.weight"] is packed["1.weight"]
+    x = torch.randn(256, 4, device="cuda").bfloat16().T  # which must be copied
+    assert_within_bound(lossless.linear(x, packed["1.weight"]), x, model[1].weight.detach().cuda())
+
+    (codes, scales), _ = weights_of(torch, 64, 128, fp8=True)
+    moved = lossless.pack(codes.cpu(), scales.cpu(), device="cuda")
+    assert torch.equal(moved.scales, scales[:, 0])
+
+
+@pytest.mark.parametrize("m", [4, 100])
+def test_a_graph_that_allocates_nothing(torch, m):
+    arguments, values = weights_of(torch, 512, 1024, fp8=True)
+    packed = lossless.pack(*arguments)
+    x = torch.zeros(m, 1024, device="cuda", dtype=torch.bfloat16)
+    out = x.new_empty(m, 512)
+    workspace = x.new_empty(lossless.workspace_bytes(x, packed), dtype=torch.uint8)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        assert lossless.linear(x, packed, out=out, workspace=workspace) is out
+        assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+    x.normal_()
+    graph.replay()
+    assert_within_bound(out, x, values)
+
+
+def test_a_wrong_x_is_refused(torch):
+    packed = lossless.pack(*weights_of(torch, 32, 64, fp8=False)[0])
+    x = torch.ones(2, 64, device="cuda", dtype=torch.bfloat16)
+    for wrong, message in (x.half(), "expected bfloat16"), (x.cpu(), "cuda:"), (x[:, :8], "64"):
+        with pytest.raises(InputError, match=message):
+            lossless.linear(wrong, packed)
+
+
+def test_cupy_takes_weights_that_pytorch_packed(torch):
+    cupy = on_gpu("cupy")
+    arguments, values = weights_of(torch, 96, 512, fp8=True)
+    x = torch.randn(3, 512, device="cuda").half()
+    y = lossless.linear(cupy.from_dlpack(x), lossless.pack(*arguments))
+    assert_within_bound(torch.from_dlpack(y), x, values)
