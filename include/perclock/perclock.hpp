@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "perclock/error.hpp"
+#include "perclock/lossless.hpp"
 #include "perclock/nvfp4.hpp"
 #include "perclock/options.hpp"
 #include "perclock/result.hpp"

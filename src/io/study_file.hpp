@@ -20,8 +20,8 @@ struct StudyFile {
 StudyFile parse_study(std::string_view toml, const std::filesystem::path& path);
 
 /// Those that are built in.
-inline constexpr auto ready_studies =
-    name_list("operands", "window", "order", "grouped", "shapes", "nvfp4", "nvfp4-operands");
+inline constexpr auto ready_studies = name_list("operands", "window", "order", "grouped", "shapes",
+                                                "nvfp4", "nvfp4-operands", "lossless");
 
 /// Reads a file, or else a ready study by its name.
 StudyFile load_study_file(const std::string& path_or_name);

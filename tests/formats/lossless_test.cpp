@@ -1,9 +1,10 @@
 // Packing and unpacking on the host, which makes the bytes that a GPU reads.
 
-#include <cmath>
+#include <numeric>
 
 #include "core/format.hpp"
 #include "formats/lossless/e4m3.hpp"
+#include "formats/lossless/image.hpp"
 #include "formats/scalar.hpp"
 #include "support/checked_product.hpp"
 #include "support/dense_weights.hpp"
@@ -51,6 +52,22 @@ TEST_P(Lossless, KeepsAnyValuesInAnyShape) {
               : 0;
   }
   EXPECT_GE(compressed, 12);
+}
+
+// The tests on a GPU count on this fill to reach each way in which a tile is decoded.
+TEST_P(Lossless, PatchesHaveRawTilesAndLongPartsOfTheSideList) {
+  const DenseWeights weights = dense_weights(GetParam(), Fill::patches, 127, 4592, random_);
+  const lossless::Image image = lossless::pack_image(
+      {weights.bytes.data(), weights.type, 127, 4592, 4592}, weights.scales.data());
+  ASSERT_TRUE(image.layout.is_coded);
+  const auto* const starts =
+      reinterpret_cast<const std::uint32_t*>(image.bytes.get() + image.layout.starts());
+  std::vector<std::uint32_t> words(image.layout.tiles() + 1);
+  std::adjacent_difference(starts, starts + words.size(), words.begin());
+  using namespace testing;
+  EXPECT_THAT(words, Contains(lossless::raw_words));
+  EXPECT_THAT(words, Contains(AllOf(Gt(32), Lt(128))));
+  EXPECT_THAT(words, Contains(AllOf(Gt(0), Le(32))));
 }
 
 TEST_P(Lossless, NoMatrixGrows) {
