@@ -33,7 +33,7 @@ std::uint32_t draw(DType type, Fill fill, std::int64_t row, std::int64_t column,
     case Fill::patches: {
       const std::int64_t patch = (row / 32 * 5 + column / 64) % 47;
       if (patch == 1) return draw(type, Fill::finite_bits, row, column, random);
-      if (patch % 8 == 2 && row % 4 == 0) return draw(type, Fill::heavy_tails, 0, column, random);
+      if (patch % 8 == 2 && row % 10 == 0) return draw(type, Fill::heavy_tails, 0, column, random);
       break;
     }
     case Fill::integers: return encode(type, static_cast<double>(random() % 9) - 4);
