@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads row-major weights from DRAM straight to registers. Weights beyond the matrix are zeros.
+// Reads row-major weights from DRAM straight to registers.
 
 #include "formats/lossless/e4m3.hpp"
 #include "kernels/lossless/strip.cuh"
@@ -13,21 +13,23 @@ class PlainReader {
   static constexpr bool is_bf16 = Type == DType::bf16;
   static constexpr int element_bytes = is_bf16 ? 2 : 1;
 
+  // Columns beyond K meet zeros in x. Where all weights are finite, any can stand in for them.
+  static constexpr bool stands_in = !is_bf16 && !Ragged;
+
  public:
   /// Ragged, it holds both strips. Otherwise it holds them as they lie in memory.
   using Tile = array<Strip, is_bf16 || Ragged ? 2 : 1>;
 
   __device__ PlainReader(const Weights& weights, int panel, int depth, int stride, void* /*table*/)
       : stride_(stride * tile_columns) {
-    const int first_row = panel * tile_rows;
     const int column = depth * tile_columns + column_of(0);
     columns_left_ = weights.columns - column;
-    first_ = weights.data + (std::int64_t{first_row} * weights.columns + column) * element_bytes;
+    const int first_column = stands_in ? min(column, weights.columns - 16) : column;
 #pragma unroll
-    for (int row = 0; row < lane_rows; ++row) {
+    for (int i = 0; i < lane_rows; ++i) {
       // The sums of a row that the weights lack are never stored, so any row can stand in.
-      const int stand_in = min(row_of(own_lane(), row), weights.rows - 1 - first_row);
-      offsets_[row] = stand_in * weights.columns * element_bytes;
+      const std::int64_t row = min(panel * tile_rows + row_of(own_lane(), i), weights.rows - 1);
+      rows_[i] = weights.data + (row * weights.columns + first_column) * element_bytes;
     }
   }
 
@@ -41,15 +43,17 @@ class PlainReader {
       const int half = i % tile.size();
       const int row = i / tile.size();
       const int column = column_of(half) - column_of(0);
-      const std::byte* const from = first_ + offsets_[row] + column * element_bytes;
+      const std::byte* const from = rows_[row] + column * element_bytes;
       if constexpr (Ragged) {
         tile[half][row] = load_eight(from, columns_left_ - column, read_one);
-      } else if (column < columns_left_) {
+      } else if (stands_in || column < columns_left_) {
         tile[half][row] = ptx::load_streaming_with_neighbours(from);
       }
     }
-    first_ += stride_ * element_bytes;
     columns_left_ -= stride_;
+    const unsigned step = stands_in && columns_left_ <= 0 ? 0 : stride_ * element_bytes;
+#pragma unroll
+    for (const std::byte*& row : rows_) row += step;
     return tile;
   }
 
@@ -89,8 +93,7 @@ class PlainReader {
 
   int stride_;
   int columns_left_;
-  const std::byte* first_;
-  Words<lane_rows> offsets_;
+  array<const std::byte*, lane_rows> rows_;
 };
 
 }  // namespace perclock::internal::lossless
