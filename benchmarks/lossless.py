@@ -49,7 +49,13 @@ def against_baselines(
     runs = []
     for shape, weights in cases:
         keys = f"shape={text_of(shape)},b={weights}"
-        runs.append([f"gemm,{keys},name=cuBLAS", f"lossless,{keys},name=ours"])
+        runs.append(
+            [
+                f"gemm,{keys},name=cuBLAS",
+                f"lossless,{keys},name=ours",
+                f"lossless,{keys},variant=plain,name=plain",
+            ]
+        )
         runs.append(
             [
                 f"lossless,dtype=e4m3,{keys},variant=plain,name=plain",
@@ -59,11 +65,12 @@ def against_baselines(
         )
     found = run_each(args, label, runs, "interleaved", "0.5s")
     for (shape, _), bf16, fp8 in zip(cases, found[::2], found[1::2], strict=True):
-        size, speedup = size_of(bf16[0]["ours"]), bf16[1]["ours"]["speedup"]["value"]
+        size, speedup = size_of(bf16[0]["ours"]), bf16[1]["ours"]["speedup"]["low"]
         text = f"BF16 {text_of(shape)}: {describe(*bf16, 'cuBLAS')}"
+        text += f"; plain {micros(bf16[0]['plain']):.2f} µs"
         yield text, not has_bars or (size <= 0.76 and speedup >= 1.2)
 
-        size, speedup = size_of(fp8[0]["ours"]), fp8[1]["ours"]["speedup"]["value"]
+        size, speedup = size_of(fp8[0]["ours"]), fp8[1]["ours"]["speedup"]["low"]
         share = micros(fp8[0]["read"]) / micros(fp8[0]["plain"])
         text = f"FP8 {text_of(shape)}: {describe(*fp8, 'plain')}; plain is {share:.1%} of a read"
         yield text, not has_bars or (size <= 0.94 and speedup >= 0.9 and share >= 0.8)

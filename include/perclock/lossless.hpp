@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "perclock/error.hpp"
 #include "perclock/types.hpp"
@@ -24,11 +25,11 @@ class PERCLOCK_API Packed {
  public:
   std::int64_t rows() const;
   std::int64_t columns() const;
-  DType dtype() const;             ///< bf16 or e4m3
-  std::size_t bytes() const;       ///< all of them: scales and side tables too
-  bool is_compressed() const;      ///< or else they are kept as they came
-  std::optional<int> gpu() const;  ///< empty if they lie on the host
-  const float* scales() const;     ///< N of them, where the weights lie; null for bf16
+  DType dtype() const;                ///< bf16 or e4m3
+  std::size_t bytes() const;          ///< all of them: scales and side tables too
+  bool is_compressed() const;         ///< or else they are kept as they came
+  std::optional<int> gpu() const;     ///< empty if they lie on the host
+  std::vector<float> scales() const;  ///< a copy of all N; none for bf16. It waits for the GPU
 
  private:
   friend internal::PackedAccess;

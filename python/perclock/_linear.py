@@ -1,5 +1,6 @@
-"""The arguments that `nvfp4.linear` and `lossless.linear` share."""
+"""What `nvfp4.linear` and `lossless.linear` share: mostly, their arguments."""
 
+import importlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -99,3 +100,14 @@ def _workspace_view(workspace: Any, home: Home, needed: int) -> tuple[int, int]:
     if math.prod(shape) < needed:
         raise InputError(f"workspace: it has {math.prod(shape)} bytes, and this needs {needed}")
     return address_of("workspace", workspace, home, "uint8", shape), math.prod(shape)
+
+
+def module_class(public: str, name: str) -> Any:
+    """The `__getattr__` of a public module, whose `Linear` alone needs PyTorch."""
+    if name != "Linear":
+        raise AttributeError(f"module {public!r} has no attribute {name!r}")
+    kernel = public.removeprefix("perclock.")
+    try:
+        return importlib.import_module(f"perclock._{kernel}_module").Linear
+    except ModuleNotFoundError as error:
+        raise AttributeError(f"{kernel}.Linear needs PyTorch 2.4 or newer: {error}") from error

@@ -55,7 +55,7 @@ class Packed:
 
     @property
     def scales(self) -> Any:
-        """A copy of the N multipliers of FP8 weights, in float32; None for BF16."""
+        """A copy of the N multipliers of FP8 weights, in float32; None for BF16. It waits."""
         if self._dtype != FP8:
             return None
         home = self._home
@@ -66,6 +66,9 @@ class Packed:
 
     def __repr__(self) -> str:
         return f"<packed {self._dtype} {self._shape}, {self.nbytes} bytes, in {self._home}>"
+
+    def __copy__(self) -> "Packed":
+        return self
 
     def __deepcopy__(self, memo: object) -> "Packed":
         return self  # nothing changes it
@@ -163,7 +166,10 @@ def _checked(weights: Packed) -> Packed:
 
 def _home_of(x: Any, weights: Packed) -> Home:
     if (gpu := _checked(weights).gpu) is None:
-        raise InputError('weights: they lie on the CPU; for linear, pack them with device="cuda"')
+        raise InputError(
+            "weights: they lie on the CPU; linear needs them packed from an array on a GPU, "
+            'or from a PyTorch tensor with device="cuda"'
+        )
     home = home_of(x, "x")
     check_x(x, home, weights.shape[1], gpu)
     require("x", x, home, *(TYPES if weights.dtype == FP8 else [weights.dtype]))
@@ -179,13 +185,17 @@ def _needed(x: Any, weights: Packed, bias: Any, y_type: str) -> int:
 def _target(device: Any, home: Home) -> Home:
     if device is None or (str(device), home.gpu) == ("cpu", None):
         return home
-    match = re.fullmatch(r"cuda(?::(\d+))?", str(device))
+    match = re.fullmatch(
+        r"cuda(?::(\d+))?", f"cuda:{device}" if type(device) is int else str(device)
+    )
+    if not match and str(device) != "cpu":
+        raise InputError(f'device={device!r}: expected "cpu", "cuda" or "cuda:N"')
     if match and home.gpu is not None and match[1] in (None, str(home.gpu)):
         return home
     if not match or home != Home("torch", None):
         raise InputError(
             f"device={device!r}: the weights are in {home}, and only a PyTorch tensor on the CPU "
-            'can go elsewhere: to "cuda" or "cuda:N"'
+            "can be packed onto another device"
         )
     cuda = sys.modules["torch"].cuda
     count = cuda.device_count()
@@ -194,14 +204,19 @@ def _target(device: Any, home: Home) -> Home:
     return Home("torch", int(match[1] or cuda.current_device()))
 
 
-def _row_scales(scales: Any, home: Home, rows: int) -> Any:
-    kept = home.empty((rows,), "float32")
+def check_scales(scales: Any, home: Home, rows: int) -> None:
     if isinstance(scales, Real):
-        kept[:] = float(scales)
-        return kept
+        if not abs(float(scales)) <= 3.4e38:
+            raise InputError(f"scales={scales}: it must be a finite FP32 number")
+        return
     require("scales", scales, home, "float32", *TYPES)
     shape = tuple(scales.shape)
     if math.prod(shape) != 1 and shape not in ((rows,), (rows, 1)):
         raise InputError(f"scales: expected one, or one for each of {rows} rows, and not {shape}")
-    kept[:] = scales.reshape(-1)
+
+
+def _row_scales(scales: Any, home: Home, rows: int) -> Any:
+    check_scales(scales, home, rows)
+    kept = home.empty((rows,), "float32")
+    kept[:] = float(scales) if isinstance(scales, Real) else scales.reshape(-1)
     return kept

@@ -2,12 +2,14 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, TextIO
 
-from perclock._arrays import dtype_of
+from perclock._arrays import dtype_of, home_of
 from perclock._errors import InputError
-from perclock._lossless import FP8, WEIGHT_TYPES, Packed, pack
+from perclock._lossless import FP8, WEIGHT_TYPES, Packed, check_scales, pack
 
 _SCALE_SUFFIXES = ("_scale", "_scale_inv")  # both multiply
 
@@ -30,43 +32,67 @@ def pack_model(
             "model: expected a torch.nn.Module, or a mapping of names to arrays, "
             f"and this is a {type(model).__name__}"
         )
-    jobs = {name: _scales_of(name, tensors) for name in tensors if _is_weight(name, tensors[name])}
-    if not jobs:
-        raise InputError("model: it has no matrix of bfloat16 or float8_e4m3fn")
-    report = progress if callable(progress) else _Meter() if progress else lambda *_: None
+    jobs = _jobs_of(tensors)
     total = sum(tensors[name].nbytes for name in jobs)
-
     packed: dict[str, Packed] = {}
     tied: dict[object, tuple[Packed, Any]] = {}  # the array is kept, so that its address is too
-    done = 0
-    report(done, total)
-    for name, scales in jobs.items():
-        weights = tensors[name]
-        key = _identity(weights), None if scales is None else _identity(scales)
-        if key not in tied:
-            try:
-                tied[key] = pack(weights, scales, device=device), weights
-            except InputError as error:
-                raise InputError(f"{name!r}: {error}") from None
-        packed[name] = tied[key][0]
-        done += weights.nbytes
-        report(done, total)
+    with closing(_Meter(sys.stderr if progress else None)) as meter:
+        report = progress if callable(progress) else meter
+        report(done := 0, total)
+        for name, scales in jobs.items():
+            weights = tensors[name]
+            key = _identity(weights), None if scales is None else _identity(scales)
+            if key not in tied:
+                with _naming(name):
+                    tied[key] = pack(weights, scales, device=device), weights
+            packed[name] = tied[key][0]
+            report(done := done + weights.nbytes, total)
     return packed
 
 
-def _is_weight(name: object, array: Any) -> bool:
-    shape = getattr(array, "shape", ())
-    is_matrix = len(shape) == 2 and 0 not in shape and dtype_of(array) in WEIGHT_TYPES
-    return is_matrix and not str(name).endswith(_SCALE_SUFFIXES)
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name!r}: {error}") from None
+
+
+def _jobs_of(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The scales of each matrix. They are checked now, so that no packing is done in vain."""
+    arrays = {name: each for name, each in tensors.items() if hasattr(each, "dtype")}
+    jobs, stacks = {}, []
+    for name, array in arrays.items():
+        if dtype_of(array) not in WEIGHT_TYPES or str(name).endswith(_SCALE_SUFFIXES):
+            continue
+        if len(array.shape) > 2:
+            stacks.append(name)
+        elif len(array.shape) == 2 and 0 not in array.shape:
+            with _naming(name):
+                jobs[name] = _scales_of(name, tensors)
+    if not jobs:
+        types = ", ".join(sorted({dtype_of(each) for each in arrays.values()}))
+        found = f"its arrays are of {types}" if types else "its values are no arrays"
+        raise InputError(f"model: it has no matrix of bfloat16 or float8_e4m3fn; {found}")
+    if stacks:
+        warnings.warn(
+            f"pack_model leaves out tensors of over two axes, such as {stacks[0]!r} "
+            f"({len(stacks)} in all); give each matrix of a stack a name of its own",
+            stacklevel=3,
+        )
+    return jobs
 
 
 def _scales_of(name: str, tensors: Mapping[str, Any]) -> Any:
-    if dtype_of(tensors[name]) != FP8:
+    weights = tensors[name]
+    home = home_of(weights, "weights")
+    if dtype_of(weights) != FP8:
         return None
     for suffix in _SCALE_SUFFIXES:
-        if f"{name}{suffix}" in tensors:
-            return tensors[f"{name}{suffix}"]
-    raise InputError(f"{name!r}: it is FP8, and the model has no {f'{name}_scale'!r}")
+        if (scales := tensors.get(f"{name}{suffix}")) is not None:
+            check_scales(scales, home, weights.shape[0])
+            return scales
+    raise InputError(f"it is FP8, and the model has no {f'{name}_scale'!r}")
 
 
 def _identity(array: Any) -> object:
@@ -79,20 +105,27 @@ def _identity(array: Any) -> object:
 class _Meter:
     """Redraws one line on a terminal. Elsewhere it writes one every few seconds, and the last."""
 
-    def __init__(self) -> None:
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
         self._start_s = self._drawn_s = time.monotonic()
+        self._is_open = False
 
     def __call__(self, done: int, total: int) -> None:
-        if sys.stderr is None:
+        if self._stream is None:
             return
         now_s = time.monotonic()
-        is_terminal = sys.stderr.isatty()
-        if done < total and now_s - self._drawn_s < (0.1 if is_terminal else 5):
+        is_terminal = self._stream.isatty()
+        is_due = now_s - self._drawn_s >= (0.1 if is_terminal else 5)
+        if not (is_due or done == total or (is_terminal and done == 0)):
             return
-        self._drawn_s = now_s
+        self._drawn_s, self._is_open = now_s, is_terminal
         line = (
             f"packed {done / 1e6:,.0f} of {total / 1e6:,.0f} MB ({done / total:.0%}) "
             f"in {now_s - self._start_s:.1f} s"
         )
-        end = "\r" if is_terminal and done < total else "\n"
-        print(line, end=end, file=sys.stderr, flush=True)
+        self._stream.write(f"\r{line}" if is_terminal else f"{line}\n")
+        self._stream.flush()
+
+    def close(self) -> None:
+        if self._is_open:
+            print(file=self._stream)

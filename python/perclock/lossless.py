@@ -5,10 +5,20 @@
 
 Arrays are NumPy's (with ml_dtypes), PyTorch's or CuPy's. `pack` and `unpack` also work on the CPU.
 On a GPU the work goes to the current stream and only `pack` waits for it, so a graph can capture
-the rest.
+the rest. `Linear` is a `torch.nn.Module`, and alone needs PyTorch.
 """
 
+from typing import TYPE_CHECKING, Any
+
+from perclock._linear import module_class
 from perclock._lossless import Packed, linear, pack, unpack, workspace_bytes
 from perclock._lossless_model import pack_model
 
 __all__ = ["Packed", "linear", "pack", "pack_model", "unpack", "workspace_bytes"]
+
+if TYPE_CHECKING:
+    from perclock._lossless_module import Linear as Linear
+else:
+
+    def __getattr__(name: str) -> Any:
+        return module_class(__name__, name)

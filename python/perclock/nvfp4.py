@@ -10,6 +10,7 @@ the rest. `Linear` is a `torch.nn.Module`, and alone needs PyTorch.
 
 from typing import TYPE_CHECKING, Any
 
+from perclock._linear import module_class
 from perclock._nvfp4_format import Quantized, dequantize, load, quantize
 from perclock._nvfp4_linear import Choice, Prepared, choose, linear, prepare
 
@@ -30,10 +31,4 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name != "Linear":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        try:
-            from perclock._nvfp4_module import Linear
-        except ModuleNotFoundError as error:
-            raise AttributeError(f"nvfp4.Linear needs PyTorch 2.4 or newer: {error}") from error
-        return Linear
+        return module_class(__name__, name)

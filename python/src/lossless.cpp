@@ -38,12 +38,14 @@ class PackedHandle {
 
   void copy_scales(Address address, const Queue& queue) const {
     auto* const out = std::bit_cast<float*>(address);
+    const std::vector<float> scales = packed_->scales();
     if (!queue) {
-      std::copy_n(packed_->scales(), layout().rows, out);
+      std::ranges::copy(scales, out);
       return;
     }
-    check_cuda(cudaMemcpyAsync(out, packed_->scales(), sizeof(float) * layout().rows,
-                               cudaMemcpyDefault, std::bit_cast<Stream>(*queue)),
+    // From pageable memory, this returns only once it has read them.
+    check_cuda(cudaMemcpyAsync(out, scales.data(), sizeof(float) * scales.size(), cudaMemcpyDefault,
+                               std::bit_cast<Stream>(*queue)),
                "copying scales");
   }
 

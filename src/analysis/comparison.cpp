@@ -97,6 +97,10 @@ bool is_void(const Recording& recording, std::size_t case_index) {
   return recording.cases[case_index].check.wrong > 0 || does_no_work(recording, case_index);
 }
 
+bool is_void(const Recording& recording, const Comparison& c) {
+  return is_void(recording, 0) || is_void(recording, c.candidate);
+}
+
 bool can_win(const Recording& recording, std::size_t case_index) {
   return !is_void(recording, case_index) && !recording.cases[case_index].description.diagnostic;
 }
@@ -150,7 +154,7 @@ bool precision_reached(const Recording& recording, Regime regime) {
   }
   for (std::size_t candidate = 1; candidate < recording.cases.size(); ++candidate) {
     const Comparison c = compare_case(recording, candidate, regime);
-    if (c.verdict != Verdict::invalid && !precise_enough(*c.speedup, margin)) return false;
+    if (!is_void(recording, c) && !precise_enough(*c.speedup, margin)) return false;
   }
   return true;
 }

@@ -24,6 +24,8 @@ bool sets_its_own_clock(const Recording& recording, std::size_t case_index);
 /// Whether a case's figures mean nothing, because its output was wrong or it did no work.
 bool is_void(const Recording& recording, std::size_t case_index);
 
+bool is_void(const Recording& recording, const Comparison& c);  ///< on either side
+
 /// Neither void nor a diagnostic, whose figures count but are no speed of the real work.
 bool can_win(const Recording& recording, std::size_t case_index);
 

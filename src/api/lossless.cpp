@@ -24,7 +24,7 @@ DType Packed::dtype() const { return weights_->layout().type; }
 std::size_t Packed::bytes() const { return weights_->layout().bytes(); }
 bool Packed::is_compressed() const { return weights_->layout().is_coded; }
 std::optional<int> Packed::gpu() const { return weights_->gpu(); }
-const float* Packed::scales() const { return weights_->scales(); }
+std::vector<float> Packed::scales() const { return weights_->scales(); }
 
 Packed pack(const Array& weights, Stream stream, const PackOptions& options) {
   return PackedAccess::holding(internal::pack_weights(weights, stream, options));

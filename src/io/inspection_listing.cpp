@@ -61,7 +61,7 @@ std::vector<std::string> summary_of(const Inspection& inspection) {
         formatted("{} {} faults.", counted(faulty, "weight"), faulty == 1 ? "has" : "have"));
   if (total.packed_bytes) {
     summary.push_back(
-        formatted("Packed without loss, its BF16 and FP8 weights take {}: {} of their size.",
+        formatted("Packed without loss, its BF16 and FP8 matrices take {}: {} of their size.",
                   format_si(static_cast<double>(*total.packed_bytes), "B", 3),
                   format_percent(*total.packed_share)));
   }

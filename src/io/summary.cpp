@@ -5,6 +5,7 @@
 #include <optional>
 #include <tuple>
 
+#include "analysis/comparison.hpp"
 #include "core/format.hpp"
 #include "core/lookup.hpp"
 #include "core/method.hpp"
@@ -84,8 +85,8 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
                    candidate, gap, baseline, when(c.regime), interval, advice);
 }
 
-void add_split(const Comparison& c, Sentences& sentences) {
-  if (!c.cycle_speedup || c.verdict == Verdict::invalid) return;
+void add_split(const Result& result, const Comparison& c, Sentences& sentences) {
+  if (!c.cycle_speedup || is_void(result.recording, c)) return;
   sentences.push_back(formatted("It needs {} cycles, and holds a {} clock.",
                                 ratio_gap(1 / c.cycle_speedup->value, "more", "fewer"),
                                 ratio_gap(c.clock_ratio->value, "higher", "lower")));
@@ -152,7 +153,7 @@ void summarise_compare(const Result& result, Regime regime, Sentences& sentences
   const Comparison* const shown = all.size() == 1 ? all.front() : most_notable(all);
   if (shown == nullptr) return;
   sentences.push_back(verdict_sentence(result, *shown));
-  add_split(*shown, sentences);
+  add_split(result, *shown, sentences);
   add_placement_caveat(result, *shown, sentences);
   const Description& ours = result.recording.cases[shown->candidate].description;
   const Description& theirs = result.recording.cases[0].description;
@@ -252,7 +253,7 @@ void summarise_audit(const Result& result, Regime regime, Sentences& sentences) 
                                 format_speed(*find_measurement(result, c->candidate, regime)),
                                 speed_gap(c->speedup->value), gap_interval(*c->speedup)));
   if (!gets(result, c->candidate, FindingCode::clock_explains_gap)) {
-    add_split(*c, sentences);
+    add_split(result, *c, sentences);
     add_placement_caveat(result, *c, sentences);
     return;
   }

@@ -22,7 +22,7 @@ api::Packed expect_round_trip(const DenseWeights& weights) {
   std::vector<std::uint8_t> back(weights.bytes.size(), 0xA5);
   api::unpack(packed, {back.data(), weights.type, {weights.rows, weights.columns}}, nullptr);
   EXPECT_TRUE(back == weights.bytes) << weights.rows << "x" << weights.columns;
-  EXPECT_TRUE(std::equal(weights.scales.begin(), weights.scales.end(), packed.scales()));
+  EXPECT_EQ(packed.scales(), weights.scales);
   return packed;
 }
 
@@ -55,7 +55,7 @@ TEST_P(Lossless, KeepsAnyValuesInAnyShape) {
 }
 
 // The tests on a GPU count on this fill to reach each way in which a tile is decoded.
-TEST_P(Lossless, PatchesHaveRawTilesAndLongPartsOfTheSideList) {
+TEST_P(Lossless, PatchesHaveEveryKindOfTile) {
   const DenseWeights weights = dense_weights(GetParam(), Fill::patches, 127, 4592, random_);
   const lossless::Image image = lossless::pack_image(
       {weights.bytes.data(), weights.type, 127, 4592, 4592}, weights.scales.data());
@@ -66,6 +66,7 @@ TEST_P(Lossless, PatchesHaveRawTilesAndLongPartsOfTheSideList) {
   std::adjacent_difference(starts, starts + words.size(), words.begin());
   using namespace testing;
   EXPECT_THAT(words, Contains(lossless::raw_words));
+  EXPECT_THAT(words, Contains(lossless::spelt_words));
   EXPECT_THAT(words, Contains(AllOf(Gt(32), Lt(128))));
   EXPECT_THAT(words, Contains(AllOf(Gt(0), Le(32))));
 }
@@ -79,6 +80,22 @@ TEST_P(Lossless, NoMatrixGrows) {
           << rows << " rows of " << name_of(fill);
     }
   }
+}
+
+TEST(LosslessFormat, OneScaleForAllRowsIsKeptOnce) {
+  std::mt19937 random(8);
+  DenseWeights weights = dense_weights(e4m3, Fill::random_bits, 4096, 3, random);
+  std::ranges::fill(weights.scales, 0.5F);
+  EXPECT_EQ(expect_round_trip(weights).bytes(), 4096 * 3 + 4);
+}
+
+// Its patterns take 16 bits a quad where codes take 8, so a spelt tile has 13 bits a weight.
+TEST(LosslessFormat, WeightsThatNoTableSuitsStillShrink) {
+  std::mt19937 random(8);
+  DenseWeights weights{bf16, 256, 1024, std::vector<std::uint8_t>(std::size_t{2} * 256 * 1024)};
+  for (int i = 0; i < 256 * 1024; ++i)
+    weights.set(i / 1024, i % 1024, (random() & 0x87FF) + 0x3800);
+  EXPECT_NEAR(share_of(weights), 13.0 / 16, 0.005);
 }
 
 // The fixed part is 11 bits of 16, or 7 of 8.

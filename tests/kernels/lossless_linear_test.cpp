@@ -120,6 +120,13 @@ TEST_P(CudaLossless, MultipliesEveryFinitePatternExactly) {
   EXPECT_GE(compressed_, 16);
 }
 
+TEST_P(CudaLossless, TakesOneScaleForAllRows) {
+  DenseWeights weights = weights_of(Fill::gaussian, 64, 1024);
+  std::ranges::fill(weights.scales, 0.003F);
+  for (const std::int64_t m : {2, 30}) expect_right(weights, {m});
+  EXPECT_EQ(api::pack(weights.array(), nullptr, weights.options()).scales(), weights.scales);
+}
+
 TEST_P(CudaLossless, SmallIntegersAreExactAtEveryM) {
   const DenseWeights weights = weights_of(Fill::integers, 95, 1152);
   for (std::int64_t m = 1; m <= 18; ++m) {
@@ -169,7 +176,7 @@ TEST_P(CudaLossless, InfinityAndNanSpreadAsInADenseProduct) {
         x[500] = INFINITY;
         x[k + 1984] = 0;
         x[2 * k + 9] = NAN;
-        x[4 * k - 1] = -INFINITY;
+        x[4 * k - 1] = -HUGE_VAL;
         expect_right(weights, {m, type}, x);
       }
     }

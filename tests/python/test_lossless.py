@@ -74,11 +74,13 @@ def test_scales_come_back_one_for_each_row():
         (lambda: lossless.pack(gaussian((4, 4), FP8), np.ones((2, 2), "f4")), "each of 4 rows"),
         (lambda: lossless.pack(gaussian((4, 4), FP8), np.ones(4)), "scales: expected float32"),
         (lambda: lossless.pack(gaussian((4, 4)), device="cuda"), "only a PyTorch tensor"),
+        (lambda: lossless.pack(gaussian((4, 4)), device="gpu"), 'expected "cpu", "cuda"'),
+        (lambda: lossless.pack(gaussian((4, 4), FP8), 1e60), "a finite FP32 number"),
         (lambda: lossless.unpack(gaussian((4, 4))), "expected what pack returns"),
         (lambda: lossless.linear(gaussian((1, 4)), lossless.pack(gaussian((4, 4)))), "on the CPU"),
         (lambda: pickle.dumps(lossless.pack(gaussian((4, 4)))), "memory only"),
         (lambda: lossless.pack_model("model.safetensors"), "a mapping of names"),
-        (lambda: lossless.pack_model({"w": np.ones((4, 4), "f4")}), "no matrix of bfloat16"),
+        (lambda: lossless.pack_model({"w": np.ones((4, 4), "f4")}), "no matrix of .* float32"),
         (lambda: lossless.pack_model({"w": gaussian((4, 4), FP8)}), "has no 'w_scale'"),
     ],
 )
@@ -109,13 +111,24 @@ def test_a_model_is_packed_with_progress(capsys):
     assert "(100%)" in capsys.readouterr().err
 
 
+def test_what_a_model_cannot_have_packed_is_named_before_any_work():
+    w = gaussian((256, 256), FP8)
+    model = {"a": gaussian((4, 4)), "b": w, "b_scale_inv": np.ones((2, 2), "f4")}
+    with pytest.raises(InputError, match="'b': scales: expected one, or one for each of 256"):
+        lossless.pack_model(model, progress=lambda *_: pytest.fail("it began"))
+    with pytest.warns(UserWarning, match="such as 'experts'"):
+        assert list(lossless.pack_model({"a": model["a"], "experts": gaussian((2, 4, 4))})) == ["a"]
+
+
 def test_inspect_gives_the_size_that_pack_does(perclock):
     noise = np.random.default_rng(0).integers(0, 2**16, (256, 256), "u2").view(BF16)
     model = {
         "large.weight": gaussian((4200, 1100)),  # several pieces, and the last panel is short
         "noise.weight": noise,
         "fp8.weight": gaussian((320, 640), FP8),
-        "fp8.weight_scale": np.ones((320, 1), "f4"),
+        "fp8.weight_scale": np.arange(1, 321, dtype="f4")[:, None],
+        "even.weight": gaussian((320, 64), FP8),
+        "even.weight_scale": np.ones((320, 1), "f4"),
     }
     kinds = {
         "bfloat16": ("BF16", "u2"),
@@ -125,6 +138,7 @@ def test_inspect_gives_the_size_that_pack_does(perclock):
     stored = {
         name: (kinds[w.dtype.name][0], w.view(kinds[w.dtype.name][1])) for name, w in model.items()
     }
+    stored["norm.weight"] = "BF16", np.ones(64)
     stored["half.weight"] = "F16", np.ones((64, 64))
     stored["blocks.weight"] = "F8_E4M3", np.ones((256, 256))
     stored["blocks.weight_scale_inv"] = "F32", np.ones((2, 2))
@@ -135,10 +149,11 @@ def test_inspect_gives_the_size_that_pack_does(perclock):
     assert {name: each["packed_bytes"] for name, each in found.items()} == {
         **sizes,
         "half.weight": None,
+        "norm.weight": None,
         "blocks.weight": None,
     }
     assert found["noise.weight"]["packed_share"] == 1
-    assert "one scale for a whole row" in found["blocks.weight"]["unknown"]["packed_bytes"]
+    assert "one scale for each row" in found["blocks.weight"]["unknown"]["packed_bytes"]
     whole = sum(w.nbytes for w in model.values())
     assert result["total"]["packed_bytes"] == sum(sizes.values())
     assert result["total"]["packed_share"] == pytest.approx(sum(sizes.values()) / whole)
@@ -188,6 +203,22 @@ def test_a_graph_that_allocates_nothing(torch, m):
     x.normal_()
     graph.replay()
     assert_within_bound(out, x, values)
+
+
+def test_the_module_replaces_a_linear_and_compiles(torch):
+    dense = torch.nn.Linear(512, 96, dtype=torch.bfloat16)
+    layer = lossless.Linear.from_linear(dense)
+    weight, bias = (each.detach().cuda() for each in (dense.weight, dense.bias))
+    compiled = torch.compile(copy.deepcopy(layer), fullgraph=True)
+    for m in 2, 40:
+        x = torch.randn(m, 512, device="cuda", dtype=torch.bfloat16)
+        assert_within_bound(layer(x), x, weight, bias.double())
+        assert torch.equal(compiled(x), layer(x))
+
+    arguments, values = weights_of(torch, 64, 512, fp8=True)
+    assert_within_bound(lossless.Linear(lossless.pack(*arguments))(x), x, values)
+    with pytest.raises(InputError, match="lies on the CPU"):
+        lossless.Linear(lossless.pack(dense.weight))
 
 
 def test_a_wrong_x_is_refused(torch):

@@ -19,7 +19,7 @@ enum class Fill : std::uint8_t {
   zeros,
   random_bits,
   finite_bits,
-  patches,  ///< Gaussian, with patches of finite bits and of heavy tails
+  patches,  ///< Gaussian, with patches of finite bits and of heavy tails, and tiny rows
   integers,
 };
 constexpr auto names(Fill /*tag*/) {

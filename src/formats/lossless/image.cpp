@@ -11,8 +11,11 @@
 namespace perclock::internal::lossless {
 namespace {
 
-Layout plain_layout(const Matrix& weights) {
-  return {weights.dtype, static_cast<int>(weights.rows), static_cast<int>(weights.columns)};
+Layout plain_layout(const Matrix& weights, const float* scales) {
+  const auto rows = static_cast<int>(weights.rows);
+  const int scale_count =
+      weights.dtype == DType::e4m3 ? count_scales(std::as_bytes(std::span(scales, rows)), rows) : 0;
+  return {weights.dtype, rows, static_cast<int>(weights.columns), scale_count};
 }
 
 Matrix rows_of(Matrix weights, std::int64_t first, std::int64_t most) {
@@ -23,10 +26,11 @@ Matrix rows_of(Matrix weights, std::int64_t first, std::int64_t most) {
   return weights;
 }
 
-void put_scales(const Image& image, const float* scales) {
+void put_scales(Image& image, const float* scales) {
   const Layout& layout = image.layout;
-  if (layout.type == DType::e4m3)
-    std::memcpy(image.bytes.get() + layout.scales(), scales, sizeof(float) * layout.rows);
+  if (layout.scale_count == 0) return;
+  std::memcpy(image.bytes.get() + layout.scales(), scales, sizeof(float) * layout.scale_count);
+  image.first_scale = scales[0];
 }
 
 void put_side_list(const Image& image, const std::vector<CodedPanel>& panels) {
@@ -49,15 +53,21 @@ std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
   return {static_cast<std::byte*>(::operator new(bytes)), [](void* it) { ::operator delete(it); }};
 }
 
+int count_scales(std::span<const std::byte> scales, int count) {
+  // If they equal themselves moved on by one, all are the same.
+  const std::size_t width = scales.size() / count;
+  return std::ranges::equal(scales.subspan(width), scales.first(scales.size() - width)) ? 1 : count;
+}
+
 Layout smaller_layout(Layout layout, std::size_t side_words) {
-  const Layout plain{layout.type, layout.rows, layout.columns};
+  const Layout plain = layout.plain();
   layout.is_coded = true;
   layout.side_words = side_words;
   return layout.bytes() < plain.bytes() ? layout : plain;
 }
 
 Image plain_image(const Matrix& weights, const float* scales) {
-  const Layout layout = plain_layout(weights);
+  const Layout layout = plain_layout(weights, scales);
   Image image{layout, allocate_bytes(layout.bytes())};
   std::byte* to = image.bytes.get();
   for (int row = 0; row < layout.rows; ++row, to += layout.row_bytes())
@@ -73,7 +83,7 @@ Image plain_image(const Matrix& weights, const float* scales) {
 }
 
 Image pack_image(const Matrix& weights, const float* scales) {
-  const Layout plain = plain_layout(weights);
+  const Layout plain = plain_layout(weights, scales);
   if (!smaller_layout(plain, 0).is_coded) return plain_image(weights, scales);
 
   const Codebook book =

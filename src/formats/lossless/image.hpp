@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 #include "formats/lossless/layout.hpp"
 #include "formats/matrix.hpp"
@@ -13,11 +14,15 @@ namespace perclock::internal::lossless {
 struct Image {
   Layout layout;
   std::shared_ptr<std::byte> bytes;
+  float first_scale = 1;  ///< a copy, which saves a kernel a wait for DRAM if it is the only one
   bool has_nans = false;  ///< only plain E4M3 is searched for them
 };
 
 /// Uninitialised, so pages that are never written cost nothing.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
+
+/// How many of so many scales must be kept: one or all.
+int count_scales(std::span<const std::byte> scales, int count);
 
 /// Coded, with so many words in the side list, if that is smaller than plain.
 Layout smaller_layout(Layout layout, std::size_t side_words);

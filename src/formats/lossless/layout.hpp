@@ -9,8 +9,10 @@
 //
 // A *tile* is 32 rows by 64 columns, and the tiles of 32 rows follow each other as a *panel*. A
 // tile's part of the *side list* replaces the start of the table, with the patterns that it needs
-// and that the table lacks. A tile that cannot be coded is *raw*: its part holds the high bytes of
-// its quads without their signs, and no shift applies.
+// and that the table lacks. With too many of those, a tile is *spelt*: it holds its patterns
+// themselves, half in place of its codes and half in its part. A tile with a weight that no pattern
+// holds is *raw*: its part has the high bytes of its quads without their signs, and no shift
+// applies.
 //
 // Weights that coding would not shrink are *plain*: row-major, as they came.
 
@@ -62,7 +64,11 @@ inline constexpr int table_codes = 256;
 inline constexpr int table_words = table_codes / 2;
 inline constexpr std::uint32_t pattern_mask = 0x0F0F0F0F;
 
-/// A raw tile has so many words of the side list, as [step][own row][lane]. Others have fewer.
+// The length of a tile's part tells its kind; a coded tile's is shorter than either of these.
+//   spelt  words [step][lane], with the patterns of own rows 2 and 3. The codes have 0 and 1.
+//   raw    words [step][own row][lane]
+inline constexpr int spelt_words = tile_steps * lanes;
+static_assert(spelt_words == table_words);
 inline constexpr int raw_words = tile_quads;
 
 /// A kernel puts a shift back by multiplying by 2 to its power, which BF16 must hold.
@@ -81,21 +87,24 @@ struct Layout {
   DType type = DType::bf16;  ///< or e4m3
   int rows = 0;
   int columns = 0;
+  int scale_count = 0;  ///< of floats. E4M3 has one for each row, or one if they are all the same
   bool is_coded = false;
   std::size_t side_words = 0;
+
+  Layout plain() const { return {type, rows, columns, scale_count}; }
 
   int panels() const { return (rows + tile_rows - 1) / tile_rows; }
   int depth() const { return (columns + tile_columns - 1) / tile_columns; }
   std::size_t tiles() const { return static_cast<std::size_t>(panels()) * depth(); }
   std::size_t row_bytes() const { return std::size_t{type == DType::bf16 ? 2U : 1U} * columns; }
 
-  /// Only E4M3 has them: a float for each row.
   std::size_t scales() const {
-    return is_coded ? tiles() * tile_bytes(type) : (row_bytes() * rows + 3) / 4 * 4;
+    if (is_coded) return tiles() * tile_bytes(type);
+    return scale_count == 0 ? row_bytes() * rows : (row_bytes() * rows + 3) / 4 * 4;
   }
 
   // Only coded weights have these. A tile's part of the side list ends at the next tile's start.
-  std::size_t table() const { return scales() + (type == DType::bf16 ? 0 : sizeof(float) * rows); }
+  std::size_t table() const { return scales() + sizeof(float) * scale_count; }
   std::size_t starts() const { return table() + sizeof(std::uint32_t) * table_words; }
   std::size_t shifts() const { return starts() + sizeof(std::uint32_t) * (tiles() + 1); }
   std::size_t side() const { return shifts() + std::size_t{tile_rows} * panels(); }

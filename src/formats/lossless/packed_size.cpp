@@ -12,13 +12,21 @@ Known<Layout> plain_layout(const Weight& weight) {
   const bool is_fp8 = weight.format == WeightFormat::fp8;
   if (!is_fp8 && weight.format != WeightFormat::bf16)
     return Unknown{"only bf16 and fp8 are packed"};
-  if (is_fp8 && (weight.scales == nullptr || weight.scale_columns < weight.columns()))
-    return Unknown{"fp8 is packed only with one scale for a whole row"};
+  if (weight.shape.size() != 2) return Unknown{"only a matrix is packed"};
   const auto rows = static_cast<std::int64_t>(weight.rows());
   const auto columns = static_cast<std::int64_t>(weight.columns());
   if (!Layout::allows(rows, columns)) return Unknown{"it is empty, or too large to pack"};
-  return Layout{is_fp8 ? DType::e4m3 : DType::bf16, static_cast<int>(rows),
+  Layout layout{is_fp8 ? DType::e4m3 : DType::bf16, static_cast<int>(rows),
                 static_cast<int>(columns)};
+  if (!is_fp8) return layout;
+
+  if (weight.scales == nullptr) return Unknown{"its scales are missing or misshapen"};
+  const std::uint64_t scales = product(weight.scales->shape);
+  if (scales != 1 && (scales != weight.rows() || weight.scale_rows != 1))
+    return Unknown{"fp8 is packed only with one scale for each row, or one for all"};
+  const std::vector<std::uint8_t> stored = read_bytes(*weight.scales);
+  layout.scale_count = count_scales(std::as_bytes(std::span(stored)), static_cast<int>(scales));
+  return layout;
 }
 
 Matrix matrix_in(std::span<const std::uint8_t> bytes, const Layout& layout) {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "formats/lossless/rows.hpp"
 
@@ -47,29 +48,43 @@ std::optional<int> replaced_codes(const Codes& codes) {
     const auto last = static_cast<std::uint8_t>(std::max(replaced, 1) - 1);
     std::uint16_t needed = 0;
     for (const std::uint8_t code : codes) needed += static_cast<std::uint16_t>(code <= last);
-    if (needed <= replaced) return replaced;
+    if (std::cmp_less_equal(needed, replaced)) return replaced;
     replaced = needed + needed % 2;
   }
   return std::nullopt;
 }
 
-bool code_quads(const Quads& highs, const Codebook& book, Codes& codes,
+void spell_quads(const Quads& highs, Codes& codes, std::vector<std::uint32_t>& side) {
+  for (int i = 0; i < spelt_words; ++i) {
+    const auto quad = [&](int own_row) { return quad_of(i % lanes, i / lanes, own_row); };
+    const auto word = [&](int even_row) {
+      return (highs[quad(even_row)] & pattern_mask) | (highs[quad(even_row + 1)] & pattern_mask)
+                                                          << 4U;
+    };
+    for (int byte = 0; byte < lane_rows; ++byte) codes[quad(byte)] = word(0) >> (8 * byte);
+    side.push_back(word(2));
+  }
+}
+
+void code_quads(const Quads& highs, const Codebook& book, Codes& codes,
                 std::vector<std::uint32_t>& side) {
   std::array<std::uint16_t, tile_quads> patterns;
   for (int i = 0; i < tile_quads; ++i) patterns[i] = compact(highs[i] & pattern_mask);
   const std::uint8_t* const known = book.codes.data();
   for (int i = 0; i < tile_quads; ++i) codes[i] = known[patterns[i]];
   const std::optional<int> replaced = replaced_codes(codes);
-  if (!replaced) return false;
+  if (!replaced) {
+    spell_quads(highs, codes, side);
+    return;
+  }
 
   const std::size_t first = side.size();
   side.resize(first + *replaced / 2);
   for (int i = 0, code = 0; i < tile_quads; ++i) {
-    if (codes[i] >= *replaced) continue;
+    if (std::cmp_greater_equal(codes[i], *replaced)) continue;
     side[first + code / 2] |= spread(patterns[i]) << (code % 2 * 4);
     codes[i] = code++;
   }
-  return true;
 }
 
 void keep_raw(const Quads& highs, std::vector<std::uint32_t>& side) {
@@ -123,14 +138,18 @@ CodedPanel code_panel(const Matrix& rows, const Codebook& book, std::byte* tiles
       fits &= shift_down(std::span(bits).subspan(row * tile_columns, tile_columns),
                          panel.shifts[row], &shifted[row * tile_columns]);
     }
-    const bool is_coded = fits && code_quads(bytes_at(shifted, 8), book, codes, panel.side);
-    const Bits& kept = is_coded ? shifted : bits;
-    if (!is_coded) keep_raw(bytes_at(bits, 8), panel.side);
+    const Bits& kept = fits ? shifted : bits;
+    const Quads highs = bytes_at(kept, 8);
+    if (fits) {
+      code_quads(highs, book, codes, panel.side);
+    } else {
+      keep_raw(highs, panel.side);
+    }
     panel.ends.push_back(panel.side.size());
     if (tiles == nullptr) continue;
     const auto write =
         rows.dtype == DType::bf16 ? write_planes<DType::bf16> : write_planes<DType::e4m3>;
-    write(codes, bytes_at(kept, 8), bytes_at(kept, 0), tiles);
+    write(codes, highs, bytes_at(kept, 0), tiles);
     tiles += tile_bytes(rows.dtype);
   }
   return panel;

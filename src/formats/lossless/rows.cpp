@@ -14,7 +14,7 @@ namespace {
 constexpr std::uint16_t size_mask = 0x7FFF;
 constexpr std::uint16_t binade = 0x80;
 
-const std::array<std::uint16_t, 256> widened = [] {
+const std::array<std::uint16_t, 256> widened = []() noexcept {
   std::array<std::uint16_t, 256> table{};
   for (std::size_t code = 0; code < table.size(); ++code) table[code] = widen_e4m3(code);
   return table;

@@ -23,13 +23,8 @@ class CodedTile {
   }
 
   std::array<std::uint16_t, 4> quad(int lane, int step, int own_row) const {
-    const bool is_raw = side_words_ == raw_words;
-    const int code = planes_[(lane * tile_steps + step) * lane_rows + own_row];
-    const std::uint32_t highs =
-        is_raw
-            ? side_[(step * lane_rows + own_row) * lanes + lane]
-            : (code / 2 < side_words_ ? side_ : table_)[code / 2] >> (code % 2 * 4) & pattern_mask;
-    const unsigned shift = is_raw ? 0 : shifts_[row_of(lane, own_row)];
+    const std::uint32_t highs = highs_of(lane, step, own_row);
+    const unsigned shift = side_words_ == raw_words ? 0 : shifts_[row_of(lane, own_row)];
     const int plane = type_ == DType::bf16 ? step : step / 2;
 
     std::array<std::uint16_t, 4> bits{};
@@ -44,6 +39,16 @@ class CodedTile {
   }
 
  private:
+  std::uint32_t highs_of(int lane, int step, int own_row) const {
+    if (side_words_ == raw_words) return side_[(step * lane_rows + own_row) * lanes + lane];
+    std::uint32_t codes = 0;
+    std::memcpy(&codes, planes_ + sizeof codes * (lane * tile_steps + step), sizeof codes);
+    if (side_words_ == spelt_words)
+      return (own_row < 2 ? codes : side_[step * lanes + lane]) >> (own_row % 2 * 4) & pattern_mask;
+    const auto code = static_cast<int>(codes >> (8 * own_row) & 0xFFU);
+    return (code / 2 < side_words_ ? side_ : table_)[code / 2] >> (code % 2 * 4) & pattern_mask;
+  }
+
   static const std::uint32_t* words_at(const std::byte* bytes) {
     return reinterpret_cast<const std::uint32_t*>(bytes);
   }

@@ -31,11 +31,6 @@ __global__ __launch_bounds__(threads) void finish_kernel(ProductOf<Expanded> pro
   }
 }
 
-__global__ void factors_kernel(const float* a, const float* b, float* out) {
-  out[0] = *a * *b;
-  out[1] = 0;
-}
-
 }  // namespace
 
 void launch_finish(const ProductOf<Expanded>& product, const float* sums, int first_column,
@@ -43,11 +38,6 @@ void launch_finish(const ProductOf<Expanded>& product, const float* sums, int fi
   const dim3 blocks(divide_up(columns, threads), divide_up(product.tokens, tokens_each));
   finish_kernel<<<blocks, threads, 0, stream>>>(product, sums, first_column, columns);
   check_cuda(cudaGetLastError(), "scaling a product");
-}
-
-void launch_factors(const float* a, const float* b, float* out, Stream stream) {
-  factors_kernel<<<1, 1, 0, stream>>>(a, b, out);
-  check_cuda(cudaGetLastError(), "multiplying global scales");
 }
 
 }  // namespace perclock::internal

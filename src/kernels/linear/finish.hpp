@@ -1,6 +1,6 @@
 #pragma once
 
-// What a library's GEMM cannot do itself. Neither allocates nor waits.
+// What a library's GEMM cannot do itself. It neither allocates nor waits.
 
 #include "kernels/linear/product.hpp"
 
@@ -9,8 +9,5 @@ namespace perclock::internal {
 /// Scales FP32 sums of tokens × `columns`, adds the bias, and writes them to y from that column on.
 void launch_finish(const ProductOf<Expanded>& product, const float* sums, int first_column,
                    int columns, Stream stream);
-
-/// Writes *a × *b, and then a zero.
-void launch_factors(const float* a, const float* b, float* out, Stream stream);
 
 }  // namespace perclock::internal

@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "formats/scale_grid.hpp"
-#include "perclock/nvfp4.hpp"
+#include "perclock/types.hpp"
 
 namespace perclock::internal {
 
-using nvfp4::workspace_alignment;
+inline constexpr std::size_t workspace_alignment = 256;
 
 struct Workspace {
   void* data = nullptr;

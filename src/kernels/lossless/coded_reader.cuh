@@ -92,8 +92,13 @@ class CodedReader {
     if constexpr (Without != Knockout::exceptions) {
       put(own_lane(), tile.patterns);
       if (__builtin_expect(max(tile.side_words, replaced_words_) > lanes, 0)) {
+        // Ways that joined again here would make the FP8 kernel spill registers.
         if (tile.side_words == raw_words) {
-          decode_raw(tile, visit);
+          decode_without_table<true>(tile, visit);
+          return;
+        }
+        if (tile.side_words == spelt_words) {
+          decode_without_table<false>(tile, visit);
           return;
         }
         replace_more(tile);
@@ -137,15 +142,16 @@ class CodedReader {
     return static_cast<int>(shifts_[own_row / 2] >> (own_row % 2 * 8) & 0xFFU);
   }
 
+  __device__ static std::uint32_t highs_in(std::uint32_t patterns, int which) {
+    const std::uint32_t highs = patterns >> (4 * which) & pattern_mask;
+    // To each byte but a zero. In E4M3 such a byte belongs to a weight of zero.
+    return Defers ? highs + ((highs + pattern_mask) & 0x10101010U) * (kept_shift / 2 / 0x10)
+                  : highs;
+  }
+
   __device__ void put(int word, std::uint32_t patterns) const {
-    Words<2> highs{patterns & pattern_mask, patterns >> 4U & pattern_mask};
-    if constexpr (Defers) {
-      // To each byte but a zero. In E4M3 such a byte belongs to a weight of zero.
-#pragma unroll
-      for (std::uint32_t& each : highs)
-        each += ((each + pattern_mask) & 0x10101010U) * (kept_shift / 2 / 0x10);
-    }
-    ptx::store_two_words(table_ + word * sizeof highs, highs);
+    ptx::store_two_words(table_ + word * sizeof(Words<2>),
+                         {highs_in(patterns, 0), highs_in(patterns, 1)});
   }
 
   // Few tiles replace more than a word for each lane. The next tile puts those words back.
@@ -191,16 +197,19 @@ class CodedReader {
       strip[i / 4][i % 4] = multiply_pairs(strip[i / 4][i % 4], factor_of_row(i / 4));
   }
 
-  template <class Visit>
-  __device__ void decode_raw(const Tile& tile, Visit visit) const {
-    const std::uint32_t* const highs = weights_.side + (tile.side_start + own_lane());
+  template <bool Raw, class Visit>
+  __device__ void decode_without_table(const Tile& tile, Visit visit) const {
+    const std::uint32_t* const part = weights_.side + (tile.side_start + own_lane());
+    const auto word = [&](std::ptrdiff_t index) { return __ldg(part + index * lanes); };
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Strip strip = join(tile, half, [&](int step, int row) {
-        return __ldg(highs + (step * lane_rows + row) * lanes);
+        if constexpr (Raw) return word(step * lane_rows + row);
+        return highs_in(row < 2 ? tile.codes[step] : word(step), row % 2);
       });
-      if constexpr (Defers)
+      if constexpr (Defers && Raw)
         scale(strip, [&](int row) { return pair_of_powers(kept_shift - shift_of(row)); });
+      if constexpr (!Defers && !Raw) scale(strip, [&](int row) { return factors_[row]; });
       visit(half, strip);
     }
   }

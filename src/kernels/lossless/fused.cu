@@ -98,7 +98,7 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, Octets, Ragged),
   const int warp = own_warp();
   const int warps = static_cast<int>(blockDim.x / lanes);
   const int panel = static_cast<int>(blockIdx.x);
-  float4* const own_parts = parts + threadIdx.x / lanes * warp_vectors(Octets);
+  float4* const own_parts = &parts[threadIdx.x / lanes * warp_vectors(Octets)];
 
   Reader reader(product.weights, panel, warp, warps, own_parts);
   TokenReader<Reader, Octets, Ragged> tokens(product, warp, warps);
@@ -155,10 +155,8 @@ Kernel kernel() {
 }
 
 bool is_ragged(const Product& product) {
-  const Weights& weights = product.weights;
-  const bool is_plain_e4m3 = !weights.is_coded() && weights.type == DType::e4m3;
-  return weights.columns % (is_plain_e4m3 ? 16 : 8) != 0 || product.x_stride % 8 != 0 ||
-         weights.has_nans;
+  return product.weights.is_ragged() || product.weights.columns % 8 != 0 ||
+         product.x_stride % 8 != 0;
 }
 
 template <DType Type, class Input, bool Coded>

@@ -55,7 +55,8 @@ void launch_linear(const Array& x, const PackedWeights& weights, const Array& ou
   const Workspace given{options.workspace, options.workspace_bytes};
   check_memory({checked_span("x", x, target)}, out, options.bias, given, target);
 
-  const Operands operands{.column_scales = weights.scales(),
+  const Operands operands{.column_scales = weights.row_scales(),
+                          .global_scale = weights.image().first_scale,
                           .x = x.data,
                           .x_type = x.dtype,
                           .tokens = call.m,

@@ -93,9 +93,19 @@ PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
   }
 }
 
-const float* PackedWeights::scales() const {
-  if (layout().type != DType::e4m3) return nullptr;
+const float* PackedWeights::row_scales() const {
+  if (layout().scale_count <= 1) return nullptr;
   return reinterpret_cast<const float*>(image_.bytes.get() + layout().scales());
+}
+
+std::vector<float> PackedWeights::scales() const {
+  std::vector<float> all(layout().scale_count > 0 ? layout().rows : 0, image_.first_scale);
+  const float* const own = row_scales();
+  if (own == nullptr) return all;
+  if (!gpu_) return {own, own + all.size()};
+  check_cuda(cudaMemcpy(all.data(), own, sizeof(float) * all.size(), cudaMemcpyDefault),
+             "reading scales");
+  return all;
 }
 
 void PackedWeights::unpack(const Array& out, Stream stream) const {

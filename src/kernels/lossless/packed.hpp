@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "formats/lossless/image.hpp"
 #include "perclock/lossless.hpp"
@@ -24,8 +25,11 @@ class PackedWeights {
   std::optional<int> gpu() const { return gpu_; }
   int sms() const { return sms_; }
 
+  /// Where the weights lie; null if `image().first_scale` serves all rows.
+  const float* row_scales() const;
+
   // As the public functions.
-  const float* scales() const;
+  std::vector<float> scales() const;
   void unpack(const Array& out, Stream stream) const;
 
  private:

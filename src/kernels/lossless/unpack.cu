@@ -65,9 +65,8 @@ __global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
 auto kernel_for(const Weights& weights) {
   if (weights.type == DType::bf16) return unpack_kernel<CodedReader<DType::bf16, false>>;
   if (weights.is_coded()) return unpack_kernel<CodedReader<DType::e4m3, false>>;
-  return weights.columns % 16 != 0 || weights.has_nans
-             ? unpack_kernel<PlainReader<DType::e4m3, true>>
-             : unpack_kernel<PlainReader<DType::e4m3, false>>;
+  return weights.is_ragged() ? unpack_kernel<PlainReader<DType::e4m3, true>>
+                             : unpack_kernel<PlainReader<DType::e4m3, false>>;
 }
 
 }  // namespace

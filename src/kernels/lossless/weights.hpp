@@ -21,6 +21,12 @@ struct Weights {
   bool has_nans = false;
 
   bool is_coded() const { return table != nullptr; }
+
+  /// Whether its reader must take them one by one.
+  bool is_ragged() const {
+    return !is_coded() && (has_nans || columns % (type == DType::e4m3 ? 16 : 8) != 0);
+  }
+
   __host__ __device__ static float divisor() { return 1; }
 };
 

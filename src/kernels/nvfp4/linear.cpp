@@ -2,12 +2,13 @@
 
 #include "core/format.hpp"
 #include "kernels/linear/expansion.hpp"
-#include "kernels/linear/finish.hpp"
 #include "kernels/nvfp4/arguments.hpp"
 #include "kernels/nvfp4/repack.hpp"
 
 namespace perclock::internal {
 namespace {
+
+static_assert(nvfp4::workspace_alignment == workspace_alignment);
 
 // Where each part of a workspace starts.
 struct Parts {

@@ -131,6 +131,11 @@ __global__ void native_kernel(nvfp4::Quantized input, ScaleGrid grid, nvfp4::Qua
 
 unsigned slabs_of(const Weights& weights) { return weights.bytes() / slab_bytes; }
 
+__global__ void factors_kernel(const float* a, const float* b, float* out) {
+  out[0] = *a * *b;
+  out[1] = 0;
+}
+
 }  // namespace
 
 void launch_pack(const nvfp4::Quantized& input, const Weights& out, float* row_scales,
@@ -172,6 +177,11 @@ nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, St
 
 std::size_t native_bytes(std::int64_t rows, std::int64_t columns) {
   return nvfp4_grid(rows, columns, ScaleLayout::tiles_128x4).bytes() + rows * columns / 2;
+}
+
+void launch_factors(const float* a, const float* b, float* out, Stream stream) {
+  factors_kernel<<<1, 1, 0, stream>>>(a, b, out);
+  check_cuda(cudaGetLastError(), "multiplying global scales");
 }
 
 }  // namespace perclock::internal

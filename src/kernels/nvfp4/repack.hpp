@@ -22,4 +22,7 @@ void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream s
 nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, Stream stream);
 std::size_t native_bytes(std::int64_t rows, std::int64_t columns);
 
+/// Writes *a × *b, and then a zero: the factors that FP4 tensor cores take.
+void launch_factors(const float* a, const float* b, float* out, Stream stream);
+
 }  // namespace perclock::internal

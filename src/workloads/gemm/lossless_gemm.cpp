@@ -55,14 +55,12 @@ class LosslessGemm final : public CheckedGemm {
       options_.workspace = workspace_->data(0);
       workshop.software()["cublaslt"] = cublaslt_version();
     }
-    const std::size_t plain_bytes =
-        lossless::Layout{layout.type, layout.rows, layout.columns}.bytes();
     work.bytes = layout.bytes() + bytes_of(DType::bf16, m_ * (n_ + k_));
     work.units = static_cast<double>(n_ * k_) / 64;
     work.diagnostic = without_ != Knockout::none;
     work.configuration = {{"layout", layout.is_coded ? "coded" : "plain"},
                           {"packed_bytes", static_cast<std::int64_t>(layout.bytes())},
-                          {"plain_bytes", static_cast<std::int64_t>(plain_bytes)}};
+                          {"plain_bytes", static_cast<std::int64_t>(layout.plain().bytes())}};
   }
 
   void launch(Stream stream, int copy) override {
