@@ -35,7 +35,7 @@ std::uint32_t draw(DType type, Fill fill, std::int64_t row, std::int64_t column,
       if (patch == 1) return draw(type, Fill::finite_bits, row, column, random);
       if (row % 64 == 7) return stored(std::normal_distribution(0.0, 0x1p-11)(random));
       if (patch == 5) return draw(type, Fill::heavy_tails, 0, column, random);
-      if (patch % 8 == 2 && row % 10 == 0) return draw(type, Fill::heavy_tails, 0, column, random);
+      if (patch % 8 == 2 && row % 7 == 0) return draw(type, Fill::heavy_tails, 0, column, random);
       break;
     }
     case Fill::integers: return encode(type, static_cast<double>(random() % 9) - 4);

@@ -1,6 +1,7 @@
 #include "formats/lossless/codebook.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 #include <span>
 #include <utility>
@@ -11,7 +12,6 @@ namespace perclock::internal::lossless {
 namespace {
 
 constexpr std::size_t patterns = std::size_t{1} << 16U;
-constexpr int sampled_weights = 1 << 20;
 
 struct SampledRow {
   float level;
@@ -19,11 +19,17 @@ struct SampledRow {
 };
 
 std::vector<SampledRow> sample(int rows, int columns, const RowReader& read_row) {
-  const int count = std::min(rows, std::clamp(sampled_weights / columns, 16, 1024));
+  const auto wanted = static_cast<int>(
+      std::clamp<std::int64_t>(std::int64_t{rows} * columns / 8, 1 << 17, 1 << 20));
+  const int count = std::min(rows, std::clamp(wanted / columns, 16, 1024));
   std::vector<SampledRow> sampled;
   for (std::int64_t i = 0; i < count; ++i) {
-    const Matrix row = read_row(static_cast<int>(i * rows / count));
-    std::vector<std::uint16_t> bits(std::min(columns, sampled_weights / count) & ~3);
+    // One from each equal share of the rows, at a place that no period of the weights can follow.
+    const std::int64_t first = i * rows / count;
+    const std::int64_t scattered = i * i * 7919 % 1000003;
+    const Matrix row =
+        read_row(static_cast<int>(first + scattered % ((i + 1) * rows / count - first)));
+    std::vector<std::uint16_t> bits(std::min(columns, wanted / count) & ~3);
     if (!bits.empty()) read_bits(row, 0, 0, bits);
     sampled.push_back({level_of(row, 0), std::move(bits)});
   }
@@ -37,7 +43,7 @@ struct Tally {
   auto operator<=>(const Tally&) const = default;
 };
 
-// The commonest patterns, in that order, among the first of so many parts of each row.
+// The commonest patterns, in no order, among the first of so many parts of each row.
 std::vector<Tally> commonest(const std::vector<SampledRow>& rows, float phase, std::size_t parts,
                              std::vector<std::uint32_t>& counts) {
   std::vector<Tally> tallies;
@@ -47,16 +53,20 @@ std::vector<Tally> commonest(const std::vector<SampledRow>& rows, float phase, s
     shift_down(std::span(row.bits).first(shifted.size()), shift_for(row.level, phase),
                shifted.data());
     for (std::size_t i = 0; i < shifted.size(); i += 4) {
-      std::uint32_t highs = 0;
-      for (std::size_t j = 0; j < 4; ++j) highs |= (shifted[i + j] >> 8U) << (8 * j);
-      const std::uint16_t pattern = compact(highs & pattern_mask);
+      std::uint64_t quad = 0;
+      std::memcpy(&quad, &shifted[i], sizeof quad);
+      // This gathers the four nibbles in the order of `compact`.
+      quad = quad >> 8U & 0x000F000F000F000FU;
+      const auto pattern =
+          static_cast<std::uint16_t>(quad | quad >> 8U | quad >> 28U | quad >> 36U);
       if (counts[pattern]++ == 0) tallies.push_back({0, pattern});
     }
   }
   for (Tally& tally : tallies) tally.count = std::exchange(counts[tally.pattern], 0);
-  std::vector<Tally> kept(std::min<std::size_t>(tallies.size(), table_codes - 1));
-  std::ranges::partial_sort_copy(tallies, kept, std::greater());
-  return kept;
+  const std::ptrdiff_t kept = std::min<std::ptrdiff_t>(std::ssize(tallies), table_codes - 1);
+  std::ranges::nth_element(tallies, tallies.begin() + kept, std::greater());
+  tallies.resize(kept);
+  return tallies;
 }
 
 }  // namespace
@@ -77,7 +87,9 @@ Codebook choose_codebook(int rows, int columns, const RowReader& read_row) {
   }
 
   int code = table_codes;
-  for (const Tally& tally : commonest(sampled, book.phase, 1, counts)) {
+  std::vector<Tally> tallies = commonest(sampled, book.phase, 1, counts);
+  std::ranges::sort(tallies, std::greater());
+  for (const Tally& tally : tallies) {
     book.codes[tally.pattern] = --code;
     book.table[code / 2] |= spread(tally.pattern) << (code % 2 * 4);
   }

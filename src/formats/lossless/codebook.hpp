@@ -21,7 +21,7 @@ struct Codebook {
 /// A matrix of that one row, which need last only until the next call.
 using RowReader = std::function<Matrix(int row)>;
 
-/// From about a million weights, in rows spread over the matrix.
+/// From up to a million weights, in rows spread over the matrix.
 Codebook choose_codebook(int rows, int columns, const RowReader& read_row);
 
 }  // namespace perclock::internal::lossless

@@ -3,18 +3,21 @@
 // E4M3 as BF16 and back, without loss. Usable in host and device code.
 
 #include <cstdint>
-#include <cuda/std/bit>
 
 #include "formats/minifloat.hpp"
 
 namespace perclock::internal::lossless {
 
-/// The low four bits are zero, and a NaN keeps its sign.
-__host__ __device__ inline std::uint16_t widen_e4m3(std::uint32_t code) {
-  const std::uint32_t size = code & 0x7FU;
-  const std::uint32_t bits =
-      size == e4m3_nan ? 0x7FF0 : cuda::std::bit_cast<std::uint32_t>(decode_e4m3(size)) >> 16U;
-  return bits | (code & 0x80U) << 8U;
+/// The low four bits are zero, and a NaN keeps its sign. The host's compiler can vectorise it.
+__host__ __device__ inline std::uint16_t widen_e4m3(std::uint8_t code) {
+  const auto size = static_cast<std::int16_t>(code & 0x7FU);
+  const auto where = [](bool holds, int bits) {
+    return static_cast<std::uint16_t>(-static_cast<int>(holds) & bits);
+  };
+  // Each binade of the subnormals has half the codes of the next, so its steps are twice as wide.
+  const std::uint16_t bits = 0x3C00 + 16 * size - where(size < 8, 16 * (8 - size)) -
+                             where(size < 4, 32 * (4 - size)) - where(size < 2, 64);
+  return where(size != 0, bits) | where(size == e4m3_nan, 0x7FF0) | (code & 0x80U) << 8U;
 }
 
 __host__ __device__ inline std::uint8_t narrow_to_e4m3(std::uint32_t bits) {

@@ -1,5 +1,7 @@
 #include "formats/lossless/image.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <vector>
@@ -50,7 +52,12 @@ void put_side_list(const Image& image, const std::vector<CodedPanel>& panels) {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
-  return {static_cast<std::byte*>(::operator new(bytes)), [](void* it) { ::operator delete(it); }};
+  // Faults of small pages would take a fifth of the time of packing.
+  constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  const std::align_val_t alignment{bytes < 2 * huge_page ? alignof(std::max_align_t) : huge_page};
+  void* const memory = ::operator new(bytes, alignment);
+  if (bytes >= 2 * huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), [=](void* it) { ::operator delete(it, alignment); }};
 }
 
 int count_scales(std::span<const std::byte> scales, int count) {

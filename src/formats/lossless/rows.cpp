@@ -14,25 +14,24 @@ namespace {
 constexpr std::uint16_t size_mask = 0x7FFF;
 constexpr std::uint16_t binade = 0x80;
 
-const std::array<std::uint16_t, 256> widened = []() noexcept {
-  std::array<std::uint16_t, 256> table{};
-  for (std::size_t code = 0; code < table.size(); ++code) table[code] = widen_e4m3(code);
-  return table;
-}();
-
 }  // namespace
 
 void read_bits(const Matrix& matrix, std::size_t row, std::size_t column,
                std::span<std::uint16_t> out) {
   const std::int64_t first =
       static_cast<std::int64_t>(row) * matrix.row_stride + static_cast<std::int64_t>(column);
-  const auto* const bytes = static_cast<const std::uint8_t*>(matrix.data);
-  if (matrix.dtype == DType::bf16) {
-    std::memcpy(out.data(), bytes + 2 * first, out.size_bytes());
+  const std::int64_t width = matrix.dtype == DType::bf16 ? 2 : 1;
+  const std::uint8_t* const from = static_cast<const std::uint8_t*>(matrix.data) + first * width;
+  if (width == 2) {
+    std::memcpy(out.data(), from, out.size_bytes());
   } else {
-    std::transform(bytes + first, bytes + first + out.size(), out.begin(),
-                   [](std::uint8_t code) { return widened[code]; });
+    for (std::size_t i = 0; i < out.size(); ++i) out[i] = widen_e4m3(from[i]);
   }
+  // A tile reads 32 rows in turn, which is more than a CPU follows by itself.
+  constexpr std::int64_t ahead = std::int64_t{4} * tile_columns;
+  if (static_cast<std::int64_t>(column) + 2 * ahead > matrix.columns) return;
+  for (std::int64_t line = 0; line < width; ++line)
+    __builtin_prefetch(from + ahead * width + 64 * line);
 }
 
 float level_of(const Matrix& matrix, std::size_t row) {
@@ -63,15 +62,17 @@ std::uint8_t shift_for(float level, float phase) {
 }
 
 bool shift_down(std::span<const std::uint16_t> bits, int shift, std::uint16_t* out) {
-  const auto taken = static_cast<std::uint16_t>(shift * binade);
-  std::uint16_t lost = 0;
-  // It has no branch, so that the compiler vectorises it.
+  const auto taken = static_cast<std::int16_t>(shift * binade);
+  const auto least = static_cast<std::int16_t>(taken + binade);
+  const auto most = static_cast<std::int16_t>(taken + 32 * binade - 1);
+  std::int16_t lost = 0;
+  // Signed 16-bit arithmetic without branches, which any CPU's vectors have.
   for (std::size_t i = 0; i < bits.size(); ++i) {
-    const std::uint16_t size = bits[i] & size_mask;
-    const std::uint16_t step = size == 0 ? 0 : taken;
-    const auto above_least = static_cast<std::uint16_t>(size - taken - binade);
-    lost |= above_least >= 31 * binade ? size : 0;
-    out[i] = bits[i] - step;
+    const auto size = static_cast<std::int16_t>(bits[i] & size_mask);
+    const bool is_zero = size == 0;
+    lost = static_cast<std::int16_t>(lost |
+                                     (is_zero ? 0 : size ^ std::min(std::max(size, least), most)));
+    out[i] = bits[i] - (is_zero ? 0 : taken);
   }
   return lost == 0;
 }
