@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -87,6 +88,11 @@ def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool
             PyTorch tensor on the CPU goes to the GPU packed, and never whole.
         compress: Without it the weights are kept as they are, and `linear` is a plain matvec.
     """
+    return packing_of(weights, scales, device, compress)()
+
+
+def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callable[[], Packed]:
+    """The long part of `pack`. Any thread may run it, and it keeps to this thread's stream."""
     home = home_of(weights, "weights")
     require("weights", weights, home, *WEIGHT_TYPES)
     if len(weights.shape) != 2:
@@ -104,14 +110,16 @@ def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool
             weights, apart = home.contiguous(weights), columns
         kept = None if scales is None else _row_scales(scales, home, rows)
     with target.current():
-        native = _native.LosslessWeights(
-            (home.address(weights), WEIGHT_TYPES[dtype], rows, int(apart), 1),
-            columns,
-            None if kept is None else home.address(kept),
-            bool(compress),
-            target.stream(),
-        )
-    return Packed(native, (rows, columns), dtype, target)
+        stream = target.stream()
+
+    def run() -> Packed:
+        view = home.address(weights), WEIGHT_TYPES[dtype], rows, int(apart), 1
+        address = None if kept is None else home.address(kept)
+        with target.current():
+            native = _native.LosslessWeights(view, columns, address, bool(compress), stream)
+        return Packed(native, (rows, columns), dtype, target)
+
+    return run
 
 
 def unpack(weights: Packed) -> Any:

@@ -3,15 +3,19 @@
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any, TextIO
 
 from perclock._arrays import dtype_of, home_of
 from perclock._errors import InputError
-from perclock._lossless import FP8, WEIGHT_TYPES, Packed, check_scales, pack
+from perclock._lossless import FP8, WEIGHT_TYPES, Packed, check_scales, packing_of
 
 _SCALE_SUFFIXES = ("_scale", "_scale_inv")  # both multiply
+_MOST_AT_ONCE = 8
+_BYTES_AT_ONCE = 128 << 20
 
 
 def pack_model(
@@ -35,19 +39,34 @@ def pack_model(
     jobs = _jobs_of(tensors)
     total = sum(tensors[name].nbytes for name in jobs)
     packed: dict[str, Packed] = {}
-    tied: dict[object, tuple[Packed, Any]] = {}  # the array is kept, so that its address is too
-    with closing(_Meter(sys.stderr if progress else None)) as meter:
+    with closing(_Meter(sys.stderr if progress else None)) as meter, ThreadPoolExecutor() as pool:
         report = progress if callable(progress) else meter
         report(done := 0, total)
-        for name, scales in jobs.items():
-            weights = tensors[name]
-            key = _identity(weights), None if scales is None else _identity(scales)
-            if key not in tied:
-                with _naming(name):
-                    tied[key] = pack(weights, scales, device=device), weights
-            packed[name] = tied[key][0]
-            report(done := done + weights.nbytes, total)
+        for name, future in _started(tensors, jobs, device, pool):
+            with _naming(name):
+                packed[name] = future.result()
+            report(done := done + tensors[name].nbytes, total)
     return packed
+
+
+def _started(
+    tensors: Mapping[str, Any], jobs: dict[str, Any], device: Any, pool: ThreadPoolExecutor
+) -> Iterator[tuple[str, "Future[Packed]"]]:
+    """In order. A small matrix cannot keep many cores busy, so several are packed at once."""
+    known: dict[object, tuple[Future[Packed], Any]] = {}  # a kept array keeps its address
+    ahead: deque[tuple[str, Future[Packed], int]] = deque()
+    for name, scales in jobs.items():
+        weights = tensors[name]
+        while ahead and (
+            len(ahead) == _MOST_AT_ONCE
+            or weights.nbytes + sum(each[2] for each in ahead) > _BYTES_AT_ONCE
+        ):
+            yield ahead.popleft()[:2]
+        key = _identity(weights), None if scales is None else _identity(scales)
+        if key not in known:
+            known[key] = pool.submit(packing_of(weights, scales, device, True)), weights
+        ahead.append((name, known[key][0], weights.nbytes))
+    yield from (each[:2] for each in ahead)
 
 
 @contextmanager

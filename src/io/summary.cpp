@@ -149,7 +149,17 @@ bool amounts_differ(const Description& a, const Description& b) {
 
 void summarise_compare(const Result& result, Regime regime, Sentences& sentences) {
   const std::vector<const Comparison*> all = comparisons_in(result, regime);
-  if (all.size() > 1) sentences.push_back(verdict_counts(result, all));
+  const auto is_diagnostic = [&](const Comparison* c) {
+    return gets(result, c->candidate, FindingCode::diagnostic);
+  };
+  if (all.size() > 1 && std::ranges::all_of(all, is_diagnostic)) {
+    sentences.push_back(
+        formatted("All {} candidates are diagnostics: what each gains over {} is the cost of the "
+                  "work that it leaves out.",
+                  all.size(), name_in_quotes(result, 0)));
+  } else if (all.size() > 1) {
+    sentences.push_back(verdict_counts(result, all));
+  }
   const Comparison* const shown = all.size() == 1 ? all.front() : most_notable(all);
   if (shown == nullptr) return;
   sentences.push_back(verdict_sentence(result, *shown));

@@ -111,6 +111,13 @@ def test_a_model_is_packed_with_progress(capsys):
     assert "(100%)" in capsys.readouterr().err
 
 
+def test_many_matrices_keep_their_names():
+    model = {f"w{i}": gaussian((32 + 32 * (i % 3), 256), seed=i) for i in range(30)}
+    packed = lossless.pack_model(model, progress=False)
+    assert list(packed) == list(model)
+    assert all(lossless.unpack(packed[name]).tobytes() == w.tobytes() for name, w in model.items())
+
+
 def test_what_a_model_cannot_have_packed_is_named_before_any_work():
     w = gaussian((256, 256), FP8)
     model = {"a": gaussian((4, 4)), "b": w, "b_scale_inv": np.ones((2, 2), "f4")}
