@@ -18,6 +18,7 @@
 #include "cli/command_line.hpp"
 #include "core/study_rows.hpp"
 #include "core/units.hpp"
+#include "gate.hpp"
 #include "io/report.hpp"
 #include "io/study_json.hpp"
 #include "io/terminal.hpp"
@@ -30,11 +31,6 @@ namespace perclock::internal {
 namespace {
 
 using Text = std::optional<std::string>;
-
-struct Outcome {
-  Study study;
-  std::exception_ptr failure;
-};
 
 template <NamedEnum E>
 std::optional<E> choice(const char* what, const Text& text) {
@@ -148,7 +144,9 @@ std::ptrdiff_t comparison_index(const Outcome& self, const std::string& name, co
 }
 
 void bind_outcome(nb::module_& module) {
-  nb::class_<Outcome>(module, "Outcome")
+  nb::class_<Outcome> outcome(module, "Outcome");
+  bind_gate(module, outcome);
+  outcome
       .def_static("from_json",
                   [](const std::string& text) { return Outcome{study_from_json(text)}; })
       .def("raise_failure",

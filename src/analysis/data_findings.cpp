@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "analysis/findings.hpp"
+#include "analysis/operand_differences.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -35,45 +36,6 @@ std::optional<std::string> degeneracy(const OperandRecord& operand) {
   }
   if (held.distinct_values == 1) return "one constant";
   return formatted("only {} distinct values", held.distinct_values);
-}
-
-// The first statistic in which two buffers differ by more than two draws from one source would.
-std::optional<std::string> difference(const OperandRecord& ours, const OperandRecord& theirs) {
-  const OperandContents& a = ours.contents;
-  const OperandContents& b = theirs.contents;
-  const double noise = 4 / std::sqrt(static_cast<double>(std::min(a.elements, b.elements)));
-  const auto apart = [&](double x, double y) { return std::abs(x - y) > 0.02 + noise; };
-  const auto shares = [](double x, double y, const char* what) {
-    return formatted("{} {} against {}", format_percent(x), what, format_percent(y));
-  };
-
-  if (apart(a.zero_share, b.zero_share)) return shares(a.zero_share, b.zero_share, "zeros");
-  if (apart(a.nan_share, b.nan_share)) return shares(a.nan_share, b.nan_share, "NaNs");
-  if (ours.dtype == theirs.dtype && apart(a.bit_entropy, b.bit_entropy)) {
-    return formatted("bit entropy {:.2f} against {:.2f}", a.bit_entropy, b.bit_entropy);
-  }
-  // Quantized types scale their values, so across types equal generators are the better guide.
-  const bool generated = ours.generator && theirs.generator;
-  const bool comparable =
-      generated ? ours.generator != theirs.generator : ours.dtype == theirs.dtype;
-  if (!comparable || !a.mean || !b.mean || !a.spread || !b.spread) return std::nullopt;
-  const double tolerance = (0.1 + noise) * std::max(*a.spread, *b.spread);
-  if (std::abs(*a.spread - *b.spread) > tolerance || std::abs(*a.mean - *b.mean) > tolerance) {
-    return formatted("mean {:.2g} and spread {:.2g} against {:.2g} and {:.2g}", *a.mean, *a.spread,
-                     *b.mean, *b.spread);
-  }
-  return std::nullopt;
-}
-
-// The baseline's operand of the same name; or, if the two cases share no name, in the same place.
-const OperandRecord* counterpart(const std::vector<OperandRecord>& ours, std::size_t index,
-                                 const std::vector<OperandRecord>& baseline) {
-  const auto named = [&](const OperandRecord& operand) -> const OperandRecord* {
-    const auto found = std::ranges::find(baseline, operand.name, &OperandRecord::name);
-    return found == baseline.end() ? nullptr : &*found;
-  };
-  if (std::ranges::any_of(ours, named)) return named(ours[index]);
-  return index < baseline.size() ? &baseline[index] : nullptr;
 }
 
 // Gathers what is said about a case's operands. Operands of which the same is said are named once.

@@ -118,4 +118,15 @@ Known<double> nvml_clock_hz(const Recording& recording, const std::vector<BlockM
   return sum_hz / count;
 }
 
+bool is_slowed_by_heat(const Recording& recording) {
+  if (!recording.telemetry) return false;
+  constexpr std::uint64_t reasons = 0x8 | 0x20 | 0x40 | 0x80;  // slowdown, two of heat, power brake
+  const std::vector<TelemetrySample>& samples = recording.telemetry->samples;
+  return 10 * std::ranges::count_if(samples,
+                                    [](const TelemetrySample& each) {
+                                      return (each.event_reasons.value_or(0) & reasons) != 0;
+                                    }) >
+         std::ssize(samples);
+}
+
 }  // namespace perclock::internal

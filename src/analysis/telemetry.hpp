@@ -23,4 +23,7 @@ Known<Energy> energy_of(const Recording& recording, const std::vector<BlockMean>
 /// The mean of NVML's SM clock over the samples taken while the blocks' windows ran.
 Known<double> nvml_clock_hz(const Recording& recording, const std::vector<BlockMean>& blocks);
 
+/// Whether NVML blamed heat, or a slowdown by the board, in over a tenth of its samples.
+bool is_slowed_by_heat(const Recording& recording);
+
 }  // namespace perclock::internal

@@ -47,6 +47,8 @@ void add_device_flag(CLI::App& app, Invocation& invocation,
                      const char* help = "cuda:N (default cuda:0), or a GPU's UUID");
 void add_setting_flag(CLI::App& app, Invocation& invocation, const char* flag, const char* value,
                       const char* help);
+void add_output_flag(CLI::App& app, Invocation& invocation, const char* flag, Format format,
+                     const char* help);
 void add_output_flags(CLI::App& app, Invocation& invocation);
 
 /// The flags that every measuring command takes.
@@ -67,6 +69,7 @@ void add_devices_command(CLI::App& app, Invocation& invocation);
 void add_stalls_command(CLI::App& app, Invocation& invocation);
 void add_inspect_command(CLI::App& app, Invocation& invocation);
 void add_report_command(CLI::App& app, Invocation& invocation);
+void add_diff_command(CLI::App& app, Invocation& invocation);
 
 /// The workload syntax, for the end of a command's help.
 extern const char* const workload_help;

@@ -26,8 +26,8 @@ Examples:
   perclock compare gemm,algo=0 gemm,algo=1 --json result.json
   perclock run operands --html operands.html
 
-Exit codes: 0 done; 1 a wrong output; 2 bad usage or input; 3 the device or environment failed;
-130 interrupted.)";
+Exit codes: 0 done; 1 a wrong output or a regression; 2 bad usage or input; 3 the device or
+environment failed; 130 interrupted.)";
 
 // For the first argument that nothing accepted, the nearest flag or command that would have been.
 std::string explain_extra(const CLI::App& app) {
@@ -66,6 +66,7 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
   add_stalls_command(app, invocation);
   add_inspect_command(app, invocation);
   add_report_command(app, invocation);
+  add_diff_command(app, invocation);
   app.footer(overview);
   try {
     app.parse(std::vector<std::string>(command.rbegin(), command.rend() - 1));

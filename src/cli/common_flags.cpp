@@ -76,16 +76,19 @@ void add_setting_flag(CLI::App& app, Invocation& invocation, const char* flag, c
            });
 }
 
+void add_output_flag(CLI::App& app, Invocation& invocation, const char* flag, Format format,
+                     const char* help) {
+  add_flag(app, flag, "FILE", help, [&invocation, format](Text text) {
+    invocation.outputs[format] = parse_output_path(text);
+  });
+}
+
 void add_output_flags(CLI::App& app, Invocation& invocation) {
-  const auto add_output = [&](const char* flag, Format format, const char* help) {
-    add_flag(app, flag, "FILE", help, [&invocation, format](Text text) {
-      invocation.outputs[format] = parse_output_path(text);
-    });
-  };
-  add_output("--json", Format::json,
-             "Write the result file; with -, it alone goes to standard output");
-  add_output("--html", Format::html, "Write a report, in one file that works offline");
-  add_output("--csv", Format::csv, "Write the figures as a table");
+  add_output_flag(app, invocation, "--json", Format::json,
+                  "Write the result file; with -, it alone goes to standard output");
+  add_output_flag(app, invocation, "--html", Format::html,
+                  "Write a report, in one file that works offline");
+  add_output_flag(app, invocation, "--csv", Format::csv, "Write the figures as a table");
 }
 
 void add_common_flags(CLI::App& app, Invocation& invocation) {

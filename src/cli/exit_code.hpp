@@ -10,7 +10,7 @@ namespace perclock::internal {
 
 enum class ExitCode : std::uint8_t {
   done = 0,
-  wrong_output = 1,
+  failed_check = 1,  ///< a wrong output, or a regression
   bad_input = 2,
   environment_failed = 3,
   interrupted = 130,
@@ -27,7 +27,7 @@ inline ExitCode exit_code_of(const Study& study) {
   const auto is_wrong = [](const Group& each) {
     return has_finding(each.result, FindingCode::wrong_output);
   };
-  if (std::ranges::any_of(study.groups, is_wrong)) return ExitCode::wrong_output;
+  if (std::ranges::any_of(study.groups, is_wrong)) return ExitCode::failed_check;
   return study.groups.empty() ? ExitCode::environment_failed : ExitCode::done;
 }
 

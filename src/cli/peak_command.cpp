@@ -50,7 +50,7 @@ ExitCode exit_code_of(const PeakResult& result) {
   return std::ranges::any_of(result.probes, is_false) ||
                  std::ranges::any_of(result.memory, misread) ||
                  std::ranges::any_of(result.sustained, is_wrong)
-             ? ExitCode::wrong_output
+             ? ExitCode::failed_check
              : ExitCode::done;
 }
 

@@ -24,6 +24,9 @@ inline constexpr double longest_shared_call_s = 5e-3;
 /// The smallest kernel takes about three times as long, so a shorter call has launched nothing.
 inline constexpr double shortest_real_call_s = 0.25e-6;
 
+/// Above this clock sensitivity, cycles are the invariant of a case.
+inline constexpr double sm_bound_sensitivity = 0.8;
+
 /// A cold call's data was last touched this many cache sizes ago.
 inline constexpr std::size_t cold_cache_multiple = 3;
 

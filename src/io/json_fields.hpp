@@ -147,7 +147,19 @@ class JsonReader {
 
   template <class T>
   static void decode(const Json& json, std::map<std::string, T>& values) {
-    for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) decode(item, values[key]);
+    for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
+      // Its keys are free, so one that another tool added cannot be told from ours but by its type.
+      const bool fits =
+          std::is_same_v<T, std::string> ? item.is_string() : item.is_string() || item.is_number();
+      if (fits) decode(item, values[key]);
+    }
+  }
+
+  static void decode(const Json& json, Estimate& value) {
+    constexpr double endless = std::numeric_limits<double>::infinity();
+    value = {json.at("value").get<double>(),
+             decoded<std::optional<double>>(json.at("low")).value_or(-endless),
+             decoded<std::optional<double>>(json.at("high")).value_or(endless)};
   }
 
   static void decode(const Json& json, std::variant<std::int64_t, std::string>& value) {

@@ -1,10 +1,11 @@
 #pragma once
 
-// The results that time no cases: those of peak, devices, stalls and inspect.
+// The results that time no cases: those of peak, devices, stalls, inspect and diff.
 
 #include <string>
 #include <vector>
 
+#include "core/diff.hpp"
 #include "core/gpu_survey.hpp"
 #include "core/inspection.hpp"
 #include "core/peak_result.hpp"
@@ -26,5 +27,6 @@ Listing listing_of(const PeakResult& result);
 Listing listing_of(const GpuSurvey& survey);
 Listing listing_of(const StallProfile& profile);
 Listing listing_of(const Inspection& inspection);
+Listing listing_of(const Diff& diff);
 
 }  // namespace perclock::internal

@@ -168,8 +168,46 @@ void fields(auto& visit, Is<Inspection> auto& x) {
   visit("skipped", x.skipped);
 }
 
+void fields(auto& visit, Is<DiffRules> auto& x) {
+  visit("margin", x.margin);
+  visit("spread", x.spread);
+  visit("allowed", x.allowed);
+}
+
+void fields(auto& visit, Is<DiffSide> auto& x) {
+  visit("source", x.source);
+  visit("device", x.device);
+  visit("hostname", x.hostname);
+  visit("started", x.started);
+  visit("stop", x.stop);
+}
+
+void fields(auto& visit, Is<CaseDiff> auto& x) {
+  visit("name", x.name);
+  visit("change", x.change);
+  visit("fails", x.fails);
+  visit("cause", x.cause);
+  visit("judged_by", x.judged_by);
+  visit("regime", x.regime);
+  visit("explanation", x.explanation);
+  visit("old_time_s", x.old_time_s);
+  visit("new_time_s", x.new_time_s);
+  visit("speedup", x.speedup);
+  visit("cycle_speedup", x.cycle_speedup);
+  visit("clock_ratio", x.clock_ratio);
+}
+
+void fields(auto& visit, Is<Diff> auto& x) {
+  visit("old", x.before);
+  visit("new", x.after);
+  visit("rules", x.rules);
+  visit("objections", x.objections);
+  visit("cases", x.cases);
+}
+
 namespace {
 
+constexpr std::string_view diff_schema = "perclock-diff/1";
 constexpr std::string_view peak_schema = "perclock-peak/1";
 constexpr std::string_view devices_schema = "perclock-devices/1";
 constexpr std::string_view stalls_schema = "perclock-stalls/1";
@@ -217,7 +255,8 @@ PeakResult read_peak(const Json& file) {
 bool mentions(std::string_view text, std::string_view schema) {
   const std::string quoted = formatted("\"{}", schema.substr(0, schema.find('/') + 1));
   for (auto at = text.find(quoted); at != std::string::npos; at = text.find(quoted, at + 1)) {
-    if (trimmed(text.substr(0, at)).ends_with("\"schema\":")) return true;
+    const std::size_t key_end = text.substr(0, at).find_last_not_of(" \t\r\n:");
+    if (text.substr(0, key_end + 1).ends_with("\"schema\"")) return true;
   }
   return false;
 }
@@ -252,6 +291,12 @@ std::string to_json(const Inspection& inspection, const std::vector<std::string>
   return pretty(std::move(write).finish());
 }
 
+std::string to_json(const Diff& diff, const std::vector<std::string>& summary) {
+  JsonWriter write = start_file(diff_schema, diff, summary);
+  write("passes", diff.passes());
+  return pretty(std::move(write).finish());
+}
+
 std::optional<Listing> listing_from_json(std::string_view text) {
   std::optional<Listing> listing;
   const auto attempt = [&](std::string_view schema, auto read) {
@@ -262,6 +307,7 @@ std::optional<Listing> listing_from_json(std::string_view text) {
   attempt(devices_schema, JsonReader::decoded<GpuSurvey>);
   attempt(stalls_schema, JsonReader::decoded<StallProfile>);
   attempt(inspect_schema, JsonReader::decoded<Inspection>);
+  attempt(diff_schema, JsonReader::decoded<Diff>);
   return listing;
 }
 

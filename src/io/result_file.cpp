@@ -51,6 +51,22 @@ void read_windows(const Json& list, std::size_t case_index, Regime regime,
   }
 }
 
+// Before parsing, since a tree that deep could overflow the stack of whatever walks it.
+void check_nesting(std::string_view text) {
+  constexpr int deepest = 64;
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (in_string) continue;
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > deepest)
+      throw InputError(formatted("it is nested over {} deep, which no result is", deepest));
+  }
+}
+
 // Analysis takes these for granted.
 void check_recording(const Recording& recording) {
   const auto is_sound = [](const Window& each) {
@@ -155,6 +171,7 @@ std::string pretty(const Json& json) {
 
 void read_result_file(std::string_view text, const std::function<void(const Json&)>& read,
                       std::string_view schema) {
+  check_nesting(text);
   try {
     const Json file = Json::parse(text);
     if (const auto found = file.at("schema").get<std::string>(); found != schema) {

@@ -221,7 +221,8 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
   if (!m.clock_sensitivity) return;
   const double sensitivity = m.clock_sensitivity->value;
   const char* bound = "the clock decides part of its speed";
-  if (sensitivity > 0.8) bound = "its speed follows the clock, so compare it by cycles";
+  if (sensitivity > sm_bound_sensitivity)
+    bound = "its speed follows the clock, so compare it by cycles";
   if (sensitivity < 0.4) bound = "memory bounds it, so compare it by time, not by cycles";
   sentences.push_back(formatted("Its clock sensitivity is {:.2f}: {}.", sensitivity, bound));
 }

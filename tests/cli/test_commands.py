@@ -21,6 +21,7 @@ COMMANDS = (
     "stalls",
     "inspect",
     "report",
+    "diff",
 )
 
 

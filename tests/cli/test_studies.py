@@ -206,7 +206,7 @@ def test_a_study_as_people_save_it_runs_like_a_clean_one(perclock, saved):
         (STUDY + "seed = ", "line 5: "),
         (STUDY + "version = 2", "line 5: version: this perclock reads version 1"),
         ("seed = 1", "needs a workload"),
-        (STUDY.encode("utf-16"), "save it as UTF-8"),
+        (STUDY.encode("utf-16")[:-1], "cut off or damaged"),
         ("#" * 2**21, "larger than 1MiB"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "bytes",

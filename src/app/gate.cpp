@@ -1,0 +1,50 @@
+#include "app/gate.hpp"
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "io/report.hpp"
+
+namespace perclock::internal {
+
+Study load_run(const std::filesystem::path& path) {
+  std::variant<Study, Listing> loaded = load_result(path);
+  auto* const study = std::get_if<Study>(&loaded);
+  if (study == nullptr) {
+    throw InputError(path.string() +
+                     ": it times no cases; give a result of measure, compare, audit, sweep or run");
+  }
+  if (study->job == Job::tune)
+    throw InputError(path.string() + ": a tuning times other cases in each run; measure its pick");
+  return std::move(*study);
+}
+
+void allow(DiffRules& rules, std::string_view list) {
+  for (const std::string_view each : split(list, ','))
+    rules.allowed.push_back(parse_name<Allowance>("allowance", trimmed(each)));
+}
+
+double parse_spread(std::string_view text) {
+  const double spread = parse_percent(text);
+  if (spread < 0 || spread > 1) throw InputError("the spread is from 0% to 100%");
+  return spread;
+}
+
+void gather(Study& all, const std::string& name, Study run) {
+  if (run.stop && !all.stop) all.stop = run.stop;
+  if (run.experiments.empty() || run.experiments[0].cases.empty()) return;
+  const std::size_t first = all.experiments.size();
+  for (std::size_t i = 0; i < run.experiments.size(); ++i) {
+    Experiment& added = all.experiments.emplace_back(run.experiments[i]);
+    added.name = run.experiments.size() == 1 ? name : name + ": " + title_of(run, i);
+    if (is_study(run.job)) continue;
+    added.settings = run.groups.at(0).result.recording.settings;
+    added.group_size = std::max(added.group_size, static_cast<int>(added.cases.size()));
+    for (StudyCase& each : added.cases) each.factors = {{std::string(workload_key), each.name}};
+  }
+  for (Group& group : run.groups)
+    all.groups.push_back({first + group.experiment, std::move(group.result)});
+  for (Failure& each : run.failures)
+    all.failures.push_back({first + each.experiment, each.name, each.message});
+}
+
+}  // namespace perclock::internal

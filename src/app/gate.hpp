@@ -1,0 +1,24 @@
+#pragma once
+
+// The regression gate, for `diff` and for the pytest plug-in.
+
+#include <filesystem>
+#include <string_view>
+
+#include "core/diff.hpp"
+#include "core/study.hpp"
+
+namespace perclock::internal {
+
+/// Throws InputError, which names the file, unless it holds timed cases.
+Study load_run(const std::filesystem::path& path);
+
+/// Adds those of a list such as "missing,unlike". Throws InputError.
+void allow(DiffRules& rules, std::string_view list);
+
+double parse_spread(std::string_view text);
+
+/// Adds a run's experiments to a study, under a name that sets them apart from its others.
+void gather(Study& all, const std::string& name, Study run);
+
+}  // namespace perclock::internal

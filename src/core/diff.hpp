@@ -1,0 +1,89 @@
+#pragma once
+
+// What `diff` finds between two saved runs. docs/diff.md gives the rules.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/estimate.hpp"
+#include "core/known.hpp"
+#include "core/names.hpp"
+#include "core/settings.hpp"
+
+namespace perclock::internal {
+
+/// What would fail the gate, but for the user's leave.
+enum class Allowance : std::uint8_t { missing, incomplete, unlike };
+constexpr auto names(Allowance /*tag*/) { return name_list("missing", "incomplete", "unlike"); }
+
+struct DiffRules {
+  double margin = Settings{}.margin;
+  std::optional<double> spread;  ///< between runs, in place of the usual one
+  std::vector<Allowance> allowed;
+
+  bool allows(Allowance what) const { return std::ranges::count(allowed, what) > 0; }
+};
+
+/// The gravest come first.
+enum class Change : std::uint8_t {
+  wrong,
+  slower,
+  missing,
+  unlike,
+  unresolved,
+  faster,
+  added,
+  diagnostic,
+  same
+};
+constexpr auto names(Change /*tag*/) {
+  return name_list("wrong", "slower", "missing", "unlike", "unresolved", "faster", "added",
+                   "diagnostic", "same");
+}
+
+enum class Basis : std::uint8_t { time, cycles };
+constexpr auto names(Basis /*tag*/) { return name_list("time", "cycles"); }
+
+enum class Cause : std::uint8_t { code, clock, operands };
+constexpr auto names(Cause /*tag*/) { return name_list("code", "clock", "operands"); }
+
+/// As in a comparison, a speedup above 1 is better, and speedup = cycle_speedup × clock_ratio.
+struct CaseDiff {
+  std::string name;
+  Change change = Change::same;  ///< of the code
+  bool fails = false;
+  std::optional<Cause> cause;  ///< of a change in its speed
+  std::optional<Basis> judged_by;
+  std::optional<Regime> regime;
+  std::string explanation;  ///< empty if nothing needs one
+  Known<Estimate> old_time_s;
+  Known<Estimate> new_time_s;
+  Known<Estimate> speedup;  ///< the intervals of both speedups allow for the spread between runs
+  Known<Estimate> cycle_speedup;
+  Known<double> clock_ratio;
+};
+
+struct DiffSide {
+  std::string source;
+  std::optional<std::string> device;  ///< empty if it measured nothing
+  std::optional<std::string> hostname;
+  std::optional<std::string> started;
+  std::optional<std::string> stop;  ///< why it is incomplete
+};
+
+struct Diff {
+  DiffSide before;
+  DiffSide after;
+  DiffRules rules;
+  std::vector<std::string> objections;  ///< what fails the gate beside its cases
+  std::vector<CaseDiff> cases;          ///< in the old run's order, and then those that are new
+
+  bool passes() const {
+    return objections.empty() && std::ranges::none_of(cases, &CaseDiff::fails);
+  }
+};
+
+}  // namespace perclock::internal

@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "core/format.hpp"
+#include "core/wording.hpp"
+#include "io/listing_json.hpp"
+
+namespace perclock::internal {
+namespace {
+
+using Rows = std::vector<CaseDiff>;
+
+// The gravest first, and otherwise in their order.
+Rows by_gravity(const Rows& cases) {
+  std::multimap<std::pair<bool, Change>, const CaseDiff*> sorted;
+  for (const CaseDiff& each : cases) sorted.emplace(std::pair(!each.fails, each.change), &each);
+  Rows rows;
+  for (const auto& [gravity, each] : sorted) rows.push_back(*each);
+  return rows;
+}
+
+std::string counts_of(const Rows& cases) {
+  std::map<Change, int> counts;
+  for (const CaseDiff& each : cases) ++counts[each.change];
+  std::vector<std::string> parts;
+  for (const auto& [change, count] : counts) {
+    parts.push_back(formatted("{} {} {}{}", count, count == 1 ? "is" : "are",
+                              change == Change::same ? "the " : "", name_of(change)));
+  }
+  return listed(parts);
+}
+
+std::vector<std::string> summary_of(const Diff& diff) {
+  constexpr std::size_t most_names = 5;
+  std::vector<std::string> failing;
+  for (const CaseDiff& each : diff.cases) {
+    if (each.fails)
+      failing.push_back(formatted("{} ({})", in_quotes(each.name), name_of(each.change)));
+  }
+  if (failing.size() > most_names) {
+    const std::size_t more = failing.size() - most_names + 1;
+    failing.resize(most_names);
+    failing.back() = formatted("{} more", more);
+  }
+  std::vector<std::string> summary{formatted("The gate {}{}{}.", diff.passes() ? "passes" : "fails",
+                                             failing.empty() ? "" : " on ", listed(failing))};
+  summary.insert(summary.end(), diff.objections.begin(), diff.objections.end());
+  if (!diff.cases.empty()) {
+    summary.push_back(formatted("Of {} case{}, {}, at the {} margin.", diff.cases.size(),
+                                diff.cases.size() == 1 ? "" : "s", counts_of(diff.cases),
+                                format_percent(diff.rules.margin)));
+  }
+  return summary;
+}
+
+template <class E>
+Column words(const char* heading, const Rows& rows, std::optional<E> CaseDiff::* field) {
+  return column(
+      heading, rows, [&](const CaseDiff& x) { return x.*field ? name_of(*(x.*field)) : ""; }, true);
+}
+
+template <class Format>
+Column figures(const char* heading, const Rows& rows, Known<Estimate> CaseDiff::* field,
+               Format format) {
+  return column(heading, rows,
+                [&](const CaseDiff& x) { return x.*field ? format(*(x.*field)) : std::string(); });
+}
+
+Column changes(const Rows& rows) {
+  return column("change", rows, [](const CaseDiff& x) { return name_of(x.change); }, true);
+}
+
+std::vector<Column> table_of(const Rows& rows) {
+  const auto time = [](const Estimate& x) { return format_si(x.value, "s"); };
+  const auto ratio = [](const Estimate& x) { return formatted("{:.3f}", x.value); };
+  return {column("case", rows, std::mem_fn(&CaseDiff::name), true),
+          changes(rows),
+          words("cause", rows, &CaseDiff::cause),
+          figures("old", rows, &CaseDiff::old_time_s, time),
+          figures("new", rows, &CaseDiff::new_time_s, time),
+          figures("speedup", rows, &CaseDiff::speedup, ratio),
+          figures("cycles", rows, &CaseDiff::cycle_speedup, ratio),
+          column("clock", rows,
+                 [](const CaseDiff& x) {
+                   return x.clock_ratio ? formatted("{:.3f}", *x.clock_ratio) : "";
+                 }),
+          words("by", rows, &CaseDiff::judged_by),
+          column("within", rows, [](const CaseDiff& x) {
+            return x.judged_by
+                       ? plus_minus(x.judged_by == Basis::time ? *x.speedup : *x.cycle_speedup)
+                       : "";
+          })};
+}
+
+std::vector<Column> sheet_of(const Rows& rows) {
+  const auto part = [](double Estimate::* which) {
+    return
+        [=](const Estimate& x) { return std::isfinite(x.*which) ? formatted("{}", x.*which) : ""; };
+  };
+  const auto value = part(&Estimate::value);
+  return {column("name", rows, std::mem_fn(&CaseDiff::name), true),
+          changes(rows),
+          column(
+              "fails", rows, [](const CaseDiff& x) { return x.fails ? "true" : "false"; }, true),
+          words("cause", rows, &CaseDiff::cause),
+          words("judged_by", rows, &CaseDiff::judged_by),
+          words("regime", rows, &CaseDiff::regime),
+          figures("old_time_s", rows, &CaseDiff::old_time_s, value),
+          figures("new_time_s", rows, &CaseDiff::new_time_s, value),
+          figures("speedup", rows, &CaseDiff::speedup, value),
+          figures("speedup_low", rows, &CaseDiff::speedup, part(&Estimate::low)),
+          figures("speedup_high", rows, &CaseDiff::speedup, part(&Estimate::high)),
+          figures("cycle_speedup", rows, &CaseDiff::cycle_speedup, value),
+          column("explanation", rows, std::mem_fn(&CaseDiff::explanation), true)};
+}
+
+std::string describe(const char* label, const DiffSide& side) {
+  const std::string where = side.device
+                                ? formatted(", on {} in {}, from {}", *side.device,
+                                            side.hostname.value_or(""), side.started.value_or(""))
+                                : "";
+  return formatted("{}: {}{}{}.", label, side.source, where, side.stop ? "; incomplete" : "");
+}
+
+}  // namespace
+
+Listing listing_of(const Diff& diff) {
+  const std::vector<std::string> summary = summary_of(diff);
+  Listing listing{.title = formatted("{} against {}", diff.after.source, diff.before.source),
+                  .sheet = sheet_of(diff.cases),
+                  .json = to_json(diff, summary)};
+  Page& page = listing.page;
+  for (const std::string& sentence : summary) page.answer(sentence);
+  const Rows rows = by_gravity(diff.cases);
+  if (std::ranges::any_of(rows, [](const CaseDiff& x) { return !x.explanation.empty(); }))
+    page.heading("What changed");
+  for (const CaseDiff& each : rows) {
+    if (each.explanation.empty()) continue;
+    page.prose(
+        formatted("{}{}. {}", in_quotes(each.name),
+                  each.cause ? formatted(": the {}", name_of(*each.cause)) : "", each.explanation),
+        2);
+  }
+  if (!rows.empty()) {
+    page.heading("Cases (speedup = cycles × clock)");
+    page.table(table_of(rows));
+  }
+  page.paragraph();
+  page.prose(describe("Old", diff.before));
+  page.prose(describe("New", diff.after));
+  return listing;
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,169 @@
+// Separate runs on simulated GPUs, whose truth is known.
+
+#include "analysis/diff.hpp"
+
+#include "support/expect.hpp"
+#include "support/runs.hpp"
+#include "support/simulated_gpu.hpp"
+
+namespace perclock::internal {
+namespace {
+
+constexpr Settings sustained = only(RegimeChoice::sustained, 10);
+constexpr KernelModel matvec{.cycles = 50e3, .memory_s = 100e-6, .draw = 0.4};
+
+Study run_of(const KernelModel& kernel, std::uint64_t seed, const GpuModel& model = {},
+             const Settings& settings = sustained) {
+  SimulatedGpu gpu(seed, model);
+  return study_of(run_on(gpu, {kernel}, settings));
+}
+
+Recording& recording_of(Study& study) { return study.groups[0].result.recording; }
+
+// Of the same model, and with a clock that is 5% lower.
+Study on_a_slower_card(const KernelModel& kernel) {
+  Study study = run_of(kernel, 2, {.hot_clock_hz = 1360e6 / 1.05});
+  recording_of(study).environment.device.uuid = std::string("GPU-1");
+  return study;
+}
+
+Diff diff_of(const Study& before, const Study& after, const DiffRules& rules = {}) {
+  return diff_runs({before, "old"}, {after, "new"}, rules);
+}
+
+CaseDiff case_of(const Study& before, const Study& after, const DiffRules& rules = {}) {
+  return diff_of(before, after, rules).cases.at(0);
+}
+
+TEST(Diff, UnchangedCodePassesAndTwoPercentMoreCyclesFail) {
+  const Study before = run_of(hot_gemm, 0);
+  for (int seed = 1; seed <= 10; ++seed) {
+    EXPECT_TRUE(diff_of(before, run_of(hot_gemm, seed)).passes()) << seed;
+    const CaseDiff slower = case_of(before, run_of({.cycles = 1.02 * hot_gemm.cycles}, seed));
+    EXPECT_TRUE(slower.fails) << seed;
+    EXPECT_EQ(slower.cause, Cause::code);
+  }
+}
+
+TEST(Diff, OnOneCardCodeThatDrawsMorePowerIsSlowerCode) {
+  const Study cooler = run_of({.draw = draw_for_clock_ratio(1.04)}, 1);
+  const CaseDiff found = case_of(cooler, run_of(hot_gemm, 2));
+  EXPECT_EQ(found.change, Change::slower);
+  EXPECT_EQ(found.judged_by, Basis::time);
+  EXPECT_THAT(found.explanation, HasSubstr("draws more power"));
+  EXPECT_EQ(case_of(run_of(hot_gemm, 2), cooler).change, Change::faster);
+}
+
+TEST(Diff, AcrossCardsSmBoundWorkIsJudgedByCycles) {
+  const Study before = run_of(hot_gemm, 1);
+  const CaseDiff same = case_of(before, on_a_slower_card(hot_gemm));
+  EXPECT_EQ(same.change, Change::same);
+  EXPECT_EQ(same.cause, Cause::clock);
+  EXPECT_NEAR(*same.clock_ratio, 1 / 1.05, 0.01);
+
+  // The faster card hides this one's cost in time.
+  const CaseDiff slower =
+      case_of(on_a_slower_card(hot_gemm), run_of({.cycles = 1.02 * hot_gemm.cycles}, 1));
+  EXPECT_GT(slower.speedup->value, 1);
+  EXPECT_TRUE(slower.fails);
+}
+
+TEST(Diff, AcrossCardsMemoryBoundWorkIsJudgedByTime) {
+  const Study before = run_of(matvec, 1);
+  Study after = run_of(matvec, 2, {.top_clock_hz = 1900e6, .hot_clock_hz = 1500e6});
+  recording_of(after).environment.device.uuid = std::string("GPU-1");
+  const CaseDiff same = case_of(before, after);
+  EXPECT_LT(same.cycle_speedup->high, 0.95);
+  EXPECT_EQ(same.change, Change::same);
+  EXPECT_EQ(same.judged_by, Basis::time);
+
+  KernelModel slower = matvec;
+  slower.memory_s *= 1.08;
+  EXPECT_TRUE(case_of(before, on_a_slower_card(slower)).fails);
+}
+
+TEST(Diff, AnotherPowerLimitOrHeatCountsAsAnotherClock) {
+  const Study before = run_of(hot_gemm, 1);
+  const Study slow = run_of(hot_gemm, 2, {.hot_clock_hz = 1200e6});
+  EXPECT_TRUE(case_of(before, slow).fails);
+
+  Study limited = slow;
+  recording_of(limited).environment.device.power_limit_w = 500.0;
+  EXPECT_EQ(case_of(before, limited).cause, Cause::clock);
+
+  Study hot = slow;
+  recording_of(hot).telemetry = Telemetry{.samples = {{.event_reasons = 0x20}}};
+  EXPECT_EQ(case_of(before, hot).cause, Cause::clock);
+}
+
+TEST(Diff, WithoutASensitivityAnotherCardIsJudgedByTime) {
+  const Settings brief = only(RegimeChoice::interleaved, 0.1);
+  const CaseDiff found = case_of(run_of(hot_gemm, 1, {}, brief),
+                                 run_of({.cycles = 1.5 * hot_gemm.cycles}, 2, {}, brief));
+  EXPECT_EQ(found.judged_by, Basis::time);
+  EXPECT_THAT(found.explanation, HasSubstr("not known to be SM-bound"));
+}
+
+// The two cases of a recorded run, each as if it had run alone.
+TEST(Diff, OperandsAloneAreBlamedOnTheOperands) {
+  Study sparse = study_of(recorded("h100_operands"));
+  const Study normal = sparse;
+  std::swap(sparse.experiments[0].cases[0].name, sparse.experiments[0].cases[1].name);
+  std::swap(recording_of(sparse).cases[0].name, recording_of(sparse).cases[1].name);
+  const Diff diff = diff_of(sparse, normal);
+  EXPECT_TRUE(diff.passes());
+  for (const CaseDiff& each : diff.cases) {
+    EXPECT_EQ(each.cause, Cause::operands);
+    EXPECT_GT(std::abs(std::log(each.speedup->value)), 0.1);
+  }
+}
+
+TEST(Diff, TheMarginAndTheSpreadCanBeSet) {
+  const Study before = run_of(matvec, 1);
+  KernelModel slower = matvec;
+  slower.memory_s *= 1.03;
+  const Study after = run_of(slower, 2);
+  EXPECT_EQ(case_of(before, after).change, Change::slower);
+  EXPECT_EQ(case_of(before, after, {.margin = 0.05}).change, Change::same);
+  EXPECT_EQ(case_of(before, after, {.spread = 0.05}).change, Change::unresolved);
+}
+
+TEST(Diff, WhatCannotBeJudgedFailsUnlessItIsAllowed) {
+  const Study before = study_of(recorded("h100_self"));
+  const auto expect_needs = [&](const Study& after, Allowance needed) {
+    EXPECT_FALSE(diff_of(before, after).passes()) << name_of(needed);
+    for (const Allowance each : {Allowance::missing, Allowance::incomplete, Allowance::unlike})
+      EXPECT_EQ(diff_of(before, after, {.allowed = {each}}).passes(), each == needed)
+          << name_of(needed);
+  };
+  Study renamed = before;
+  renamed.experiments[0].cases[1].name = recording_of(renamed).cases[1].name = "other";
+  expect_needs(renamed, Allowance::missing);
+  EXPECT_EQ(diff_of(before, renamed).cases.at(2).change, Change::added);
+
+  Study stopped = before;
+  stopped.stop = Stop{.message = "interrupted"};
+  expect_needs(stopped, Allowance::incomplete);
+
+  Study elsewhere = before;
+  recording_of(elsewhere).environment.device.name = "NVIDIA H200";
+  expect_needs(elsewhere, Allowance::unlike);
+
+  Study larger = before;
+  recording_of(larger).cases[0].description.flops = 1e15;
+  expect_needs(larger, Allowance::unlike);
+}
+
+TEST(Diff, NothingAllowsAWrongOutputOrAGateThatJudgedNoCase) {
+  const DiffRules all{.allowed = {Allowance::missing, Allowance::incomplete, Allowance::unlike}};
+  const Study before = study_of(recorded("h100_self"));
+  Study wrong = before;
+  recording_of(wrong).cases[1].check.wrong = 1;
+  EXPECT_FALSE(diff_of(before, wrong, all).passes());
+  EXPECT_EQ(diff_of(before, wrong, all).cases[1].change, Change::wrong);
+  EXPECT_THAT(diff_of(before, study_of(recorded("h100_read")), all).objections,
+              ElementsAre("No case was measured in both runs."));
+}
+
+}  // namespace
+}  // namespace perclock::internal
