@@ -128,6 +128,8 @@ install_test_dependencies() {
     die "Python's headers are missing: install python3-dev, and run this again"
   has chromium || install_debian_packages chromium fonts-dejavu-core ||
     say "Chromium is missing, so the tests that open reports will skip"
+  has mpirun || install_debian_packages openmpi-bin ||
+    say "Open MPI is missing, so the test of a survey under it will skip"
   pip_install tests pytest==8.4.2 jsonschema==4.25.1 nanobind==3.1.0 numpy==2.2.6 ml_dtypes==0.5.3 \
     playwright==1.66.1 markdown-it-py==4.0.0
 }

@@ -28,12 +28,6 @@ struct Entries {
   }
 };
 
-std::string full_name(const Study& study, std::size_t experiment, const std::string& name) {
-  const std::string& own = study.experiments[experiment].name;
-  if (own.empty() && study.experiments.size() == 1) return name;
-  return (own.empty() ? title_of(study, experiment) : own) + ": " + name;
-}
-
 Entries entries_of(const Study& study) {
   Entries entries;
   for (std::size_t i = 0; i < study.experiments.size(); ++i) {

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <utility>
 
+#include "app/launcher.hpp"
 #include "build_info.hpp"
 #include "core/format.hpp"
 
@@ -32,7 +33,8 @@ Environment describe_environment(const Device& device, std::vector<std::string> 
                           .revision = std::string(PERCLOCK_REVISION),
                           .command = std::move(command),
                           .started = utc_now(),
-                          .hostname = system.nodename};
+                          .hostname = system.nodename,
+                          .rank = this_rank()};
   if (environment.revision->empty()) {
     environment.revision = Unknown{"perclock was not built from a git checkout"};
   }

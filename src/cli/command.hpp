@@ -23,6 +23,7 @@ struct Invocation {
   Request request;
   std::vector<std::string> workloads;
   bool device_given = false;
+  bool all_devices = false;
   std::vector<std::pair<std::string, std::string>> settings;  ///< as given, to lay over a study's
   std::map<Format, std::string> outputs;                      ///< "-" is standard output
 

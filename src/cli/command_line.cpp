@@ -9,6 +9,7 @@
 #include "cli/command.hpp"
 #include "cli/execute.hpp"
 #include "cli/python_handover.hpp"
+#include "cli/ranks.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "perclock/error.hpp"
@@ -83,6 +84,11 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
     throw InputError(error.what());
   }
 
+  if (invocation.all_devices) return execute_on_all_gpus(invocation);
+  name_outputs(invocation);
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  if (chosen.empty() || chosen[0]->get_option_no_throw("--device") != nullptr)
+    take_local_gpu(invocation);
   if (invocation.action) return invocation.action();
   // Only here: anywhere else a broken driver must fail a CI job, not time the CPU.
   if (app.get_subcommands().empty()) {

@@ -61,7 +61,8 @@ void add_flag(CLI::App& app, const char* flag, const char* value, const char* he
 
 void add_device_flag(CLI::App& app, Invocation& invocation, const char* help) {
   add_flag(app, "--device", "DEVICE", help, [&](Text text) {
-    invocation.request.device = parse_device(text);
+    invocation.all_devices = lowercase(trimmed(text)) == "all";
+    invocation.request.device = invocation.all_devices ? DeviceChoice{} : parse_device(text);
     invocation.device_given = true;
   });
 }
@@ -95,7 +96,8 @@ void add_common_flags(CLI::App& app, Invocation& invocation) {
   const auto add_setting = [&](const char* flag, const char* value, const char* help) {
     add_setting_flag(app, invocation, flag, value, help);
   };
-  add_device_flag(app, invocation, "cuda:N (default cuda:0), a GPU's UUID, or host");
+  add_device_flag(app, invocation,
+                  "cuda:N (default cuda:0), a GPU's UUID, host, or all GPUs at once");
   add_setting("--regime", "REGIME",
               "interleaved (all at one clock), sustained (each alone) or both");
   add_setting("--budget", "TIME", "Measure for this long, such as 0.3s (default: until precise)");

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "app/fleet.hpp"
 #include "cli/command.hpp"
 #include "cli/delivery.hpp"
 #include "io/output_file.hpp"
@@ -16,7 +17,35 @@ struct Flags {
   std::string output;
 };
 
+void refuse_to_replace(const std::filesystem::path& file, const std::string& output) {
+  if (std::error_code error; std::filesystem::equivalent(file, output, error))
+    throw InputError("-o " + output + " would replace the result that it reads");
+}
+
+void report_fleet(const Flags& flags) {
+  const std::vector<std::filesystem::path> files = result_files_in(flags.files);
+  if (!flags.output.empty()) {
+    check_writable(flags.output);
+    for (const std::filesystem::path& file : files) refuse_to_replace(file, flags.output);
+  }
+  const Listing listing = listing_of(survey_files(files, joined(flags.files, ", ")));
+  const Reported result{.listing = &listing};
+  if (flags.output.empty()) {
+    show(stdout, text_for(stdout, result));
+  } else {
+    save_or_rescue(flags.output, render({&result, 1}, format_of(flags.output)));
+  }
+}
+
 void report(const Flags& flags) {
+  const auto is_folder = [](const std::string& path) {
+    std::error_code error;
+    return std::filesystem::is_directory(path, error);
+  };
+  if (std::ranges::any_of(flags.files, is_folder)) {
+    report_fleet(flags);
+    return;
+  }
   if (flags.files.empty()) throw InputError("report takes result files, which --json writes");
   if (!flags.output.empty()) {
     if (format_of(flags.output) == Format::json)
@@ -26,9 +55,7 @@ void report(const Flags& flags) {
   std::deque<std::variant<Study, Listing>> loaded;
   std::vector<Reported> results;
   for (const std::string& file : flags.files) {
-    if (std::error_code error; std::filesystem::equivalent(file, flags.output, error)) {
-      throw InputError("-o " + flags.output + " would replace the result that it reads");
-    }
+    refuse_to_replace(file, flags.output);
     const auto* const result = &loaded.emplace_back(load_result(file));
     results.push_back({std::get_if<Study>(result), flags.files.size() > 1 ? file : "",
                        std::get_if<Listing>(result)});
@@ -50,14 +77,18 @@ void add_report_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<Flags>();
   CLI::App& command = *app.add_subcommand(
       "report", "Read saved results: as HTML, Markdown or CSV, or on the terminal");
-  command.add_option("files", flags->files, "Result files, which --json writes")->type_name("");
+  command
+      .add_option("files", flags->files,
+                  "Result files, which --json writes; or a folder of them, to rank its devices")
+      ->type_name("");
   command
       .add_option("-o,--output", flags->output, "Its ending picks the format: .html, .md or .csv")
       ->type_name("FILE");
   command.footer(R"(Examples:
   perclock report result.json
   perclock report result.json -o report.html
-  perclock report old.json new.json -o summary.md)");
+  perclock report old.json new.json -o summary.md
+  perclock report out/)");
   command.callback([flags, &invocation] {
     invocation.action = [flags] {
       report(*flags);

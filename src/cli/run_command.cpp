@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "app/launcher.hpp"
 #include "cli/command.hpp"
 #include "io/study_file.hpp"
 
@@ -43,7 +44,9 @@ void plan_run_command(Invocation& invocation, const std::string& source) {
   invocation.study.designs = file.designs;
   invocation.description = file.description;
   if (!invocation.progress_path)
-    invocation.progress_path = std::filesystem::path(source).stem().string() + ".progress";
+    invocation.progress_path = std::filesystem::path(source).stem().string() +
+                               (this_rank().value_or(Rank{}).count > 1 ? "-{rank}" : "") +
+                               ".progress";
   invocation.inputs.insert(invocation.inputs.end(), {source, *invocation.progress_path});
 }
 

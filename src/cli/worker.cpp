@@ -1,5 +1,6 @@
 #include "cli/worker.hpp"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <system_error>
 #include <vector>
 
@@ -20,34 +22,48 @@ namespace {
 
 constexpr const char* variable = "PERCLOCK_WORKER_JOURNAL";
 
-pid_t start_worker(const std::filesystem::path& journal) {
+}  // namespace
+
+pid_t start_again(const std::vector<std::string>& more, const char* name, const std::string& value,
+                  const std::optional<std::filesystem::path>& log) {
   std::vector<std::string> words = this_command();
+  words.insert(words.end(), more.begin(), more.end());
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
+  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
   const pid_t parent = getpid();
-  setenv(variable, journal.c_str(), /*replace=*/1);
-  const pid_t worker = fork();
-  if (worker == 0) {
+  setenv(name, value.c_str(), /*replace=*/1);
+  const pid_t child = fork();
+  if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (log) {
+      dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
+      dup2(open(log->c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
+    }
     if (getppid() == parent) execv("/proc/self/exe", arguments.data());
     _exit(127);
   }
-  unsetenv(variable);
-  if (worker < 0)
+  unsetenv(name);
+  if (child < 0)
     throw DeviceError("cannot start a process: " + std::generic_category().message(errno));
-  return worker;
+  return child;
 }
 
-}  // namespace
+std::vector<int> wait_for(const std::vector<pid_t>& children) {
+  std::vector<int> statuses(children.size());
+  bool told = false;
+  for (std::size_t i = 0; i < children.size(); ++i) {
+    for (; waitpid(children[i], &statuses[i], WNOHANG) == 0; sleep_for(0.02)) {
+      if (!stop_signal_caught() || std::exchange(told, true)) continue;
+      for (const pid_t each : std::span(children).subspan(i)) kill(each, SIGTERM);
+    }
+  }
+  return statuses;
+}
 
 std::string run_worker(const std::filesystem::path& journal) {
-  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  const pid_t worker = start_worker(journal);
-  int status = 0;
-  for (bool told = false; waitpid(worker, &status, WNOHANG) == 0; sleep_for(0.02)) {
-    if (stop_signal_caught() && !std::exchange(told, true)) kill(worker, SIGTERM);
-  }
+  const int status = wait_for({start_again({}, variable, journal)})[0];
   if (!WIFSIGNALED(status)) return formatted("exited with {}", WEXITSTATUS(status));
   // Whoever killed it may be about to kill this process too, and then no case is to blame.
   if (WTERMSIG(status) == SIGKILL) sleep_for(0.5);

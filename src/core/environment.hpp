@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,16 @@ struct DeviceInfo {
   Known<std::vector<int>> lockable_clocks_mhz;
 };
 
+inline constexpr std::string_view all_devices_launcher = "--device all";
+
+/// One process of several that were started together.
+struct Rank {
+  std::string launcher;
+  int index = 0;
+  int local_index = 0;  ///< on its machine
+  int count = 1;
+};
+
 struct Environment {
   DeviceInfo device;
   std::map<std::string, std::string> software;  ///< versions, by name
@@ -37,6 +48,7 @@ struct Environment {
   std::vector<std::string> command;
   std::string started;  ///< ISO 8601, UTC
   std::string hostname;
+  std::optional<Rank> rank;
 };
 
 }  // namespace perclock::internal

@@ -83,6 +83,13 @@ inline std::string title_of(const Study& study, std::size_t experiment) {
   return uppercase(name.substr(0, 1)) + name.substr(1);
 }
 
+/// What matches a case with its like in another run.
+inline std::string full_name(const Study& study, std::size_t experiment, const std::string& name) {
+  const std::string& own = study.experiments[experiment].name;
+  if (own.empty() && study.experiments.size() == 1) return name;
+  return (own.empty() ? title_of(study, experiment) : own) + ": " + name;
+}
+
 /// The study's own notes and its groups', each once.
 inline std::vector<std::string> notes_of(const Study& study) {
   std::vector<std::string> notes = study.notes;

@@ -1,11 +1,12 @@
 #pragma once
 
-// The results that time no cases: those of peak, devices, stalls, inspect and diff.
+// The results that time no cases: those of peak, devices, stalls, inspect, diff and a survey.
 
 #include <string>
 #include <vector>
 
 #include "core/diff.hpp"
+#include "core/fleet.hpp"
 #include "core/gpu_survey.hpp"
 #include "core/inspection.hpp"
 #include "core/peak_result.hpp"
@@ -28,5 +29,6 @@ Listing listing_of(const GpuSurvey& survey);
 Listing listing_of(const StallProfile& profile);
 Listing listing_of(const Inspection& inspection);
 Listing listing_of(const Diff& diff);
+Listing listing_of(const Fleet& fleet);
 
 }  // namespace perclock::internal

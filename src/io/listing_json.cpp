@@ -205,8 +205,50 @@ void fields(auto& visit, Is<Diff> auto& x) {
   visit("cases", x.cases);
 }
 
+void fields(auto& visit, Is<CardFigures> auto& x) {
+  visit("file", x.file);
+  visit("hostname", x.hostname);
+  visit("rank", x.rank);
+  visit("uuid", x.uuid);
+  visit("time_s", x.time_s);
+  visit("slowdown", x.slowdown);
+  visit("is_slow", x.is_slow);
+  visit("cause", x.cause);
+  visit("explanation", x.explanation);
+  visit("cycles", x.cycles);
+  visit("clock_hz", x.clock_hz);
+  visit("clock_sensitivity", x.clock_sensitivity);
+  visit("power_limit_w", x.power_limit_w);
+  visit("temperature_c", x.temperature_c);
+  visit("slowed_by_heat", x.slowed_by_heat);
+  visit("shared", x.shared);
+}
+
+void fields(auto& visit, Is<Ranking> auto& x) {
+  visit("model", x.model);
+  visit("name", x.name);
+  visit("regime", x.regime);
+  visit("median_s", x.median_s);
+  visit("threshold", x.threshold);
+  visit("cards", x.cards);
+}
+
+void fields(auto& visit, Is<FileProblem> auto& x) {
+  visit("file", x.file);
+  visit("reason", x.reason);
+}
+
+void fields(auto& visit, Is<Fleet> auto& x) {
+  visit("source", x.source);
+  visit("files", x.files);
+  visit("missing_ranks", x.missing_ranks);
+  visit("problems", x.problems);
+  visit("rankings", x.rankings);
+}
+
 namespace {
 
+constexpr std::string_view fleet_schema = "perclock-fleet/1";
 constexpr std::string_view diff_schema = "perclock-diff/1";
 constexpr std::string_view peak_schema = "perclock-peak/1";
 constexpr std::string_view devices_schema = "perclock-devices/1";
@@ -297,6 +339,10 @@ std::string to_json(const Diff& diff, const std::vector<std::string>& summary) {
   return pretty(std::move(write).finish());
 }
 
+std::string to_json(const Fleet& fleet, const std::vector<std::string>& summary) {
+  return pretty(start_file(fleet_schema, fleet, summary).finish());
+}
+
 std::optional<Listing> listing_from_json(std::string_view text) {
   std::optional<Listing> listing;
   const auto attempt = [&](std::string_view schema, auto read) {
@@ -308,6 +354,7 @@ std::optional<Listing> listing_from_json(std::string_view text) {
   attempt(stalls_schema, JsonReader::decoded<StallProfile>);
   attempt(inspect_schema, JsonReader::decoded<Inspection>);
   attempt(diff_schema, JsonReader::decoded<Diff>);
+  attempt(fleet_schema, JsonReader::decoded<Fleet>);
   return listing;
 }
 

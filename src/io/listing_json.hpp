@@ -14,6 +14,7 @@ std::string to_json(const GpuSurvey& survey, const std::vector<std::string>& sum
 std::string to_json(const StallProfile& profile, const std::vector<std::string>& summary);
 std::string to_json(const Inspection& inspection, const std::vector<std::string>& summary);
 std::string to_json(const Diff& diff, const std::vector<std::string>& summary);
+std::string to_json(const Fleet& fleet, const std::vector<std::string>& summary);
 
 /// Empty if the text is not that of a listing. Throws InputError if it is a damaged one.
 std::optional<Listing> listing_from_json(std::string_view text);

@@ -27,6 +27,13 @@ void fields(auto& visit, Is<DeviceInfo> auto& x) {
   visit("lockable_clocks_mhz", x.lockable_clocks_mhz);
 }
 
+void fields(auto& visit, Is<Rank> auto& x) {
+  visit("launcher", x.launcher);
+  visit("index", x.index);
+  visit("local_index", x.local_index);
+  visit("count", x.count);
+}
+
 void fields(auto& visit, Is<Environment> auto& x) {
   visit("device", x.device);
   visit("software", x.software);
@@ -34,6 +41,7 @@ void fields(auto& visit, Is<Environment> auto& x) {
   visit("command", x.command);
   visit("started", x.started);
   visit("hostname", x.hostname);
+  visit.added("rank", x.rank);
 }
 
 void fields(auto& visit, Is<Settings> auto& x) {

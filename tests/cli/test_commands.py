@@ -130,6 +130,8 @@ def users_files(perclock, plugins):
         shutil.copy(ROOT / "tests/fixtures/h100_self.json", perclock.folder / name)
     shutil.copy(ROOT / "tests/fixtures/ceilings/h200_peak.json", perclock.folder / "peak.json")
     shutil.copy(ROOT / "tests/fixtures/h200_gemm.csv", perclock.folder / "capture.csv")
+    (perclock.folder / "out").mkdir()
+    shutil.copy(ROOT / "tests/fixtures/h100_read.json", perclock.folder / "out")
     (perclock.folder / "model").symlink_to(ROOT / "tests/fixtures/formats/modelopt")
     (perclock.folder / "tests").symlink_to(ROOT / "tests")
     (perclock.folder / "bench.py").write_text("def make(**keys): return int")

@@ -61,7 +61,7 @@ def test_a_regression_fails_by_name_in_every_format(diff, perclock):
     (row,) = csv.DictReader((perclock.folder / "d.csv").read_text().splitlines())
     assert (row["name"], float(row["speedup"])) == (name, case["speedup"]["value"])
     assert name not in (perclock.folder / "d.md").read_text()
-    assert "a|b &lt;script&gt;*c*" in (perclock.folder / "d.html").read_text()
+    assert "a|b &#60;script&#62;*c*" in (perclock.folder / "d.html").read_text()
     assert perclock.run("report", "d.json").stdout == done.stdout
     assert diff(old, new, "--margin", "15%").returncode == 0
 

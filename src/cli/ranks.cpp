@@ -1,0 +1,94 @@
+#include "cli/ranks.hpp"
+
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "app/fleet.hpp"
+#include "app/launcher.hpp"
+#include "cli/console.hpp"
+#include "cli/delivery.hpp"
+#include "cli/worker.hpp"
+#include "core/format.hpp"
+#include "runtime/process.hpp"
+
+namespace perclock::internal {
+namespace {
+
+void fill_in(std::string& path) {
+  const std::string own = path_for(path, this_rank());
+  if (own == path) return;
+  path = own;
+  // Ranks race to make it. If none can, the test of the path says why.
+  std::error_code error;
+  create_directories(std::filesystem::path(path).parent_path(), error);
+}
+
+}  // namespace
+
+void name_outputs(Invocation& invocation) {
+  for (auto& [format, path] : invocation.outputs) fill_in(path);
+  if (invocation.progress_path) fill_in(*invocation.progress_path);
+}
+
+void take_local_gpu(Invocation& invocation) {
+  const std::optional<Rank> rank = this_rank();
+  if (!rank || invocation.device_given) return;
+  // With no GPU, the command says so in its own way.
+  if (const Known<int> gpus = count_gpus()) invocation.request.device = {local_gpu(*rank, *gpus)};
+}
+
+ExitCode execute_on_all_gpus(const Invocation& invocation) {
+  if (invocation.action ||
+      (invocation.request.job != Job::measure && invocation.request.job != Job::compare &&
+       invocation.request.job != Job::audit))
+    throw InputError("--device all goes with audit, measure and compare");
+  for (const auto& [format, path] : invocation.outputs) {
+    if (path.find("{rank}") == std::string::npos)
+      throw InputError(formatted(
+          "with --device all each GPU writes its own file, so {} needs {{rank}} in its name",
+          in_quotes(path)));
+  }
+  const Known<int> gpus = count_gpus();
+  if (!gpus) throw DeviceError("no usable GPU: " + gpus.reason());
+
+  const ScratchFolder scratch;
+  const auto given = invocation.outputs.find(Format::json);
+  const std::string pattern =
+      given != invocation.outputs.end() ? given->second : (scratch / "{rank}.json").string();
+  const auto log_of = [](int gpu) { return formatted("{}.log", gpu); };
+  catch_stop_signals();
+  std::vector<pid_t> children;
+  for (int gpu = 0; gpu < *gpus; ++gpu) {
+    children.push_back(start_again({"--device", formatted("cuda:{}", gpu), "--json", pattern},
+                                   rank_variable, rank_text(rank_for_gpu(gpu, *gpus)),
+                                   scratch / log_of(gpu)));
+  }
+  const std::vector<int> statuses = wait_for(children);
+
+  // A file of a child that failed may be an earlier run's.
+  std::vector<std::filesystem::path> files;
+  ExitCode worst = ExitCode::done;
+  for (int gpu = 0; gpu < *gpus; ++gpu) {
+    const ExitCode code = WIFEXITED(statuses[gpu])
+                              ? static_cast<ExitCode>(WEXITSTATUS(statuses[gpu]))
+                              : ExitCode::environment_failed;
+    worst = std::max(worst, code);
+    if (code == ExitCode::done || code == ExitCode::failed_check || code == ExitCode::interrupted) {
+      files.emplace_back(path_for(pattern, rank_for_gpu(gpu, *gpus)));
+    } else {
+      const std::string log = scratch.read(log_of(gpu));
+      show(stderr,
+           formatted("cuda:{}: {}\n", gpu, log.empty() ? "its process was killed" : trimmed(log)));
+    }
+  }
+  if (files.empty()) return worst;
+  Fleet fleet = survey_files(files, "this machine");
+  fleet.missing_ranks.clear();  // under a launcher, the others are on other machines
+  const Listing listing = listing_of(fleet);
+  show(stdout, text_for(stdout, {.listing = &listing}));
+  return worst;
+}
+
+}  // namespace perclock::internal

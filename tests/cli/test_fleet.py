@@ -1,0 +1,131 @@
+import csv
+import json
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+from conftest import ROOT
+
+BRIEF = ("measure", "spin", "--device", "host", "--budget", "50ms")
+OWN_FILE = ("--json", "out/{host}-{rank}.json")
+
+
+@pytest.fixture
+def planted(perclock, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import fleet
+
+    return fleet.write_survey(perclock.folder / "out", 40)
+
+
+def survey(perclock):
+    done = perclock.run("report", "out", "-o", "survey.json")
+    assert done.returncode == 0, done.stderr
+    return json.loads((perclock.folder / "survey.json").read_text())
+
+
+def test_each_planted_card_is_found_with_its_cause(perclock, planted):
+    (ranking,) = survey(perclock)["rankings"]
+    assert {c["rank"]: c["cause"] for c in ranking["cards"] if c["is_slow"]} == planted
+    times = [card["time_s"] for card in ranking["cards"]]
+    assert times == sorted(times, reverse=True)
+
+    text = perclock.run("report", "out").stdout
+    assert text.startswith("Of 40 devices, 5 are slow.")
+    assert "under a limit of 500 W where most have 700 W" in text
+    assert perclock.run("report", "survey.json").stdout == text
+    perclock.run("report", "out", "-o", "all.csv")
+    assert len(list(csv.DictReader((perclock.folder / "all.csv").read_text().splitlines()))) == 40
+
+
+def test_missing_ranks_and_damaged_files_are_listed_and_the_rest_count(perclock, planted):
+    out = perclock.folder / "out"
+    for rank in 0, 7, 8, 9:
+        (out / f"{rank}.json").unlink()
+    (out / "39.json").write_text((out / "39.json").read_text()[:5000])
+    (out / "notes.txt").write_text("no result")
+    shutil.copy(ROOT / "tests/fixtures/h100_read.json", out)
+    found = survey(perclock)
+    assert found["missing_ranks"] == ["0, 7 to 9, 39 of 40 (srun)"]
+    assert [each["file"] for each in found["problems"]] == ["out/39.json"]
+    assert [(r["name"], len(r["cards"])) for r in found["rankings"]] == [
+        ("kernel", 35),
+        ("read", 1),
+    ]
+
+
+def test_a_folder_without_a_figure_is_refused(perclock):
+    (perclock.folder / "out").mkdir()
+    assert "holds no .json file" in perclock.run("report", "out").stderr
+    (perclock.folder / "out/a.json").write_text("")
+    done = perclock.run("report", "out")
+    assert done.returncode == 2
+    assert "no file has a figure; out/a.json: " in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        ("SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_STEP_NUM_TASKS=8", ["srun", 5, 1, 8]),
+        ("SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=8", None),  # a batch script
+        ("PMI_RANK=2 MPI_LOCALRANKID=2 PMI_SIZE=3", ["mpirun", 2, 2, 3]),
+        (
+            "SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=2 "
+            "RANK=9 LOCAL_RANK=1 WORLD_SIZE=16",
+            ["torchrun", 9, 1, 16],
+        ),
+        ("RANK=captain LOCAL_RANK=0 WORLD_SIZE=2", None),
+    ],
+)
+def test_a_rank_writes_its_own_file(perclock, validate, variables, rank):
+    perclock.env |= dict(each.split("=") for each in variables.split())
+    assert perclock.run(*BRIEF, *OWN_FILE).returncode == 0
+    name = f"out/{socket.gethostname()}-{rank[1] if rank else 0}.json"
+    result = json.loads((perclock.folder / name).read_text())
+    validate(result)
+    found = result["environment"]["rank"]
+    assert (found and list(found.values())) == rank
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is missing")
+def test_a_survey_under_mpirun_with_one_rank_killed(perclock):
+    # mpirun would end the other ranks with it, so each runs under a shell that outlives it.
+    script = (
+        'if [ "$OMPI_COMM_WORLD_RANK" = 2 ]; then timeout -s KILL 0.5 "$@" --budget 20s; '
+        'else "$@"; fi; true'
+    )
+    launch = ["mpirun", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-n", "4"]
+    env = {**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    env["OMPI_MCA_plm_rsh_agent"] = "false"  # all ranks are local, and ssh may be missing
+    command = [*launch, "sh", "-c", script, "sh", perclock.path, *BRIEF, *OWN_FILE]
+    done = subprocess.run(command, cwd=perclock.folder, env=env, capture_output=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    found = survey(perclock)
+    assert found["missing_ranks"] == ["2 of 4 (mpirun)"]
+    assert sorted(card["rank"] for card in found["rankings"][0]["cards"]) == [0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        ("measure spin --device all --json one.json", 2, "needs {rank} in its name"),
+        ("peak --device all", 2, "goes with audit, measure and compare"),
+        ("measure spin --device all", 3, "no usable GPU"),
+    ],
+)
+def test_all_devices_refuses_what_it_cannot_do(perclock, words, code, message):
+    done = perclock.run(*words.split())
+    assert done.returncode == code
+    assert message in done.stderr
+
+
+def test_all_devices_are_measured_and_ranked(gpu):
+    done = gpu.run("measure", "spin", "--device", "all", "--budget", "0.2s", *OWN_FILE)
+    assert done.returncode == 0, done.stderr
+    count = len(gpu.result("devices")["gpus"])
+    assert done.stdout.startswith(f"Of {count} device")
+    cards = survey(gpu)["rankings"][0]["cards"]
+    assert len({card["uuid"] for card in cards}) == count
+    assert gpu.run("measure", "spin,steps=0x", "--device", "all").returncode == 2
