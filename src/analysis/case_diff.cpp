@@ -115,8 +115,8 @@ class Judge {
   }
 
   CaseDiff decide() && {
-    diff_.judged_by = sm_bound_ && (other_clock_ || other_operands_) ? Basis::cycles : Basis::time;
-    const Verdict verdict = diff_.judged_by == Basis::cycles ? by_cycles() : by_time();
+    diff_.judged_by = basis();
+    const Verdict verdict = basis() == Basis::cycles ? by_cycles() : by_time();
     diff_.change = change_of(verdict);
     diff_.fails = diff_.change == Change::slower;
     if (names_a_winner(verdict)) {
@@ -129,6 +129,10 @@ class Judge {
   }
 
  private:
+  Basis basis() const {
+    return sm_bound_ && (other_clock_ || other_operands_) ? Basis::cycles : Basis::time;
+  }
+
   bool is_past_margin(double ratio) const {
     return std::abs(std::log(ratio)) > std::log1p(margin_);
   }
@@ -175,8 +179,7 @@ class Judge {
     if (other_operands_)
       sentences.push_back(formatted("Its operands changed: {}.", *other_operands_));
     if (diff_.cause && other_clock_) {
-      sentences.push_back(formatted("It is judged by {}, as {}{}.", name_of(*diff_.judged_by),
-                                    *other_clock_,
+      sentences.push_back(formatted("It is judged by {}, as {}{}.", name_of(basis()), *other_clock_,
                                     sm_bound_ ? "" : ", and it is not known to be SM-bound"));
     } else if (diff_.cause == Cause::code && by_cycles() == Verdict::same) {
       sentences.push_back(

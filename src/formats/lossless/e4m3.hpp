@@ -17,7 +17,8 @@ __host__ __device__ inline std::uint16_t widen_e4m3(std::uint8_t code) {
   // Each binade of the subnormals has half the codes of the next, so its steps are twice as wide.
   const std::uint16_t bits = 0x3C00 + 16 * size - where(size < 8, 16 * (8 - size)) -
                              where(size < 4, 32 * (4 - size)) - where(size < 2, 64);
-  return where(size != 0, bits) | where(size == e4m3_nan, 0x7FF0) | (code & 0x80U) << 8U;
+  return where(size != 0, bits) | where(size == std::int16_t{e4m3_nan}, 0x7FF0) |
+         (code & 0x80U) << 8U;
 }
 
 __host__ __device__ inline std::uint8_t narrow_to_e4m3(std::uint32_t bits) {

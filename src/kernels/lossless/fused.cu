@@ -98,7 +98,8 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, Octets, Ragged),
   const int warp = own_warp();
   const int warps = static_cast<int>(blockDim.x / lanes);
   const int panel = static_cast<int>(blockIdx.x);
-  float4* const own_parts = &parts[threadIdx.x / lanes * warp_vectors(Octets)];
+  const unsigned first_part = threadIdx.x / lanes * warp_vectors(Octets);
+  float4* const own_parts = &parts[first_part];
 
   Reader reader(product.weights, panel, warp, warps, own_parts);
   TokenReader<Reader, Octets, Ragged> tokens(product, warp, warps);
