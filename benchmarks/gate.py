@@ -23,10 +23,13 @@ IDLE_S = 15
 # At 8192³ these two take equal cycles, and the second draws more power.
 COOL, HOT = "gemm,algo=1", "gemm,algo=3"
 
+MEASURED: set[Path] = set()  # by this process, since --keep may hold an earlier build's
+
 
 def measured(args: argparse.Namespace, label: str, workload: str) -> Path:
     path: Path = args.keep / f"{label}.json"
-    if not path.exists():
+    if path not in MEASURED:
+        MEASURED.add(path)
         command = [args.perclock, "measure", f"{workload},name=kernel", "--budget", args.budget]
         subprocess.run([*command, "--json", path], check=True, stdout=subprocess.DEVNULL)
     return path

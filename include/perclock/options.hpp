@@ -9,6 +9,8 @@
 
 namespace perclock {
 
+inline constexpr double default_margin = 0.005;
+
 /// How to run. An empty value leaves the choice to perclock.
 struct Options {
   /// "cuda" (the calling thread's current GPU), "cuda:N", a GPU's UUID, or "host".
@@ -24,7 +26,7 @@ struct Options {
   std::optional<std::int64_t> calls = {};
 
   /// Differences under this fraction count as the same.
-  double margin = 0.005;
+  double margin = default_margin;
 
   /// Cold, except for callables on the host.
   std::optional<Cache> cache = {};

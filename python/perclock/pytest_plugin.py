@@ -66,7 +66,9 @@ class _Recorder:
             passes &= holds
             self._report.append(text)
         elif self._names:
-            self._report.append(_times_of(Result(self._run)))
+            self._report += map(_printable, _times_of(Result(self._run)))
+        if self._names:
+            self._report += map(_printable, _warnings_of(Result(self._run)))
         if not passes and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -96,14 +98,20 @@ def _path(config: pytest.Config, option: str) -> Path | None:
     return None if given is None else config.invocation_params.dir / Path(given).expanduser()
 
 
-def _times_of(result: Result) -> str:
-    lines = [
+def _times_of(result: Result) -> list[str]:
+    return [
         f"{each.time_s.value * 1e6:12.3f} µs  {each.regime:11}  {each.experiment}: {each.name}"
         for each in result.measurements
         if each.time_s
     ]
-    lines += dict.fromkeys(f"{each.code}: {each.message}" for each in result.findings)
-    return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
+
+
+def _warnings_of(result: Result) -> list[str]:
+    return list(dict.fromkeys(f"{each.code}: {each.message}" for each in result.findings))
+
+
+def _printable(line: str) -> str:
+    return line if line.isprintable() else repr(line)[1:-1]
 
 
 def pytest_configure(config: pytest.Config) -> None:

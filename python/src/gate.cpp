@@ -21,7 +21,7 @@ class Gate {
  public:
   Gate(const std::filesystem::path& path, const std::string& margin, const Text& spread,
        const Text& allowed)
-      : source_(path.string()), before_(load_run(path)) {
+      : before_(load_times(path)) {
     Settings settings;
     apply_setting(settings, "margin", margin);
     rules_.margin = settings.margin;
@@ -30,13 +30,12 @@ class Gate {
   }
 
   std::pair<bool, std::string> judge(const Outcome& after, std::size_t width) const {
-    const Diff diff = diff_runs({before_, source_}, {after.study, "this run"}, rules_);
+    const Diff diff = diff_runs(before_, times_of(after.study, "this run"), rules_);
     return {diff.passes(), render_for_terminal(listing_of(diff).page, width)};
   }
 
  private:
-  std::string source_;
-  Study before_;
+  RunTimes before_;
   DiffRules rules_;
 };
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "stats/median.hpp"
 #include "stats/settling.hpp"
 
 namespace perclock::internal {
@@ -33,9 +35,8 @@ std::vector<double> weights_by(Jump jump, double least_scale, const std::vector<
   std::vector<double> jumps(std::min(base.size(), other.size()));
   for (std::size_t i = 0; i < jumps.size(); ++i) jumps[i] = std::max(jump(base, i), jump(other, i));
   // Where most blocks hold a jump, the few that do not must not decide alone.
-  std::vector<double> weights = jumps;
-  std::ranges::sort(jumps);
-  const double scale = std::max(least_scale, jumps.empty() ? 0 : 2 * jumps[jumps.size() / 2]);
+  const double scale = std::max(least_scale, jumps.empty() ? 0 : 2 * median(jumps));
+  std::vector<double> weights = std::move(jumps);
   for (double& each : weights) each = 1 / (1 + (each / scale) * (each / scale));
   return weights;
 }

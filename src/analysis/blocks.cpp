@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/method.hpp"
+#include "stats/median.hpp"
 #include "stats/stopping.hpp"
 
 namespace perclock::internal {
@@ -56,9 +57,7 @@ Series series_of(const std::vector<BlockMean>& blocks) {
 }
 
 double median_time_s(const std::vector<BlockMean>& blocks) {
-  std::vector<double> times_s = series_of(blocks).time_s;
-  std::ranges::sort(times_s);
-  return times_s.at(times_s.size() / 2);
+  return median(series_of(blocks).time_s);
 }
 
 bool does_no_work(const Recording& recording, std::size_t case_index) {

@@ -4,7 +4,6 @@
 
 #include "analysis/comparison.hpp"
 #include "analysis/operand_differences.hpp"
-#include "analysis/telemetry.hpp"
 #include "core/format.hpp"
 #include "core/method.hpp"
 #include "core/wording.hpp"
@@ -18,57 +17,59 @@ constexpr double one_card_spread = 0.01;
 constexpr double any_clock_spread = 0.03;
 constexpr double host_spread = 0.05;
 
-const Recording& recording_of(const Row& row) { return row.result->recording; }
-const DeviceInfo& device_of(const Row& row) { return recording_of(row).environment.device; }
-bool is_on_gpu(const Row& row) { return device_of(row).kind == DeviceKind::cuda; }
+bool is_on_gpu(const TimedCase& x) { return x.device.kind == DeviceKind::cuda; }
 
 bool has_one_chip(const DeviceInfo& a, const DeviceInfo& b) {
   return a.kind == b.kind && a.sm_count.optional() == b.sm_count.optional() &&
          a.compute_capability.optional() == b.compute_capability.optional();
 }
 
-// Why the two did not do the same work on the same kind of device.
-std::optional<std::string> unlikeness(const Row& before, const Row& after) {
-  const DeviceInfo& a = device_of(before);
-  const DeviceInfo& b = device_of(after);
-  if (a.name != b.name) return formatted("It ran on {}, and now on {}", a.name, b.name);
-  if (!has_one_chip(a, b)) return "It ran on another number of SMs";
-  if (before.measurement->cache != after.measurement->cache) {
-    return formatted("Its cache was {}, and is now {}", name_of(before.measurement->cache),
-                     name_of(after.measurement->cache));
+// A user's bytes are a claim, which better code may lower.
+std::optional<std::string> other_amount(const Description& a, const Description& b) {
+  const auto change = [](double old, double now, const char* unit) {
+    return formatted("A call had {}, and now has {}", format_si(old, unit), format_si(now, unit));
+  };
+  if (a.flops && b.flops && std::abs(*a.flops - *b.flops) > 1e-9 * *a.flops)
+    return change(*a.flops, *b.flops, "FLOP");
+  if (a.flops || b.flops || a.user_code || b.user_code || !a.bytes || !b.bytes ||
+      *a.bytes == *b.bytes)
+    return std::nullopt;
+  return change(static_cast<double>(*a.bytes), static_cast<double>(*b.bytes), "B");
+}
+
+// Why the two did not time the same work, in the same way, on the same kind of device.
+std::optional<std::string> unlikeness(const TimedCase& a, const TimedCase& b) {
+  if (is_nvbenchs(a) != is_nvbenchs(b))
+    return "perclock timed it in one run and nvbench in the other, and their methods differ";
+  if (a.device.name != b.device.name)
+    return formatted("It ran on {}, and now on {}", a.device.name, b.device.name);
+  if (!has_one_chip(a.device, b.device)) return "It ran on another number of SMs";
+  if (a.cache != b.cache)
+    return formatted("Its cache was {}, and is now {}", name_of(a.cache), name_of(b.cache));
+  if (a.includes_host != b.includes_host) {
+    return formatted("Only in the {} run does its time include the host's part",
+                     a.includes_host ? "old" : "new");
   }
-  const std::optional<double>& old_flops = before.its_case->description.flops;
-  const std::optional<double>& new_flops = after.its_case->description.flops;
-  if (old_flops && new_flops && std::abs(*old_flops - *new_flops) > 1e-9 * *old_flops)
-    return formatted("A call had {}, and now has {}", format_si(*old_flops, "FLOP"),
-                     format_si(*new_flops, "FLOP"));
-  return std::nullopt;
+  return other_amount(a.work, b.work);
 }
 
 // Why the clock may differ for reasons other than the code and its operands.
-std::optional<std::string> why_clocks_may_differ(const Row& before, const Row& after) {
-  const DeviceInfo& a = device_of(before);
-  const DeviceInfo& b = device_of(after);
-  if (!a.uuid || !b.uuid) return "the card is not known to be the same";
-  if (*a.uuid != *b.uuid) return "it ran on another card";
-  if (a.power_limit_w.optional() != b.power_limit_w.optional()) return "the power limit changed";
-  if (recording_of(before).settings.expect_clock_hz != recording_of(after).settings.expect_clock_hz)
-    return "the clock was locked otherwise";
-  if (is_slowed_by_heat(recording_of(before)) || is_slowed_by_heat(recording_of(after)))
-    return "heat or the board slowed the card in one run";
-  if (after.measurement->regime != Regime::sustained) return "short runs do not settle the clock";
+std::optional<std::string> why_clocks_may_differ(const TimedCase& a, const TimedCase& b) {
+  if (!a.device.uuid || !b.device.uuid) return "the card is not known to be the same";
+  if (*a.device.uuid != *b.device.uuid) return "it ran on another card";
+  if (a.device.power_limit_w.optional() != b.device.power_limit_w.optional())
+    return "the power limit changed";
+  if (a.locked_clock_hz != b.locked_clock_hz) return "the clock was locked otherwise";
+  if (a.slowed_by_heat != b.slowed_by_heat) return "heat or the board slowed the card in one run";
+  if (std::get<Regime>(b.way) != Regime::sustained) return "short runs do not settle the clock";
   return std::nullopt;
 }
 
-// As far as it is known, and it is known for one at least.
-bool is_sm_bound(const Row& before, const Row& after) {
-  bool is_known = false;
-  for (const Row* const row : {&before, &after}) {
-    const Known<Estimate>& sensitivity = row->measurement->clock_sensitivity;
-    if (sensitivity && sensitivity->value <= sm_bound_sensitivity) return false;
-    is_known |= static_cast<bool>(sensitivity);
-  }
-  return is_known;
+// The lower of those that are known.
+std::optional<Estimate> sensitivity_of(const TimedCase& a, const TimedCase& b) {
+  if (a.clock_sensitivity && b.clock_sensitivity)
+    return std::ranges::min(*a.clock_sensitivity, *b.clock_sensitivity, {}, &Estimate::value);
+  return (a.clock_sensitivity ? a : b).clock_sensitivity.optional();
 }
 
 // The runs are not paired, so their errors are independent of each other and of the spread.
@@ -91,27 +92,30 @@ Change change_of(Verdict verdict) {
 
 class Judge {
  public:
-  Judge(const Row& before, const Row& after, const DiffRules& rules)
+  Judge(const TimedCase& before, const TimedCase& after, const DiffRules& rules)
       : margin_(rules.margin),
-        on_gpu_(is_on_gpu(before) && is_on_gpu(after)),
-        other_clock_(on_gpu_ ? why_clocks_may_differ(before, after) : std::nullopt),
-        other_operands_(
-            first_operand_difference(after.its_case->description, before.its_case->description)),
-        sm_bound_(on_gpu_ && has_one_chip(device_of(before), device_of(after)) &&
-                  is_sm_bound(before, after)) {
-    const Measurement& a = *before.measurement;
-    const Measurement& b = *after.measurement;
-    const double usual_on_gpu = other_clock_ ? any_clock_spread : one_card_spread;
-    diff_ = {.regime = b.regime, .old_time_s = a.time_s, .new_time_s = b.time_s};
-    diff_.speedup = unpaired_ratio(a.time_s, b.time_s,
-                                   rules.spread.value_or(on_gpu_ ? usual_on_gpu : host_spread));
+        other_operands_(first_operand_difference(after.work, before.work)),
+        sensitivity_(sensitivity_of(before, after)),
+        diff_{.old_time_s = before.time_s, .new_time_s = after.time_s} {
+    for (const TimedCase* const each : {&before, &after}) {
+      if (const auto* const regime = std::get_if<Regime>(&each->way)) diff_.regime = *regime;
+      if (const auto* const time = std::get_if<NvbenchTime>(&each->way)) diff_.nvbench_time = *time;
+    }
     diff_.cycle_speedup = Unknown{"the host's cycles leave out the time that a thread waits"};
-    if (on_gpu_)
-      diff_.cycle_speedup =
-          unpaired_ratio(a.cycles, b.cycles, std::min(rules.spread.value_or(1), cycle_spread));
+    if (is_on_gpu(before) && is_on_gpu(after)) {
+      other_clock_ = why_clocks_may_differ(before, after);
+      spread_ = other_clock_ ? any_clock_spread : one_card_spread;
+      diff_.cycle_speedup = unpaired_ratio(before.cycles, after.cycles,
+                                           std::min(rules.spread.value_or(1), cycle_spread));
+    }
+    spread_ = rules.spread.value_or(spread_);
+    diff_.speedup = unpaired_ratio(before.time_s, after.time_s, spread_);
     diff_.clock_ratio = diff_.cycle_speedup.transform(
         [&](const Estimate& cycles) { return diff_.speedup->value / cycles.value; });
-    if (!diff_.cycle_speedup) sm_bound_ = false;
+    if (before.nvbench_clock_hz > 0 && after.nvbench_clock_hz > 0)
+      diff_.clock_ratio = after.nvbench_clock_hz.value_or(1) / before.nvbench_clock_hz.value_or(1);
+    sm_bound_ = diff_.cycle_speedup && has_one_chip(before.device, after.device) && sensitivity_ &&
+                sensitivity_->value > sm_bound_sensitivity;
   }
 
   CaseDiff decide() && {
@@ -119,12 +123,8 @@ class Judge {
     const Verdict verdict = basis() == Basis::cycles ? by_cycles() : by_time();
     diff_.change = change_of(verdict);
     diff_.fails = diff_.change == Change::slower;
-    if (names_a_winner(verdict)) {
-      diff_.cause = Cause::code;
-    } else if (time_moved()) {
-      diff_.cause = other_operands_ ? Cause::operands : Cause::clock;
-    }
-    diff_.explanation = explanation();
+    diff_.cause = cause_of(verdict);
+    diff_.explanation = explanation(verdict);
     return std::move(diff_);
   }
 
@@ -133,8 +133,8 @@ class Judge {
     return sm_bound_ && (other_clock_ || other_operands_) ? Basis::cycles : Basis::time;
   }
 
-  bool is_past_margin(double ratio) const {
-    return std::abs(std::log(ratio)) > std::log1p(margin_);
+  bool is_past_margin(double ratio, double spread = 0) const {
+    return std::abs(std::log(ratio)) > std::log1p(margin_) + std::log1p(spread);
   }
 
   // An interval that allows for the spread is seldom within the margin. So this says `same` of a
@@ -144,44 +144,76 @@ class Judge {
     return is_past_margin(speedup.value) ? verdict_of(speedup, margin_) : Verdict::same;
   }
 
+  // Work that waits for memory at all needs fewer cycles at a lower clock. This takes out as much
+  // of that as the sensitivity's interval makes certain.
   Verdict by_cycles() const {
-    return diff_.cycle_speedup ? verdict_on(*diff_.cycle_speedup) : Verdict::unresolved;
+    if (!diff_.cycle_speedup) return Verdict::unresolved;
+    const double waiting = sm_bound_ && sensitivity_ ? std::max(0.0, 1 - sensitivity_->high) : 0;
+    const double factor = std::pow(*diff_.clock_ratio, waiting);
+    const Estimate& cycles = *diff_.cycle_speedup;
+    return verdict_on({cycles.value * factor, cycles.low * factor, cycles.high * factor});
   }
 
   Verdict by_time() const {
     const Verdict verdict = verdict_on(*diff_.speedup);
-    // Cycles are the more precise, and so can confirm a time that leans their way.
+    // Cycles are the more precise, and so can confirm a time that leans their way. Whatever the
+    // sensitivity, the code's own effect lies between the two.
     const Verdict leaning = diff_.speedup->value > 1 ? Verdict::faster : Verdict::slower;
-    if (verdict == Verdict::unresolved && sm_bound_ && by_cycles() == leaning) return leaning;
-    // On one card, values that change the time and not the cycles have changed the clock.
-    const bool operands_did_it =
-        other_operands_ && !other_clock_ && diff_.cycle_speedup && by_cycles() == Verdict::same;
-    return operands_did_it ? Verdict::same : verdict;
+    if (verdict == Verdict::unresolved && by_cycles() == leaning &&
+        (sm_bound_ || is_past_margin(diff_.speedup->value, spread_)))
+      return leaning;
+    // On one card, values that change the time through the clock say nothing against the code.
+    if (other_operands_ && !other_clock_ && clock_moved_the_time() && by_cycles() != leaning)
+      return by_cycles() == Verdict::same ? Verdict::same : Verdict::unresolved;
+    return verdict;
   }
 
-  // Where cycles have cleared the code, any gap in time past the margin is the clock's.
-  bool time_moved() const {
-    return diff_.cycle_speedup && by_cycles() == Verdict::same && (sm_bound_ || other_operands_) &&
-           is_past_margin(diff_.speedup->value);
+  // The time is past the margin, and the clock accounts for most of that.
+  bool clock_moved_the_time() const {
+    constexpr double most = 0.8;
+    if (!diff_.cycle_speedup || !is_past_margin(diff_.speedup->value)) return false;
+    const double weight = sensitivity_ ? sensitivity_->value : 1;
+    return weight * std::log(*diff_.clock_ratio) / std::log(diff_.speedup->value) > most;
+  }
+
+  std::optional<Cause> cause_of(Verdict verdict) const {
+    if (diff_.nvbench_time) return std::nullopt;
+    const Cause not_the_code = other_operands_ ? Cause::operands : Cause::clock;
+    if (names_a_winner(verdict)) {
+      const bool cycles_clear_it = basis() == Basis::time && other_clock_ &&
+                                   clock_moved_the_time() && by_cycles() != verdict;
+      return cycles_clear_it ? not_the_code : Cause::code;
+    }
+    const bool is_cleared =
+        by_cycles() == Verdict::same && is_past_margin(diff_.speedup->value) && sm_bound_;
+    const bool may_be_other = other_operands_ || (sm_bound_ && other_clock_);
+    if (is_cleared || (may_be_other && clock_moved_the_time())) return not_the_code;
+    return std::nullopt;
   }
 
   std::string what_moved() const {
-    const std::string time = "It is " + speed_gap(diff_.speedup->value);
-    if (!diff_.cycle_speedup) return time + ".";
-    return formatted("{}: it needs {} cycles, at a {} clock.", time,
-                     ratio_gap(1 / diff_.cycle_speedup->value, "more", "fewer"),
-                     ratio_gap(*diff_.clock_ratio, "higher", "lower"));
+    const std::string gap = speed_gap(diff_.speedup->value);
+    const std::string clock =
+        diff_.clock_ratio
+            ? formatted(", at a {} clock", ratio_gap(*diff_.clock_ratio, "higher", "lower"))
+            : "";
+    if (diff_.nvbench_time)
+      return formatted("By nvbench's {} time it is {}{}.", name_of(*diff_.nvbench_time), gap,
+                       clock);
+    if (!diff_.cycle_speedup) return formatted("It is {}.", gap);
+    return formatted("It is {}: it needs {} cycles{}.", gap,
+                     ratio_gap(1 / diff_.cycle_speedup->value, "more", "fewer"), clock);
   }
 
-  std::string explanation() const {
+  std::string explanation(Verdict verdict) const {
     std::vector<std::string> sentences;
-    if (diff_.cause) sentences.push_back(what_moved());
+    if (diff_.cause || names_a_winner(verdict)) sentences.push_back(what_moved());
     if (other_operands_)
       sentences.push_back(formatted("Its operands changed: {}.", *other_operands_));
     if (diff_.cause && other_clock_) {
       sentences.push_back(formatted("It is judged by {}, as {}{}.", name_of(basis()), *other_clock_,
                                     sm_bound_ ? "" : ", and it is not known to be SM-bound"));
-    } else if (diff_.cause == Cause::code && by_cycles() == Verdict::same) {
+    } else if (diff_.cause == Cause::code && !other_operands_ && by_cycles() == Verdict::same) {
       sentences.push_back(
           formatted("On one card and equal operands, that is code that draws {} power.",
                     diff_.speedup->value > 1 ? "less" : "more"));
@@ -190,16 +222,17 @@ class Judge {
   }
 
   double margin_;
-  bool on_gpu_;
+  double spread_ = host_spread;
   std::optional<std::string> other_clock_;
   std::optional<std::string> other_operands_;
-  bool sm_bound_;
+  std::optional<Estimate> sensitivity_;
+  bool sm_bound_ = false;
   CaseDiff diff_;
 };
 
 }  // namespace
 
-CaseDiff diff_case(const Row& before, const Row& after, const DiffRules& rules) {
+CaseDiff diff_case(const TimedCase& before, const TimedCase& after, const DiffRules& rules) {
   CaseDiff diff = Judge(before, after, rules).decide();
   const auto remark = [&](const std::string& sentence) {
     diff.explanation += (diff.explanation.empty() ? "" : " ") + sentence + ".";
@@ -214,10 +247,8 @@ CaseDiff diff_case(const Row& before, const Row& after, const DiffRules& rules) 
     }
     remark(*why);
   }
-  for (const auto& [row, run] : {std::pair(&before, "old"), {&after, "new"}}) {
-    if (diff.cause && has_finding(*row->result, FindingCode::shared_device))
-      remark(formatted("Another process used the GPU in the {} run", run));
-  }
+  if (before.shared_device) remark("Another process used the GPU in the old run");
+  if (after.shared_device) remark("Another process used the GPU in the new run");
   return diff;
 }
 

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "core/diff.hpp"
-#include "core/study_rows.hpp"
+#include "analysis/run_times.hpp"
 
 namespace perclock::internal {
 
-/// One case in two separate runs, which measured it in the same regime. It leaves the name empty.
-CaseDiff diff_case(const Row& before, const Row& after, const DiffRules& rules);
+/// One case in two separate runs. It leaves the name empty.
+CaseDiff diff_case(const TimedCase& before, const TimedCase& after, const DiffRules& rules);
 
 }  // namespace perclock::internal

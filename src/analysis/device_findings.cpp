@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 
-#include "analysis/blocks.hpp"
 #include "analysis/findings.hpp"
 #include "core/format.hpp"
 #include "core/method.hpp"

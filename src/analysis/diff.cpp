@@ -3,72 +3,53 @@
 #include <map>
 
 #include "analysis/case_diff.hpp"
-#include "analysis/comparison.hpp"
 #include "core/format.hpp"
 #include "core/wording.hpp"
 
 namespace perclock::internal {
 namespace {
 
-// A case that a run planned, with what became of it.
-struct Entry {
-  std::map<Regime, Row> rows;
-  std::optional<std::string> failure;
-  bool is_void = false;
-  bool is_diagnostic = false;
-};
-
-struct Entries {
-  std::vector<std::string> order;
-  std::map<std::string, Entry> by_name;
-
-  const Entry* find(const std::string& name) const {
-    const auto found = by_name.find(name);
-    return found == by_name.end() ? nullptr : &found->second;
-  }
-};
-
-Entries entries_of(const Study& study) {
-  Entries entries;
-  for (std::size_t i = 0; i < study.experiments.size(); ++i) {
-    for (const StudyCase& each : study.experiments[i].cases) {
-      const std::string name = full_name(study, i, each.name);
-      if (!entries.by_name.try_emplace(name).second)
-        throw InputError("two of its cases are named " + in_quotes(name));
-      entries.order.push_back(name);
-    }
-  }
-  for (const Failure& each : study.failures)
-    entries.by_name[full_name(study, each.experiment, each.name)].failure = each.message;
-  for (const Row& row : rows_of(study)) {
-    Entry& entry =
-        entries.by_name.at(full_name(study, study.groups[row.group].experiment, row.planned->name));
-    entry.is_void |= is_void(row.result->recording, row.measurement->case_index);
-    entry.is_diagnostic |= row.its_case->description.diagnostic;
-    if (row.measurement->time_s) entry.rows.try_emplace(row.measurement->regime, row);
-  }
-  return entries;
-}
-
-Entries entries_of(const SavedRun& run) {
-  try {
-    return entries_of(run.study);
-  } catch (const InputError& error) {
-    throw InputError(run.source + ": " + error.what());
-  }
-}
-
 // Why a run has no figure for a case.
-std::optional<std::string> absence(const Entry* entry, std::string_view run) {
-  if (entry == nullptr) return formatted("The {} run does not have it.", run);
-  if (entry->failure) return formatted("It failed in the {} run: {}.", run, *entry->failure);
-  if (entry->is_void)
+std::optional<std::string> absence(const CaseTimes* times, std::string_view run) {
+  if (times == nullptr) return formatted("The {} run does not have it.", run);
+  if (times->skipped) return formatted("The {} run skipped it: {}.", run, *times->skipped);
+  if (times->failure) return formatted("It failed in the {} run: {}.", run, *times->failure);
+  if (times->is_void)
     return formatted("In the {} run it gave a wrong output, or did no work.", run);
-  if (entry->rows.empty()) return formatted("The {} run ended before measuring it.", run);
+  if (times->timed.empty())
+    return formatted("The {} run has too few samples of it for an interval.", run);
   return std::nullopt;
 }
 
-CaseDiff diff_entries(const Entry* before, const Entry* after, const DiffRules& rules) {
+std::string how(const TimedCase& timed) {
+  if (const auto* const regime = std::get_if<Regime>(&timed.way)) return when(*regime);
+  return formatted("as nvbench's {} time", name_of(std::get<NvbenchTime>(timed.way)));
+}
+
+// Of the regimes that both runs have, the first decides. Neither of nvbench's times is sustained,
+// and either can hide what the other shows, so the graver one decides.
+std::optional<CaseDiff> diff_alike(const CaseTimes& before, const CaseTimes& after,
+                                   const DiffRules& rules) {
+  std::optional<CaseDiff> gravest;
+  for (const TimedCase& old : before.timed) {
+    const auto alike = std::ranges::find(after.timed, old.way, &TimedCase::way);
+    if (alike == after.timed.end()) continue;
+    CaseDiff diff = diff_case(old, *alike, rules);
+    if (!is_nvbenchs(old)) return diff;
+    if (!gravest || diff.change < gravest->change) gravest = std::move(diff);
+  }
+  return gravest;
+}
+
+// Across the two tools, nvbench's batch is the nearest to a sustained run.
+const TimedCase& nearest_to(const TimedCase& other, const CaseTimes& times) {
+  using Way = decltype(TimedCase::way);
+  const auto batch = std::ranges::find(times.timed, Way(NvbenchTime::batch), &TimedCase::way);
+  return other.way == Way(Regime::sustained) && batch != times.timed.end() ? *batch
+                                                                           : times.timed.front();
+}
+
+CaseDiff diff_times(const CaseTimes* before, const CaseTimes* after, const DiffRules& rules) {
   const auto unjudged = [&](Change change, bool fails, const std::string& why) {
     const Unknown unknown{"the runs have no figures to compare"};
     return CaseDiff{.change = change,
@@ -90,39 +71,32 @@ CaseDiff diff_entries(const Entry* before, const Entry* after, const DiffRules& 
   if (before->is_diagnostic || after->is_diagnostic)
     return unjudged(Change::diagnostic, needs_all && !before->is_diagnostic,
                     "It leaves out work on purpose.");
-  for (const Regime regime : {Regime::sustained, Regime::interleaved, Regime::from_idle}) {
-    if (before->rows.contains(regime) && after->rows.contains(regime))
-      return diff_case(before->rows.at(regime), after->rows.at(regime), rules);
-  }
+  const TimedCase& old = before->timed.front();
+  const TimedCase& now = after->timed.front();
+  if (is_nvbenchs(old) != is_nvbenchs(now))
+    return diff_case(nearest_to(now, *before), nearest_to(old, *after), rules);
+  if (std::optional<CaseDiff> diff = diff_alike(*before, *after, rules)) return *std::move(diff);
   return unjudged(Change::missing, needs_all,
-                  formatted("The old run measured it {}, and the new one {}.",
-                            when(before->rows.begin()->first), when(after->rows.begin()->first)));
-}
-
-DiffSide side_of(const SavedRun& run) {
-  DiffSide side{.source = run.source};
-  if (run.study.stop) side.stop = run.study.stop->message;
-  if (run.study.groups.empty()) return side;
-  const Environment& environment = run.study.groups[0].result.recording.environment;
-  side.device = environment.device.name;
-  side.hostname = environment.hostname;
-  side.started = environment.started;
-  return side;
+                  formatted("The old run measured it {}, and the new one {}.", how(old), how(now)));
 }
 
 }  // namespace
 
-Diff diff_runs(const SavedRun& before, const SavedRun& after, const DiffRules& rules) {
-  Diff diff{side_of(before), side_of(after), rules};
-  const Entries old_entries = entries_of(before);
-  const Entries new_entries = entries_of(after);
-  const auto add = [&](const std::string& name) {
-    diff.cases.push_back(diff_entries(old_entries.find(name), new_entries.find(name), rules));
+Diff diff_runs(const RunTimes& before, const RunTimes& after, const DiffRules& rules) {
+  Diff diff{before.side, after.side, rules};
+  const auto add = [&](const std::string& name, const CaseTimes* old, const CaseTimes* now) {
+    diff.cases.push_back(diff_times(old, now, rules));
     diff.cases.back().name = name;
   };
-  std::ranges::for_each(old_entries.order, add);
-  for (const std::string& name : new_entries.order) {
-    if (old_entries.find(name) == nullptr) add(name);
+  std::map<std::string_view, const CaseTimes*> unmatched;
+  for (const CaseTimes& each : after.cases) unmatched.emplace(each.name, &each);
+  for (const CaseTimes& each : before.cases) {
+    if (each.skipped) continue;
+    const auto match = unmatched.extract(each.name);
+    add(each.name, &each, match ? match.mapped() : nullptr);
+  }
+  for (const CaseTimes& each : after.cases) {
+    if (unmatched.contains(each.name) && !each.skipped) add(each.name, nullptr, &each);
   }
 
   for (const DiffSide* const side : {&diff.before, &diff.after}) {
@@ -131,7 +105,7 @@ Diff diff_runs(const SavedRun& before, const SavedRun& after, const DiffRules& r
   }
   // A gate that judged nothing must not pass, whatever it allows.
   if (std::ranges::none_of(diff.cases,
-                           [](const CaseDiff& each) { return each.regime.has_value(); }))
+                           [](const CaseDiff& each) { return static_cast<bool>(each.speedup); }))
     diff.objections.emplace_back("No case was measured in both runs.");
   return diff;
 }

@@ -79,7 +79,7 @@ void explain(CardFigures& card, const Typical& typical) {
   const bool is_the_clock =
       -typical.clock_sensitivity.value_or(1) * std::log(clock_ratio) > std::log(card.slowdown) / 2;
   const std::string clock = formatted("its clock is {}", ratio_gap(clock_ratio, "higher", "lower"));
-  if (card.shared) {
+  if (card.shared && !is_the_clock) {
     blame(SlowCause::neighbour, "another process used the GPU");
   } else if (is_the_clock && card.power_limit_w && typical.power_limit_w &&
              *card.power_limit_w < *typical.power_limit_w) {
@@ -109,6 +109,10 @@ void rank_cards(Ranking& ranking) {
                              return std::abs(std::log(x.slowdown));
                            }).value_or(0);
   ranking.threshold = std::max(1 + least_gap, std::exp(deviations * deviation));
+  // The deviation of a few cards is too uncertain to excuse a wide gap.
+  constexpr std::size_t enough_cards = 16;
+  if (cards.size() < enough_cards)
+    ranking.threshold = std::min(ranking.threshold, 1 + 2 * least_gap);
   const Typical typical{median_of(cards, &CardFigures::cycles),
                         median_of(cards, &CardFigures::clock_hz, /*upper=*/true),
                         median_of(cards, &CardFigures::power_limit_w, /*upper=*/true),
@@ -157,6 +161,50 @@ std::vector<std::string> missing_ranks(const std::vector<FleetMember>& members) 
   return missing;
 }
 
+std::string work_of(const Row& row) {
+  const Description& work = row.its_case->description;
+  return formatted("{} {} {} {}", work.flops.value_or(0), work.bytes.value_or(0),
+                   work.arithmetic ? name_of(work.arithmetic->dtype) : "",
+                   name_of(row.measurement->cache));
+}
+
+// Puts each figure with those that it can be compared with.
+class Rankings {
+ public:
+  explicit Rankings(Fleet& fleet) : fleet_(fleet) {}
+
+  // False if it is left out.
+  bool enter(MemberFigure figure) {
+    Ranking& own = figure.ranking;
+    CardFigures card = std::move(own.cards.front());
+    own.cards.clear();
+    auto& by_work = places_[{own.model, own.name, own.regime}];
+    const auto [place, is_new] = by_work.try_emplace(figure.work, fleet_.rankings.size());
+    const auto note = [&](const std::string& reason) {
+      fleet_.problems.push_back({card.file, in_quotes(own.name) + reason});
+    };
+    if (card.uuid) {
+      const auto [first, is_first] = files_.try_emplace({place->second, *card.uuid}, card.file);
+      if (!is_first) {
+        note(formatted(" ran on the same GPU as in {}, and is left out", first->second));
+        return false;
+      }
+    }
+    if (is_new && by_work.size() > 1)
+      note(" has another size, type or cache state than in earlier files, and is ranked apart");
+    if (is_new) fleet_.rankings.push_back(std::move(own));
+    fleet_.rankings[place->second].cards.push_back(std::move(card));
+    return true;
+  }
+
+ private:
+  using Case = std::tuple<std::string, std::string, Regime>;
+
+  Fleet& fleet_;
+  std::map<Case, std::map<std::string, std::size_t>> places_;         // by work
+  std::map<std::pair<std::size_t, std::string>, std::string> files_;  // by ranking and UUID
+};
+
 }  // namespace
 
 FleetMember member_of(const Study& study, const std::string& file) {
@@ -180,29 +228,23 @@ FleetMember member_of(const Study& study, const std::string& file) {
       note(in_quotes(name) + " gave a wrong output, or did no work");
       continue;
     }
-    member.figures.push_back({.model = row.result->recording.environment.device.name,
-                              .name = name,
-                              .regime = m.regime,
-                              .cards = {figures_of(row, file)}});
+    member.figures.push_back({{.model = row.result->recording.environment.device.name,
+                               .name = name,
+                               .regime = m.regime,
+                               .cards = {figures_of(row, file)}},
+                              work_of(row)});
   }
   return member;
 }
 
 Fleet survey_fleet(std::vector<FleetMember> members, std::string source) {
   Fleet fleet{.source = std::move(source), .missing_ranks = missing_ranks(members)};
-  std::map<std::tuple<std::string, std::string, Regime>, std::size_t> places;
+  Rankings rankings(fleet);
   for (FleetMember& member : members) {
-    fleet.files += member.figures.empty() ? 0 : 1;
     std::ranges::move(member.problems, std::back_inserter(fleet.problems));
-    for (Ranking& each : member.figures) {
-      const auto [place, is_new] =
-          places.try_emplace({each.model, each.name, each.regime}, fleet.rankings.size());
-      if (is_new) {
-        fleet.rankings.push_back(std::move(each));
-      } else {
-        fleet.rankings[place->second].cards.push_back(std::move(each.cards[0]));
-      }
-    }
+    bool counts = false;
+    for (MemberFigure& each : member.figures) counts |= rankings.enter(std::move(each));
+    fleet.files += counts ? 1 : 0;
   }
   std::ranges::for_each(fleet.rankings, rank_cards);
   return fleet;

@@ -9,11 +9,16 @@
 
 namespace perclock::internal {
 
+struct MemberFigure {
+  Ranking ranking;   ///< with its one card
+  std::string work;  ///< equal for cases whose times can be compared
+};
+
 /// The little that a survey keeps of one file, so that thousands fit in memory.
 struct FleetMember {
   std::optional<Rank> rank;
   std::string hostname;
-  std::vector<Ranking> figures;  ///< each with its one card
+  std::vector<MemberFigure> figures;
   std::vector<FileProblem> problems;
 };
 

@@ -8,6 +8,7 @@
 
 #include "core/method.hpp"
 #include "stats/interval.hpp"
+#include "stats/median.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -49,8 +50,7 @@ double beat_s(const Telemetry& telemetry) {
     gaps_s.push_back(steps[i].time_s - steps[i - 1].time_s);
   }
   if (gaps_s.empty()) return telemetry.interval_s;
-  std::ranges::sort(gaps_s);
-  const double median_s = gaps_s[gaps_s.size() / 2];
+  const double median_s = median(gaps_s);
   std::erase_if(gaps_s, [&](double gap_s) { return std::abs(gap_s / median_s - 1) > 0.5; });
   return std::accumulate(gaps_s.begin(), gaps_s.end(), 0.0) / static_cast<double>(gaps_s.size());
 }

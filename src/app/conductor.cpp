@@ -11,6 +11,7 @@
 #include "app/tune.hpp"
 #include "core/format.hpp"
 #include "io/study_json.hpp"
+#include "workloads/user/script.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -225,10 +226,7 @@ class Conductor {
 }  // namespace
 
 bool needs_python(const StudyRequest& request) {
-  const auto is_script = [](const std::string& text) {
-    return lowercase(trimmed(split(text, ',')[0])) == "py";
-  };
-  return std::ranges::any_of(request.designs, [&](const Design& each) {
+  return std::ranges::any_of(request.designs, [](const Design& each) {
     return std::ranges::any_of(each.workloads, is_script);
   });
 }

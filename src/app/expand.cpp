@@ -13,6 +13,7 @@
 namespace perclock::internal {
 namespace {
 
+constexpr std::size_t most_study_cases = 10'000;
 constexpr std::string_view window_key = "window";
 
 double parse_window_s(const Axis& axis, const std::string& text) {

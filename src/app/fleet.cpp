@@ -3,9 +3,9 @@
 #include <set>
 
 #include "analysis/fleet.hpp"
-#include "app/gate.hpp"
 #include "core/format.hpp"
 #include "core/parallel.hpp"
+#include "io/report.hpp"
 
 namespace perclock::internal {
 
@@ -39,7 +39,7 @@ Fleet survey_files(const std::vector<std::filesystem::path>& files, const std::s
   in_parallel(files.size(), files.size() * typical_bytes, [&](std::size_t i) {
     const std::string file = files[i].string();
     try {
-      members[i] = member_of(load_run(file), file);
+      members[i] = member_of(repeatable_study(load_result(file), file), file);
     } catch (const InputError& error) {
       std::string_view reason = error.what();
       if (reason.starts_with(file + ": ")) reason.remove_prefix(file.size() + 2);

@@ -6,16 +6,11 @@
 
 namespace perclock::internal {
 
-Study load_run(const std::filesystem::path& path) {
-  std::variant<Study, Listing> loaded = load_result(path);
-  auto* const study = std::get_if<Study>(&loaded);
-  if (study == nullptr) {
-    throw InputError(path.string() +
-                     ": it times no cases; give a result of measure, compare, audit, sweep or run");
-  }
-  if (study->job == Job::tune)
-    throw InputError(path.string() + ": a tuning times other cases in each run; measure its pick");
-  return std::move(*study);
+RunTimes load_times(const std::filesystem::path& path) {
+  const SavedResult result = load_result(path);
+  if (const auto* const run = std::get_if<NvbenchRun>(&result))
+    return times_of(*run, path.string());
+  return times_of(repeatable_study(result, path), path.string());
 }
 
 void allow(DiffRules& rules, std::string_view list) {
@@ -32,6 +27,9 @@ double parse_spread(std::string_view text) {
 void gather(Study& all, const std::string& name, Study run) {
   if (run.stop && !all.stop) all.stop = run.stop;
   if (run.experiments.empty() || run.experiments[0].cases.empty()) return;
+  for (const std::string& note : run.notes) {
+    if (std::ranges::count(all.notes, note) == 0) all.notes.push_back(note);
+  }
   const std::size_t first = all.experiments.size();
   for (std::size_t i = 0; i < run.experiments.size(); ++i) {
     Experiment& added = all.experiments.emplace_back(run.experiments[i]);

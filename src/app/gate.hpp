@@ -5,13 +5,12 @@
 #include <filesystem>
 #include <string_view>
 
-#include "core/diff.hpp"
-#include "core/study.hpp"
+#include "analysis/run_times.hpp"
 
 namespace perclock::internal {
 
 /// Throws InputError, which names the file, unless it holds timed cases.
-Study load_run(const std::filesystem::path& path);
+RunTimes load_times(const std::filesystem::path& path);
 
 /// Adds those of a list such as "missing,unlike". Throws InputError.
 void allow(DiffRules& rules, std::string_view list);

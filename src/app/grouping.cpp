@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "engine/from_idle.hpp"
 #include "engine/plan.hpp"
 
@@ -38,8 +38,8 @@ bool is_sustained(const Experiment& experiment, DeviceKind device) {
 
 std::size_t next_group_candidates(const Experiment& experiment, std::size_t candidates_left) {
   const std::size_t most = experiment.group_size - 1;
-  const std::size_t groups = (candidates_left + most - 1) / most;
-  return groups == 0 ? 0 : (candidates_left + groups - 1) / groups;
+  const std::size_t groups = divide_up(candidates_left, most);
+  return groups == 0 ? 0 : divide_up(candidates_left, groups);
 }
 
 void settle_settings(Experiment& experiment, DeviceKind device, std::vector<std::string>& notes) {
@@ -52,13 +52,8 @@ void settle_settings(Experiment& experiment, DeviceKind device, std::vector<std:
   double needed_s = 0;
   for (const std::size_t size : sizes) needed_s += shortest_sustained_budget_s(size);
   if (is_sustained(experiment, device) && settings.budget_s.value_or(needed_s) < needed_s) {
-    const std::string shortfall = formatted(
-        "budget of {:g}s is too short for the sustained regime, which needs {:g}s for {} cases",
-        settings.budget_s.value_or(0), needed_s, experiment.cases.size());
-    if (settings.regime)
-      throw InputError("a " + shortfall + "; raise it, or choose the interleaved regime");
+    notes.push_back(give_up_sustained(settings, needed_s, experiment.cases.size()));
     settings.regime = RegimeChoice::interleaved;
-    notes.push_back("A " + shortfall + ", so only the interleaved one ran.");
   }
   plan_run(Job::sweep, sizes.front(), device, group_settings(experiment, sizes.front(), device));
 }

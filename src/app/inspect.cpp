@@ -11,10 +11,10 @@
 
 #include "core/format.hpp"
 #include "core/parallel.hpp"
+#include "core/sizes.hpp"
 #include "formats/census.hpp"
 #include "formats/lossless/packed_size.hpp"
 #include "formats/scale_faults.hpp"
-#include "formats/scale_grid.hpp"
 #include "formats/weights.hpp"
 
 namespace perclock::internal {
@@ -52,7 +52,7 @@ class Survey {
       const std::uint64_t bytes = weights[i].codes->bytes;
       states_[i].size = std::make_unique<lossless::PackedSize>(weights[i]);
       const std::uint64_t step = step_bytes(*states_[i].size);
-      const std::uint64_t length = divide_up(piece_bytes, step) * step;
+      const std::uint64_t length = round_up(piece_bytes, step);
       states_[i].pieces_left = std::max<std::uint64_t>(divide_up(bytes, length), 1);
       for (std::uint64_t piece = 0; piece < states_[i].pieces_left; ++piece)
         pieces_.push_back({i, piece * length, std::min((piece + 1) * length, bytes)});
@@ -101,7 +101,7 @@ class Survey {
 
   static std::uint64_t step_bytes(const lossless::PackedSize& size) {
     const std::uint64_t panel = size.panel_bytes().value_or(buffer_bytes);
-    return divide_up(buffer_bytes, panel) * panel;
+    return round_up(buffer_bytes, panel);
   }
 
   void count(const Piece& piece, std::vector<std::uint8_t>& buffer) {

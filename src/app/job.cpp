@@ -75,7 +75,7 @@ Recipe recipe_of(const CaseRequest& wanted, const Request& request) {
 bool needs_python(const Request& request) {
   return std::ranges::any_of(request.cases, [](const CaseRequest& each) {
     const auto* const text = std::get_if<std::string>(&each.work);
-    return text != nullptr && Spec(*text).kind() == "py";
+    return text != nullptr && is_script(*text);
   });
 }
 

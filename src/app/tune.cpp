@@ -10,6 +10,7 @@
 #include "engine/plan.hpp"
 #include "workloads/catalog.hpp"
 #include "workloads/gemm/gemm.hpp"
+#include "workloads/gemm/nvfp4_gemm.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -162,7 +163,7 @@ Study next_stage(const StudyRequest& request, const Study& so_far) {
 
   const std::size_t close = cases.size();
   cases.resize(std::min(close, most_finalists));
-  Study more = stage(request, deciding_name, cases, deciding_share,
+  Study more = stage(request, "decide", cases, deciding_share,
                      std::min(54.0, 14.0 * static_cast<double>(cases.size())));
   if (close > most_finalists) {
     more.notes.push_back(

@@ -6,7 +6,7 @@
 #include "core/format.hpp"
 #include "io/output_file.hpp"
 #include "kernels/nvfp4/tuning_table.hpp"
-#include "workloads/gemm/gemm.hpp"
+#include "workloads/gemm/nvfp4_gemm.hpp"
 
 namespace perclock::internal {
 

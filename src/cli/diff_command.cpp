@@ -19,9 +19,8 @@ ExitCode diff(Flags flags, const Invocation& invocation) {
     throw InputError("diff takes two result files, which --json writes: the old, and the new");
   flags.rules.margin = invocation.request.settings.margin;
   const Delivery delivery(invocation.outputs, flags.files);
-  const Study before = load_run(flags.files[0]);
-  const Study after = load_run(flags.files[1]);
-  const Diff found = diff_runs({before, flags.files[0]}, {after, flags.files[1]}, flags.rules);
+  const RunTimes before = load_times(flags.files[0]);
+  const Diff found = diff_runs(before, load_times(flags.files[1]), flags.rules);
   delivery.deliver(listing_of(found));
   return found.passes() ? ExitCode::done : ExitCode::failed_check;
 }
@@ -33,7 +32,8 @@ void add_diff_command(CLI::App& app, Invocation& invocation) {
   CLI::App& command = *app.add_subcommand(
       "diff",
       "A regression gate: did the code, the clock or the operands change between two runs?");
-  command.add_option("files", flags->files, "The old result file, and the new one")->type_name("");
+  command.add_option("files", flags->files, "The old result file, and the new one; or nvbench's")
+      ->type_name("");
   add_setting_flag(command, invocation, "--margin", "PERCENT",
                    "Smaller differences count as the same (default 0.5%)");
   add_flag(

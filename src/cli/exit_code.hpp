@@ -31,6 +31,4 @@ inline ExitCode exit_code_of(const Study& study) {
   return study.groups.empty() ? ExitCode::environment_failed : ExitCode::done;
 }
 
-inline ExitCode exit_code_of(const Result& result) { return exit_code_of(study_of(result)); }
-
 }  // namespace perclock::internal

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "perclock/error.hpp"
+#include "runtime/process.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -24,9 +25,7 @@ sys.exit(main())
 [[noreturn]] void hand_over_to_python(const std::vector<std::string>& command) {
   std::vector<std::string> words{"python3", "-c", program};
   words.insert(words.end(), command.begin() + 1, command.end());
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = argv_of(words);
   execvp(arguments.front(), arguments.data());
   throw DeviceError("py workloads need python3: " + std::generic_category().message(errno));
 }

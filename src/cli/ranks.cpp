@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 
 #include "app/fleet.hpp"
@@ -16,6 +17,18 @@
 namespace perclock::internal {
 namespace {
 
+// The second of the ranks that would share a file says so.
+void warn_if_shared(const std::string& path) {
+  const std::optional<Rank> rank = this_rank();
+  const auto has = [&](const char* field) { return path.find(field) != std::string::npos; };
+  if (!rank || path == "-" || has("{rank}")) return;
+  if ((has("{host}") ? rank->local_index : rank->index) == 1) {
+    show(stderr, formatted("warning: {} has no {{rank}} in its name, so ranks may replace each "
+                           "other's file\n",
+                           printable(in_quotes(path))));
+  }
+}
+
 void fill_in(std::string& path) {
   const std::string own = path_for(path, this_rank());
   if (own == path) return;
@@ -28,7 +41,10 @@ void fill_in(std::string& path) {
 }  // namespace
 
 void name_outputs(Invocation& invocation) {
-  for (auto& [format, path] : invocation.outputs) fill_in(path);
+  for (auto& [format, path] : invocation.outputs) {
+    warn_if_shared(path);
+    fill_in(path);
+  }
   if (invocation.progress_path) fill_in(*invocation.progress_path);
 }
 
@@ -50,6 +66,8 @@ ExitCode execute_on_all_gpus(const Invocation& invocation) {
           "with --device all each GPU writes its own file, so {} needs {{rank}} in its name",
           in_quotes(path)));
   }
+  if (std::getenv(rank_variable) != nullptr)
+    throw InputError("--device all cannot run within --device all");
   const Known<int> gpus = count_gpus();
   if (!gpus) throw DeviceError("no usable GPU: " + gpus.reason());
 
@@ -84,10 +102,15 @@ ExitCode execute_on_all_gpus(const Invocation& invocation) {
     }
   }
   if (files.empty()) return worst;
-  Fleet fleet = survey_files(files, "this machine");
-  fleet.missing_ranks.clear();  // under a launcher, the others are on other machines
-  const Listing listing = listing_of(fleet);
-  show(stdout, text_for(stdout, {.listing = &listing}));
+  try {
+    Fleet fleet = survey_files(files, "this machine");
+    if (this_rank()) fleet.missing_ranks.clear();  // the others are on other machines
+    const Listing listing = listing_of(fleet);
+    show(stdout, text_for(stdout, {.listing = &listing}));
+  } catch (const InputError& error) {
+    if (worst == ExitCode::done) throw;
+    show(stderr, formatted("error: {}\n", printable(error.what())));
+  }
   return worst;
 }
 

@@ -52,11 +52,12 @@ void report(const Flags& flags) {
       throw InputError("-o " + flags.output + ": end the name in .html, .md or .csv");
     check_writable(flags.output);
   }
-  std::deque<std::variant<Study, Listing>> loaded;
+  std::deque<SavedResult> loaded;
   std::vector<Reported> results;
   for (const std::string& file : flags.files) {
     refuse_to_replace(file, flags.output);
-    const auto* const result = &loaded.emplace_back(load_result(file));
+    SavedResult* const result = &loaded.emplace_back(load_result(file));
+    if (const auto* const run = std::get_if<NvbenchRun>(result)) *result = listing_of(*run);
     results.push_back({std::get_if<Study>(result), flags.files.size() > 1 ? file : "",
                        std::get_if<Listing>(result)});
   }
@@ -79,10 +80,11 @@ void add_report_command(CLI::App& app, Invocation& invocation) {
       "report", "Read saved results: as HTML, Markdown or CSV, or on the terminal");
   command
       .add_option("files", flags->files,
-                  "Result files, which --json writes; or a folder of them, to rank its devices")
+                  "Result files, perclock's or nvbench's; or a folder, to rank its devices")
       ->type_name("");
   command
-      .add_option("-o,--output", flags->output, "Its ending picks the format: .html, .md or .csv")
+      .add_option("-o,--output", flags->output,
+                  "Its ending picks the format: .html, .md or .csv; for a folder, .json too")
       ->type_name("FILE");
   command.footer(R"(Examples:
   perclock report result.json

@@ -27,6 +27,7 @@ void plan_run_command(Invocation& invocation, const std::string& source) {
   if (!invocation.device_given && !file.device.empty()) {
     try {
       invocation.request.device = parse_device(file.device);
+      invocation.device_given = true;
     } catch (const InputError& error) {
       throw InputError(source + ": device: " + error.what());
     }
@@ -61,11 +62,9 @@ void add_run_command(CLI::App& app, Invocation& invocation) {
                    "List the cases and the expected time, and run none");
   command.add_flag("--resume", invocation.resume, "Go on with a study that was cut short")
       ->excludes("--dry-run");
-  command
-      .add_option_function<std::string>(
-          "--progress", [&invocation](const std::string& path) { invocation.progress_path = path; },
-          "Where to keep finished cases meanwhile (default: STUDY.progress, here)")
-      ->type_name("FILE");
+  add_flag(command, "--progress", "FILE",
+           "Where to keep finished cases meanwhile (default: STUDY.progress, here)",
+           [&invocation](const std::string& path) { invocation.progress_path = path; });
   add_common_flags(command, invocation);
   command.footer(R"(Ready studies:
   operands   one GEMM over eight kinds of values, and with one sparse operand at a time

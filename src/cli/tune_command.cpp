@@ -8,14 +8,10 @@ void add_tune_command(CLI::App& app, Invocation& invocation) {
   CLI::App& command =
       *app.add_subcommand("tune", "Which candidate is best, with its power taken into account?");
   add_design_flags(command, invocation, Job::tune);
-  command
-      .add_option_function<std::string>(
-          "--objective",
-          [&invocation](const std::string& text) {
-            invocation.study.objective = parse_name<Objective>("objective", text);
-          },
-          "time (default) or energy, for one call")
-      ->type_name("WHAT");
+  add_flag(command, "--objective", "WHAT", "time (default) or energy, for one call",
+           [&invocation](const std::string& text) {
+             invocation.study.objective = parse_name<Objective>("objective", text);
+           });
   add_flag(command, "--table", "FILE", "Enter the best variant of an nvfp4 in this tuning table",
            [&invocation](const std::string& path) {
              invocation.table_path = path;

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -16,6 +17,7 @@
 #include "app/options.hpp"
 #include "cli/console.hpp"
 #include "core/format.hpp"
+#include "runtime/process.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -27,10 +29,8 @@ constexpr const char* variable = "PERCLOCK_WORKER_JOURNAL";
 pid_t start_again(const std::vector<std::string>& more, const char* name, const std::string& value,
                   const std::optional<std::filesystem::path>& log) {
   std::vector<std::string> words = this_command();
-  words.insert(words.end(), more.begin(), more.end());
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  words.insert(std::ranges::find(words, "--"), more.begin(), more.end());
+  const std::vector<char*> arguments = argv_of(words);
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
   const pid_t parent = getpid();
   setenv(name, value.c_str(), /*replace=*/1);

@@ -15,9 +15,6 @@
 
 namespace perclock::internal {
 
-/// Distinct values are counted up to here.
-inline constexpr int distinct_values_limit = 256;
-
 /// What an input buffer really held, read back from the device.
 struct OperandContents {
   std::uint64_t elements = 0;
@@ -27,8 +24,8 @@ struct OperandContents {
   std::optional<double> mean;    ///< of the finite values
   std::optional<double> spread;  ///< their standard deviation
   double bit_entropy = 0;        ///< the mean entropy of a stored bit: 0 is fixed, 1 is a fair coin
-  int distinct_values = 0;
-  std::string fingerprint;  ///< XXH3-64 of the stored bytes
+  int distinct_values = 0;       ///< counted up to 256
+  std::string fingerprint;       ///< XXH3-64 of the stored bytes
 };
 
 /// Ends the name of an operand that holds another's scales.

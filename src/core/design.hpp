@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/method.hpp"
 #include "core/settings.hpp"
 
 namespace perclock::internal {
@@ -27,7 +28,7 @@ struct Design {
   std::vector<Axis> axes;
   Settings settings;
   bool cache_given = false;
-  int group_size = 5;
+  int group_size = default_group_size;
 
   // It is left out on other devices. The host counts as 0.
   std::uint64_t min_gpu_memory = 0;

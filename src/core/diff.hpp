@@ -11,6 +11,7 @@
 #include "core/estimate.hpp"
 #include "core/known.hpp"
 #include "core/names.hpp"
+#include "core/nvbench.hpp"
 #include "core/settings.hpp"
 
 namespace perclock::internal {
@@ -58,7 +59,8 @@ struct CaseDiff {
   std::optional<Cause> cause;  ///< of a change in its speed
   std::optional<Basis> judged_by;
   std::optional<Regime> regime;
-  std::string explanation;  ///< empty if nothing needs one
+  std::optional<NvbenchTime> nvbench_time;  ///< the one that decided, if nvbench made either run
+  std::string explanation;                  ///< empty if nothing needs one
   Known<Estimate> old_time_s;
   Known<Estimate> new_time_s;
   Known<Estimate> speedup;  ///< the intervals of both speedups allow for the spread between runs
@@ -66,8 +68,12 @@ struct CaseDiff {
   Known<double> clock_ratio;
 };
 
+enum class Tool : std::uint8_t { perclock, nvbench };
+constexpr auto names(Tool /*tag*/) { return name_list("perclock", "nvbench"); }
+
 struct DiffSide {
   std::string source;
+  Tool tool = Tool::perclock;
   std::optional<std::string> device;  ///< empty if it measured nothing
   std::optional<std::string> hostname;
   std::optional<std::string> started;

@@ -9,6 +9,9 @@ namespace perclock::internal {
 
 inline constexpr std::size_t max_cases = 64;
 
+/// How many cases of a study run together, with the baseline.
+inline constexpr int default_group_size = 5;
+
 /// The fewest blocks on which a verdict rests.
 inline constexpr int min_blocks = 4;
 

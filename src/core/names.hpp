@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <initializer_list>
 #include <string_view>
+#include <vector>
 
 #include "core/text.hpp"
 #include "perclock/error.hpp"
@@ -48,6 +50,17 @@ E parse_name(std::string_view what, std::string_view text) {
   const auto found = std::ranges::find(all, lowercase(text));
   if (found == all.end()) throw InputError(unknown_choice(what, text, all));
   return static_cast<E>(found - all.begin());
+}
+
+/// The same where only some values may be chosen. The error lists those alone.
+template <NamedEnum E>
+E parse_name_among(std::string_view what, std::string_view text, std::initializer_list<E> allowed) {
+  std::vector<std::string_view> choices;
+  for (const E value : allowed) {
+    if (name_of(value) == lowercase(text)) return value;
+    choices.push_back(name_of(value));
+  }
+  throw InputError(unknown_choice(what, text, choices));
 }
 
 }  // namespace perclock::internal

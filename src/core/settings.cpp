@@ -1,6 +1,5 @@
 #include "core/settings.hpp"
 
-#include <algorithm>
 #include <limits>
 #include <string>
 
@@ -8,6 +7,8 @@
 
 namespace perclock::internal {
 namespace {
+
+constexpr int most_calls = 100'000;
 
 double within(double value, double least, double most, const std::string& range) {
   if (value >= least && value <= most) return value;
@@ -17,14 +18,16 @@ double within(double value, double least, double most, const std::string& range)
 }  // namespace
 
 double checked_budget_s(double budget_s) { return within(budget_s, 1e-3, 1800, "1ms to 30min"); }
-int checked_calls(double calls) { return static_cast<int>(within(calls, 1, 1e5, "1 to 100,000")); }
+int checked_calls(double calls) {
+  return static_cast<int>(within(calls, 1, most_calls, "1 to 100,000"));
+}
 double checked_margin(double margin) { return within(margin, 1e-5, 1, "0.001% to 100%"); }
 double checked_clock_hz(double clock_hz) { return within(clock_hz, 1e8, 1e10, "100 to 10000 MHz"); }
 
 void apply_setting(Settings& settings, std::string_view key, std::string_view text) {
   if (key == "regime") settings.regime = parse_name<RegimeChoice>("regime", text);
   if (key == "budget") settings.budget_s = checked_budget_s(parse_seconds(text));
-  if (key == "calls") settings.calls = static_cast<int>(parse_count(text, 1, 100'000));
+  if (key == "calls") settings.calls = static_cast<int>(parse_count(text, 1, most_calls));
   if (key == "margin") settings.margin = checked_margin(parse_percent(text));
   if (key == "cache") settings.cache = parse_name<Cache>("cache state", text);
   if (key == "seed")
@@ -35,11 +38,7 @@ void apply_setting(Settings& settings, std::string_view key, std::string_view te
 }
 
 Launch parse_launch(std::string_view text) {
-  constexpr auto choices = name_list("graph", "gated");
-  if (std::ranges::count(choices, lowercase(text)) == 0) {
-    throw InputError(unknown_choice("launch", text, choices));
-  }
-  return parse_name<Launch>("launch", text);
+  return parse_name_among("launch", text, {Launch::graph, Launch::gated});
 }
 
 }  // namespace perclock::internal

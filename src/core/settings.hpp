@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/names.hpp"
+#include "perclock/options.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal {
@@ -18,7 +19,7 @@ struct Settings {
   std::optional<RegimeChoice> regime;
   std::optional<double> budget_s;
   std::optional<int> calls;
-  double margin = 0.005;
+  double margin = default_margin;
   Cache cache = Cache::cold;
   std::optional<Launch> launch;
   std::uint64_t seed = 0;

@@ -7,11 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "core/method.hpp"
 #include "core/result.hpp"
 
 namespace perclock::internal {
-
-inline constexpr std::size_t most_study_cases = 10'000;
 
 /// The key of the factor whose values name whole workloads or candidates.
 inline constexpr std::string_view workload_key = "workload";
@@ -37,7 +36,7 @@ struct Experiment {
   std::vector<StudyCase> cases;  ///< the baseline is the first that has not failed
   Settings settings;             ///< its budget is for all its groups together
   bool cache_given = false;
-  int group_size = 5;  ///< with the baseline
+  int group_size = default_group_size;  ///< with the baseline
 };
 
 /// One run of a study.
@@ -65,9 +64,8 @@ struct Study {
   std::optional<Stop> stop;
 };
 
-// The experiments of a tuning, in order.
+// The first and the last experiment of a tuning.
 inline constexpr std::size_t screening = 0;
-inline constexpr const char* deciding_name = "decide";
 inline constexpr const char* confirming_name = "confirm";
 
 inline Study study_of(Result result) {

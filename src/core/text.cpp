@@ -144,6 +144,11 @@ std::optional<std::string_view> nearest(std::string_view text,
   return best;
 }
 
+std::string nearest_multiples(std::uint64_t value, std::uint64_t step) {
+  const std::uint64_t below = value - value % step;
+  return (below > 0 ? std::to_string(below) + " or " : "") + std::to_string(below + step);
+}
+
 std::string unknown_choice(std::string_view what, std::string_view text,
                            std::span<const std::string_view> choices) {
   const std::optional<std::string_view> guess = nearest(text, choices);

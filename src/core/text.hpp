@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -40,6 +41,9 @@ std::size_t display_width(std::string_view text);
 /// The choice that was most likely meant, unless the text resembles none.
 std::optional<std::string_view> nearest(std::string_view text,
                                         std::span<const std::string_view> choices);
+
+/// The positive multiples of `step` on either side of a value that is not one: "224 or 240".
+std::string nearest_multiples(std::uint64_t value, std::uint64_t step);
 
 /// `unknown WHAT "TEXT"; did you mean NEAREST? (valid: ...)`
 std::string unknown_choice(std::string_view what, std::string_view text,

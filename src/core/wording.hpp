@@ -65,8 +65,25 @@ inline std::string describe_launch(const Kernel& kernel) {
                    format_extents(kernel.grid), format_extents(kernel.block), kernel.registers);
 }
 
-inline std::string when(Regime regime) {
-  return regime == Regime::from_idle ? "from idle" : "when " + std::string(name_of(regime));
+inline std::string in_words(Regime regime) {
+  return regime == Regime::from_idle ? "from idle" : std::string(name_of(regime));
 }
+
+inline std::string when(Regime regime) {
+  return (regime == Regime::from_idle ? "" : "when ") + in_words(regime);
+}
+
+/// "1 case", "2 cases".
+inline std::string counted(std::size_t count, std::string_view noun) {
+  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// "1 is faster", "2 are the same".
+inline std::string how_many_are(std::size_t count, std::string_view verdict) {
+  return formatted("{} {} {}{}", count, count == 1 ? "is" : "are", verdict == "same" ? "the " : "",
+                   verdict);
+}
+
+inline std::string the_margin(double margin) { return formatted("the {:g}% margin", margin * 100); }
 
 }  // namespace perclock::internal

@@ -5,16 +5,17 @@
 #include <cmath>
 
 #include "core/method.hpp"
+#include "core/sizes.hpp"
 
 namespace perclock::internal {
 
 int copies_for(std::uint64_t bytes, std::uint64_t cache_bytes, Cache cache) {
   if (cache == Cache::warm || bytes == 0) return 1;
-  const std::uint64_t needed = std::clamp<std::uint64_t>(
-      (cold_cache_multiple * cache_bytes + bytes - 1) / bytes, 1, max_copies);
+  const std::uint64_t needed =
+      std::clamp<std::uint64_t>(divide_up(cold_cache_multiple * cache_bytes, bytes), 1, max_copies);
   // Three significant bits cost at most a quarter more memory, and leave plenty of divisors.
   const std::uint64_t step = std::max<std::uint64_t>(1, std::bit_floor(needed) / 4);
-  return static_cast<int>((needed + step - 1) / step * step);
+  return static_cast<int>(round_up(needed, step));
 }
 
 int tiling_calls(double wanted, int copies, int most) {

@@ -16,7 +16,7 @@ namespace perclock::internal {
 namespace {
 
 // Poisons the outputs, calls `run` on each copy that has code of its own, and checks the last.
-Check checked_calls(Workload& workload, const std::string& name, int last_copy,
+Check run_and_check(Workload& workload, const std::string& name, int last_copy,
                     const std::function<void(int)>& run) {
   try {
     workload.poison_outputs();
@@ -126,7 +126,7 @@ void admit_cases(Session& session) {
     session.observer().on_case(i);
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
     cases[i].check +=
-        checked_calls(workload, cases[i].name, distinct_calls(cases[i].description) - 1,
+        run_and_check(workload, cases[i].name, distinct_calls(cases[i].description) - 1,
                       [&](int copy) { device.run_once(workload, copy); });
     if (device.info().kind == DeviceKind::cuda) admit_to_gpu(session, i);
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
@@ -155,7 +155,7 @@ void check_outputs_again(Session& session) {
     if (each.check.elements == 0) continue;  // it has no check
 
     Workload& workload = session.workload(i);
-    Check again = checked_calls(workload, each.name, each.description.copies - 1, [&](int copy) {
+    Check again = run_and_check(workload, each.name, each.description.copies - 1, [&](int copy) {
       const EnqueueWindow window =
           device.prepare({.workload = &workload, .launch = each.launch, .first_copy = copy});
       window();

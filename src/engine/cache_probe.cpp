@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/cache_state.hpp"
-#include "perclock/error.hpp"
 
 namespace perclock::internal {
 namespace {

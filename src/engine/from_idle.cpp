@@ -44,14 +44,20 @@ void rest(Session& session, double mean_s, std::mt19937_64& random) {
 void take_turn(Session& session, const Cadence& cadence, double length_s, int block) {
   std::vector<Window>& windows = session.recording().windows;
   const std::size_t first = windows.size();
+  // The cadence's pace leaves out a set-up, which shows only in the gap between two windows.
+  const bool has_setup = session.recording().cases[cadence.case_index].description.has_setup;
   double window_s = cadence.expected_s;
   for (double left_s = length_s; windows.size() == first || left_s > window_s / 2;) {
-    const int batch = std::max(1, static_cast<int>(std::min(left_s, 0.2) / window_s));
+    const bool knows_pace = !has_setup || windows.size() >= first + 2;
+    const int batch =
+        knows_pace ? std::max(1, static_cast<int>(std::min(left_s, 0.2) / window_s)) : 1;
     for (int i = 0; i < batch; ++i)
       session.enqueue(cadence, Regime::from_idle, Phase::warmup, block);
     session.collect();
     const double spent_s = end_s(windows.back().timing) - windows[first].timing.start_s;
-    window_s = spent_s / static_cast<double>(windows.size() - first);
+    const auto count = static_cast<double>(windows.size() - first);
+    window_s = has_setup && count > 1 ? (spent_s - windows[first].timing.elapsed_s) / (count - 1)
+                                      : spent_s / count;
     left_s = windows.size() < most_windows ? length_s - spent_s : 0;
   }
   // Only now, so that a turn that was cut short does not pass for a whole one.

@@ -47,14 +47,7 @@ Plan plan_on_gpu(Job job, std::size_t cases, const Settings& settings) {
             .sustained = choice != RegimeChoice::interleaved};
   const double needed_s = shortest_sustained_budget_s(cases);
   if (!plan.sustained || !settings.budget_s || *settings.budget_s >= needed_s) return plan;
-
-  // Turns shorter than the power controller's period answer neither question.
-  const std::string shortfall = formatted(
-      "budget of {:g}s is too short for the sustained regime, which needs {:g}s for {}",
-      *settings.budget_s, needed_s, cases == 1 ? "one case" : formatted("{} cases", cases));
-  if (settings.regime)
-    throw InputError("a " + shortfall + "; raise it, or choose the interleaved regime");
-  return {.interleaved = true, .note = "A " + shortfall + ", so only the interleaved one ran."};
+  return {.interleaved = true, .note = give_up_sustained(settings, needed_s, cases)};
 }
 
 }  // namespace
@@ -62,6 +55,17 @@ Plan plan_on_gpu(Job job, std::size_t cases, const Settings& settings) {
 // Clock sensitivity and the interleaved regime come out of the same budget.
 double shortest_sustained_budget_s(std::size_t cases) {
   return std::ceil(Sustained::shortest_run_s(cases) + 1 + 0.3 * static_cast<double>(cases));
+}
+
+// Turns shorter than the power controller's period answer neither question.
+std::string give_up_sustained(const Settings& settings, double needed_s, std::size_t cases) {
+  const std::string shortfall =
+      formatted("budget of {:g}s is too short for the sustained regime, which needs {:g}s for {}",
+                settings.budget_s.value_or(0), needed_s,
+                cases == 1 ? "one case" : formatted("{} cases", cases));
+  if (settings.regime)
+    throw InputError("a " + shortfall + "; raise it, or choose the interleaved regime");
+  return "A " + shortfall + ", so only the interleaved one ran.";
 }
 
 double longest_run_s(const Plan& plan, std::size_t cases) {

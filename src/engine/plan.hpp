@@ -37,6 +37,10 @@ double longest_run_s(const Plan& plan, std::size_t cases);
 /// With less, a run cannot take the sustained regime.
 double shortest_sustained_budget_s(std::size_t cases);
 
+/// For a budget under `needed_s`: the note that only the interleaved regime ran. Throws InputError
+/// if the user chose the regime.
+std::string give_up_sustained(const Settings& settings, double needed_s, std::size_t cases);
+
 /// The part of a whole run's budget that the interleaved regime gets.
 std::optional<double> interleaved_budget_s(const Plan& plan, const Settings& settings);
 

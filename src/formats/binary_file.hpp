@@ -19,7 +19,6 @@ class BinaryFile {
   BinaryFile& operator=(const BinaryFile&) = delete;
   ~BinaryFile();
 
-  const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
 
   void read(std::uint64_t offset, std::span<std::byte> out) const;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/sizes.hpp"
 #include "formats/minifloat.hpp"
-#include "formats/scale_grid.hpp"
 
 namespace perclock::internal {
 namespace {

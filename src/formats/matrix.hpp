@@ -8,7 +8,8 @@
 
 namespace perclock::internal {
 
-/// What a quantizer reads: bf16, f16 or f32 values, side by side within a row.
+/// Values that lie side by side within a row. A quantizer reads bf16, f16 or f32, and the lossless
+/// packer bf16 or e4m3.
 struct Matrix {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -17,7 +18,7 @@ struct Matrix {
   std::int64_t row_stride = 0;  ///< in elements
 };
 
-/// Throws InputError if the array is no such matrix.
+/// Throws InputError unless the array is a matrix that a quantizer reads.
 Matrix matrix_of(const Array& array);
 
 /// Fills `out` from a row of a matrix on the host, from a column on.

@@ -96,7 +96,7 @@ __host__ __device__ inline std::uint64_t encode(DType dtype, double value) {
 /// Real data is scaled before it is quantized, so that its largest magnitude fills the type's
 /// range.
 __host__ __device__ inline std::uint64_t encode_scaled(DType dtype, double value, double largest) {
-  if (dtype == DType::e4m3) return encode(dtype, value * 448 / largest);
+  if (dtype == DType::e4m3) return encode(dtype, value * e4m3_largest / largest);
   if (dtype == DType::e5m2) return encode(dtype, value * 57344 / largest);
   if (dtype == DType::int8) return encode(dtype, value * 127 / largest);
   if (dtype == DType::uint8) return encode(dtype, 128 + value * 127 / largest);
@@ -113,8 +113,7 @@ inline double decode(DType dtype, std::uint64_t bits) {
     case DType::tf32:
     case DType::f32: return bit_cast<float>(static_cast<std::uint32_t>(bits));
     case DType::f64: return bit_cast<double>(bits);
-    case DType::e4m3:
-      return __half2float(__nv_cvt_fp8_to_halfraw(static_cast<std::uint8_t>(bits), __NV_E4M3));
+    case DType::e4m3: return decode_e4m3(static_cast<std::uint8_t>(bits));
     case DType::e5m2:
       return __half2float(__nv_cvt_fp8_to_halfraw(static_cast<std::uint8_t>(bits), __NV_E5M2));
     case DType::e2m1: return decode_e2m1(static_cast<std::uint32_t>(bits));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/format.hpp"
+#include "core/text.hpp"
 
 namespace perclock::internal {
 
@@ -14,9 +15,9 @@ ScaleGrid scale_grid(std::string_view format, int block, std::int64_t rows, std:
   if (rows < 0 || columns < 0) throw refusal("sizes that are not negative");
   if (columns > most_matrix_elements / std::max<std::int64_t>(rows, 1))
     throw refusal("at most 2^35 elements");
-  if (const std::int64_t below = columns / block * block; below != columns) {
-    throw refusal(formatted("K to be a multiple of {} (nearest: {}{})", block,
-                            below > 0 ? formatted("{} or ", below) : "", below + block));
+  if (columns % block != 0) {
+    throw refusal(formatted("K to be a multiple of {} (nearest: {})", block,
+                            nearest_multiples(columns, block)));
   }
   return {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns / block), layout};
 }

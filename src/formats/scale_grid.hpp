@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/names.hpp"
+#include "core/sizes.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::nvfp4 {
@@ -16,10 +17,6 @@ constexpr auto names(ScaleLayout /*tag*/) { return internal::name_list("rows", "
 namespace perclock::internal {
 
 using nvfp4::ScaleLayout;
-
-__host__ __device__ constexpr std::size_t divide_up(std::size_t value, std::size_t step) {
-  return (value + step - 1) / step;
-}
 
 /// Where each block's scale byte lies. Usable in host and device code.
 struct ScaleGrid {
@@ -35,11 +32,11 @@ struct ScaleGrid {
   __host__ __device__ std::size_t bytes() const { return padded_rows() * padded_columns(); }
 
   __host__ __device__ std::size_t padded_rows() const {
-    return is_tiled() ? divide_up(rows, tile_rows) * tile_rows : rows;
+    return is_tiled() ? round_up(rows, tile_rows) : rows;
   }
 
   __host__ __device__ std::size_t padded_columns() const {
-    return is_tiled() ? divide_up(columns, tile_columns) * tile_columns : columns;
+    return is_tiled() ? round_up(columns, tile_columns) : columns;
   }
 
   __host__ __device__ std::size_t offset(std::size_t row, std::size_t column) const {

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/sizes.hpp"
 #include "formats/binary_file.hpp"
 
 namespace perclock::internal {
@@ -18,7 +19,7 @@ using Extents = std::vector<std::uint64_t>;
 
 /// Throws InputError, with the cause alone, if a product of the extents could overflow.
 inline void check_shape(const Extents& shape) {
-  std::uint64_t room = std::uint64_t{1} << 48U;
+  std::uint64_t room = most_array_elements;
   for (const std::uint64_t extent : shape) {
     if (extent > room) throw InputError("its shape has over 2^48 elements");
     room /= std::max<std::uint64_t>(extent, 1);

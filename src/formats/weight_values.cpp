@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "formats/e2m1_codes.hpp"
 #include "formats/fp8.hpp"
 #include "formats/mx.hpp"

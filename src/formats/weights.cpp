@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 

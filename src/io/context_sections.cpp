@@ -82,8 +82,12 @@ void add_environment(Page& page, const Environment& environment, std::string hea
   page.table({column(
                   "what", facts, [](const auto& fact) { return fact.first; }, true),
               column("value", facts, [](const auto& fact) { return fact.second; }, true)});
+  add_command(page, environment.command);
+}
+
+void add_command(Page& page, const std::vector<std::string>& command) {
   std::vector<std::string> words;
-  std::ranges::transform(environment.command, std::back_inserter(words), for_a_shell);
+  std::ranges::transform(command, std::back_inserter(words), for_a_shell);
   if (!words.empty()) page.literal(joined(words, " "));
 }
 

@@ -125,7 +125,8 @@ std::string csv_of(const std::vector<Column>& columns) {
 std::string render_csv(std::span<const Reported> results) {
   if (std::ranges::any_of(results, &Reported::listing)) {
     if (results.size() == 1) return csv_of(results[0].listing->sheet);
-    throw InputError("a result of peak, devices or stalls needs a CSV file to itself");
+    throw InputError(
+        "a result of peak, devices, stalls, inspect, diff or nvbench needs a CSV file to itself");
   }
   Sheet sheet;
   const Result no_result;

@@ -24,10 +24,7 @@ std::string counts_of(const Rows& cases) {
   std::map<Change, int> counts;
   for (const CaseDiff& each : cases) ++counts[each.change];
   std::vector<std::string> parts;
-  for (const auto& [change, count] : counts) {
-    parts.push_back(formatted("{} {} {}{}", count, count == 1 ? "is" : "are",
-                              change == Change::same ? "the " : "", name_of(change)));
-  }
+  for (const auto& [change, count] : counts) parts.push_back(how_many_are(count, name_of(change)));
   return listed(parts);
 }
 
@@ -47,9 +44,14 @@ std::vector<std::string> summary_of(const Diff& diff) {
                                              failing.empty() ? "" : " on ", listed(failing))};
   summary.insert(summary.end(), diff.objections.begin(), diff.objections.end());
   if (!diff.cases.empty()) {
-    summary.push_back(formatted("Of {} case{}, {}, at the {} margin.", diff.cases.size(),
-                                diff.cases.size() == 1 ? "" : "s", counts_of(diff.cases),
-                                format_percent(diff.rules.margin)));
+    summary.push_back(formatted("Of {}, {}, at {}.", counted(diff.cases.size(), "case"),
+                                counts_of(diff.cases), the_margin(diff.rules.margin)));
+  }
+  if (diff.before.tool == Tool::nvbench || diff.after.tool == Tool::nvbench) {
+    summary.emplace_back(
+        "nvbench's files have no cycles, operands or sustained times, and do not say which card "
+        "ran. "
+        "So time alone decides, and a change may be the code's, the clock's or the operands'.");
   }
   return summary;
 }
@@ -71,6 +73,13 @@ Column changes(const Rows& rows) {
   return column("change", rows, [](const CaseDiff& x) { return name_of(x.change); }, true);
 }
 
+std::string how_timed(const CaseDiff& x) {
+  std::vector<std::string> ways;
+  if (x.regime) ways.push_back(in_words(*x.regime));
+  if (x.nvbench_time) ways.emplace_back(name_of(*x.nvbench_time));
+  return joined(ways, ", ");
+}
+
 std::vector<Column> table_of(const Rows& rows) {
   const auto time = [](const Estimate& x) { return format_si(x.value, "s"); };
   const auto ratio = [](const Estimate& x) { return formatted("{:.3f}", x.value); };
@@ -85,6 +94,7 @@ std::vector<Column> table_of(const Rows& rows) {
                  [](const CaseDiff& x) {
                    return x.clock_ratio ? formatted("{:.3f}", *x.clock_ratio) : "";
                  }),
+          column("timed", rows, how_timed, true),
           words("by", rows, &CaseDiff::judged_by),
           column("within", rows, [](const CaseDiff& x) {
             return x.judged_by
@@ -112,15 +122,17 @@ std::vector<Column> sheet_of(const Rows& rows) {
           figures("speedup_low", rows, &CaseDiff::speedup, part(&Estimate::low)),
           figures("speedup_high", rows, &CaseDiff::speedup, part(&Estimate::high)),
           figures("cycle_speedup", rows, &CaseDiff::cycle_speedup, value),
-          column("explanation", rows, std::mem_fn(&CaseDiff::explanation), true)};
+          column("explanation", rows, std::mem_fn(&CaseDiff::explanation), true),
+          words("nvbench_time", rows, &CaseDiff::nvbench_time)};
 }
 
 std::string describe(const char* label, const DiffSide& side) {
-  const std::string where = side.device
-                                ? formatted(", on {} in {}, from {}", *side.device,
-                                            side.hostname.value_or(""), side.started.value_or(""))
-                                : "";
-  return formatted("{}: {}{}{}.", label, side.source, where, side.stop ? "; incomplete" : "");
+  std::string text = formatted("{}: {}", label, side.source);
+  if (side.tool == Tool::nvbench) text += ", by nvbench";
+  if (side.device) text += ", on " + *side.device;
+  if (side.hostname) text += " in " + *side.hostname;
+  if (side.started) text += ", from " + *side.started;
+  return text + (side.stop ? "; incomplete." : ".");
 }
 
 }  // namespace
@@ -143,7 +155,9 @@ Listing listing_of(const Diff& diff) {
         2);
   }
   if (!rows.empty()) {
-    page.heading("Cases (speedup = cycles × clock)");
+    const bool has_cycles = std::ranges::any_of(
+        rows, [](const CaseDiff& x) { return static_cast<bool>(x.cycle_speedup); });
+    page.heading(has_cycles ? "Cases (speedup = cycles × clock)" : "Cases");
     page.table(table_of(rows));
   }
   page.paragraph();

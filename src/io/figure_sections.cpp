@@ -86,8 +86,8 @@ std::string blocks_in(const Rows& rows) {
   const auto blocks = [](const Row& row) { return row.measurement->blocks; };
   const auto [least, most] = std::ranges::minmax(rows, {}, blocks);
   const bool as_range = least.group != most.group && blocks(least) != blocks(most);
-  return formatted("{}{} block{}", as_range ? formatted("{} to ", blocks(least)) : "", blocks(most),
-                   blocks(most) == 1 ? "" : "s");
+  return formatted("{}{}", as_range ? formatted("{} to ", blocks(least)) : "",
+                   counted(blocks(most), "block"));
 }
 
 void add_measurements(Page& page, const Study& study, Rows rows, Regime regime,
@@ -95,7 +95,7 @@ void add_measurements(Page& page, const Study& study, Rows rows, Regime regime,
   std::erase_if(rows, [&](const Row& row) { return row.measurement->regime != regime; });
   if (std::ranges::none_of(rows, [](const Row& row) { return row.measurement->blocks > 0; }))
     return;
-  std::string way = regime == Regime::from_idle ? "from idle" : std::string(name_of(regime));
+  std::string way = in_words(regime);
   if (title.empty()) way = uppercase(way.substr(0, 1)) + way.substr(1);
   page.heading(formatted("{}{}, {}, per call", title, way, blocks_in(rows)));
   page.table(measurement_columns(rows, study.job == Job::sweep || study.job == Job::run));

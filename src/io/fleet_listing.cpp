@@ -31,16 +31,16 @@ std::vector<std::string> summary_of(const Fleet& fleet) {
       if (card.is_slow) slow.insert(card.file);
     }
   }
-  std::vector<std::string> summary{formatted(
-      "Of {} device{}, {} slow.", fleet.files, fleet.files == 1 ? "" : "s",
-      slow.empty() ? "none is" : formatted("{} {}", slow.size(), slow.size() == 1 ? "is" : "are"))};
+  std::vector<std::string> summary{
+      formatted("Of {}, {}.", counted(fleet.files, "device"),
+                slow.empty() ? "none is slow" : how_many_are(slow.size(), "slow"))};
   for (const std::string& each : fleet.missing_ranks)
     summary.push_back("Missing ranks: " + each + ".");
   std::set<std::string_view> troubled;
   for (const FileProblem& each : fleet.problems) troubled.insert(each.file);
   if (!troubled.empty())
-    summary.push_back(formatted("{} file{} a problem.", troubled.size(),
-                                troubled.size() == 1 ? " has" : "s have"));
+    summary.push_back(formatted("{} {} a problem.", counted(troubled.size(), "file"),
+                                troubled.size() == 1 ? "has" : "have"));
   return summary;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/format.hpp"
 #include "core/units.hpp"
+#include "core/wording.hpp"
 #include "formats/minifloat.hpp"
 #include "io/listing_json.hpp"
 
@@ -13,10 +14,6 @@ namespace {
 
 using Rows = std::vector<WeightFacts>;
 using Figure = Known<double> WeightFacts::*;
-
-std::string counted(std::size_t count, const char* noun) {
-  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string shape_of(const WeightFacts& row) { return row.shape ? shape_text(*row.shape) : ""; }
 

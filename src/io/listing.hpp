@@ -1,6 +1,7 @@
 #pragma once
 
-// The results that time no cases: those of peak, devices, stalls, inspect, diff and a survey.
+// The results that time no cases: those of peak, devices, stalls, inspect, diff and a survey;
+// and nvbench's files.
 
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "core/fleet.hpp"
 #include "core/gpu_survey.hpp"
 #include "core/inspection.hpp"
+#include "core/nvbench.hpp"
 #include "core/peak_result.hpp"
 #include "core/stall_profile.hpp"
 #include "io/page.hpp"
@@ -21,7 +23,7 @@ struct Listing {
   Page page;
   Page details;               ///< what a terminal leaves out
   std::vector<Column> sheet;  ///< for CSV; a column that is not left-aligned holds numbers
-  std::string json;
+  std::string json;           ///< empty for nvbench's
 };
 
 Listing listing_of(const PeakResult& result);
@@ -30,5 +32,6 @@ Listing listing_of(const StallProfile& profile);
 Listing listing_of(const Inspection& inspection);
 Listing listing_of(const Diff& diff);
 Listing listing_of(const Fleet& fleet);
+Listing listing_of(const NvbenchRun& run);
 
 }  // namespace perclock::internal

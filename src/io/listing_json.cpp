@@ -1,4 +1,4 @@
-// docs/ceilings.md, docs/stalls.md and docs/checkpoints.md describe these files.
+// docs/result-file.md lists these formats.
 
 #include "io/listing_json.hpp"
 
@@ -176,6 +176,7 @@ void fields(auto& visit, Is<DiffRules> auto& x) {
 
 void fields(auto& visit, Is<DiffSide> auto& x) {
   visit("source", x.source);
+  visit.added("tool", x.tool);
   visit("device", x.device);
   visit("hostname", x.hostname);
   visit("started", x.started);
@@ -189,6 +190,7 @@ void fields(auto& visit, Is<CaseDiff> auto& x) {
   visit("cause", x.cause);
   visit("judged_by", x.judged_by);
   visit("regime", x.regime);
+  visit.added("nvbench_time", x.nvbench_time);
   visit("explanation", x.explanation);
   visit("old_time_s", x.old_time_s);
   visit("new_time_s", x.new_time_s);

@@ -21,7 +21,11 @@ Recording read_recording(const Json& file);
 
 std::string pretty(const Json& json);
 
-/// Parses the text, checks its schema, and turns whatever `read` trips over into an InputError.
+/// Parses the text, and turns whatever `read` trips over into an InputError that names the format.
+void read_json(std::string_view text, std::string_view format,
+               const std::function<void(const Json&)>& read);
+
+/// The same, once it has checked the schema.
 void read_result_file(std::string_view text, const std::function<void(const Json&)>& read,
                       std::string_view schema = result_schema);
 

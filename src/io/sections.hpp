@@ -26,6 +26,7 @@ void add_operands(Page& page, const Study& study);
 void add_environment(Page& page, const Study& study);
 void add_environment(Page& page, const Environment& environment,
                      std::string heading = "Environment");
+void add_command(Page& page, const std::vector<std::string>& command);
 void add_limits(Page& page, const Study& study);
 
 }  // namespace perclock::internal

@@ -147,8 +147,6 @@ class Reader {
   std::filesystem::path path_;
 };
 
-}  // namespace
-
 StudyFile parse_study(std::string_view toml, const std::filesystem::path& path) {
   const Reader reader(path);
   try {
@@ -157,6 +155,8 @@ StudyFile parse_study(std::string_view toml, const std::filesystem::path& path) 
     throw InputError(reader.origin(error.source().begin) + std::string(error.description()));
   }
 }
+
+}  // namespace
 
 StudyFile load_study_file(const std::string& path_or_name) {
   const std::filesystem::path path = path_or_name;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/design.hpp"
@@ -16,14 +14,12 @@ struct StudyFile {
   std::vector<Design> designs;
 };
 
-/// Errors (InputError) give `path` and the line. Paths in the study are relative to its folder.
-StudyFile parse_study(std::string_view toml, const std::filesystem::path& path);
-
 /// Those that are built in.
 inline constexpr auto ready_studies = name_list("operands", "window", "order", "grouped", "shapes",
                                                 "nvfp4", "nvfp4-operands", "lossless");
 
-/// Reads a file, or else a ready study by its name.
+/// Reads a file, or else a ready study by its name. Errors (InputError) give the path and the line.
+/// Paths in the study are relative to its folder.
 StudyFile load_study_file(const std::string& path_or_name);
 
 }  // namespace perclock::internal

@@ -195,8 +195,8 @@ Sentences summarise(const Study& study) {
   for (std::size_t i = 0; i < study.experiments.size() && study.job != Job::tune; ++i)
     add(summarise_experiment(study, i));
   if (const std::size_t count = study.failures.size(); count > 0) {
-    sentences.push_back(formatted("{} {} failed, and {} left out.", count,
-                                  count == 1 ? "case" : "cases", count == 1 ? "is" : "are"));
+    sentences.push_back(formatted("{} failed, and {} left out.", counted(count, "case"),
+                                  count == 1 ? "is" : "are"));
   }
   return sentences;
 }

@@ -33,10 +33,6 @@ std::string name_in_quotes(const Result& result, std::size_t case_index) {
   return in_quotes(result.recording.cases[case_index].name);
 }
 
-std::string the_margin(const Result& result) {
-  return formatted("the {:g}% margin", result.recording.settings.margin * 100);
-}
-
 std::string verdict_sentence(const Result& result, const Comparison& c) {
   const std::string candidate = name_in_quotes(result, c.candidate);
   const std::string baseline = name_in_quotes(result, 0);
@@ -49,7 +45,7 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
                        interval);
     case Verdict::same:
       return formatted("{} is as fast as {} {}, within {} ({}; {}).", candidate, baseline,
-                       when(c.regime), the_margin(result), gap, interval);
+                       when(c.regime), the_margin(result.recording.settings.margin), gap, interval);
     case Verdict::invalid: {
       const auto either_gets = [&](FindingCode code) {
         return gets(result, 0, code) || gets(result, c.candidate, code);
@@ -81,8 +77,9 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
                            ? " More calls or a larger margin may decide it."
                            : " A larger budget or margin may decide it.";
   if (result.recording.stop || has_finding(result, FindingCode::host_bound)) advice = "";
-  return formatted("Unresolved at {}: {} measured {} than {} {} ({}).{}", the_margin(result),
-                   candidate, gap, baseline, when(c.regime), interval, advice);
+  return formatted("Unresolved at {}: {} measured {} than {} {} ({}).{}",
+                   the_margin(result.recording.settings.margin), candidate, gap, baseline,
+                   when(c.regime), interval, advice);
 }
 
 void add_split(const Result& result, const Comparison& c, Sentences& sentences) {
@@ -132,12 +129,11 @@ std::string verdict_counts(const Result& result, const std::vector<const Compari
        {Verdict::faster, Verdict::slower, Verdict::same, Verdict::unresolved, Verdict::invalid}) {
     const auto count = std::ranges::count(all, verdict, &Comparison::verdict);
     if (count == 0) continue;
-    counts.push_back(formatted("{} {} {}", count, count == 1 ? "is" : "are",
-                               verdict == Verdict::same ? "the same" : name_of(verdict)));
+    counts.push_back(how_many_are(count, name_of(verdict)));
   }
   return formatted("Of {} candidates against {} {}, {}, at {}.", all.size(),
                    name_in_quotes(result, 0), when(all.front()->regime), listed(counts),
-                   the_margin(result));
+                   the_margin(result.recording.settings.margin));
 }
 
 // An amount that the user did not give is unknown, not different.

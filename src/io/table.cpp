@@ -31,10 +31,7 @@ void drop_unknown(std::vector<Column>& columns) {
   });
 }
 
-std::string render_table(std::vector<Column> columns, std::size_t width) {
-  drop_unknown(columns);
-  if (columns.empty()) return "";
-
+std::string render_table(const std::vector<Column>& columns, std::size_t width) {
   const Lines labels = lines_of(columns.front());
   std::vector<Lines> parts{labels};
   for (const Column& column : std::span(columns).subspan(1)) {

@@ -14,8 +14,8 @@ struct Column {
 
 void drop_unknown(std::vector<Column>& columns);
 
-/// Aligned plain text. An unknown cell shows as "-", and a wholly unknown column is left out.
+/// Aligned plain text, of one column or more. An unknown cell shows as "-".
 /// Columns that pass `width` go on in another table below, which repeats the first.
-std::string render_table(std::vector<Column> columns, std::size_t width);
+std::string render_table(const std::vector<Column>& columns, std::size_t width);
 
 }  // namespace perclock::internal

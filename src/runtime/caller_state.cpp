@@ -4,20 +4,9 @@
 #include <dlfcn.h>
 
 #include "runtime/cuda_error.hpp"
+#include "runtime/driver_function.hpp"
 
 namespace perclock::internal {
-namespace {
-
-// Null if there is no driver.
-template <class Function>
-Function* driver_function(const char* name, unsigned first_version = 4000) {
-  void* address = nullptr;
-  cudaGetDriverEntryPointByVersion(name, &address, first_version, cudaEnableDefault, nullptr);
-  cudaGetLastError();
-  return reinterpret_cast<Function*>(address);
-}
-
-}  // namespace
 
 int current_gpu() {
   int index = 0;

@@ -21,6 +21,25 @@ std::string cublaslt_version() {
   return formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
+cudaDataType_t cuda_type(DType dtype) {
+  switch (dtype) {
+    case DType::bf16: return CUDA_R_16BF;
+    case DType::f16: return CUDA_R_16F;
+    case DType::tf32:
+    case DType::f32: return CUDA_R_32F;
+    case DType::f64: return CUDA_R_64F;
+    case DType::e4m3: return CUDA_R_8F_E4M3;
+    case DType::e5m2: return CUDA_R_8F_E5M2;
+    case DType::e2m1: return CUDA_R_4F_E2M1;
+    case DType::int8: return CUDA_R_8I;
+    case DType::uint8: return CUDA_R_8U;
+    case DType::int16: return CUDA_R_16I;
+    case DType::int64: return CUDA_R_64I;
+    case DType::int32: break;
+  }
+  return CUDA_R_32I;
+}
+
 CublasOwned<cublasLtHandle_t> create_cublas_handle() {
   cublasLtHandle_t handle = nullptr;
   check_cublas(cublaslt().cublasLtCreate(&handle), "starting");

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "perclock/types.hpp"
 #include "runtime/shared_library.hpp"
 
 namespace perclock::internal {
@@ -19,9 +20,7 @@ struct CublasLt {
                         toolkit_library_folders(),
                         "set CUDA_HOME to a CUDA toolkit of that version"};
 
-  // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
-#define PERCLOCK_LOAD(function) \
-  decltype(::function)* function = library.require<decltype(::function)>(#function)
+  // NOLINTBEGIN(readability-identifier-naming)
   PERCLOCK_LOAD(cublasLtCreate);
   PERCLOCK_LOAD(cublasLtDestroy);
   PERCLOCK_LOAD(cublasLtGetStatusString);
@@ -40,8 +39,7 @@ struct CublasLt {
   PERCLOCK_LOAD(cublasLtMatmulPreferenceSetAttribute);
   PERCLOCK_LOAD(cublasLtMatrixLayoutCreate);
   PERCLOCK_LOAD(cublasLtMatrixLayoutDestroy);
-#undef PERCLOCK_LOAD
-  // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
+  // NOLINTEND(readability-identifier-naming)
 };
 
 /// Opens the library on first use. Throws DeviceError if it is missing.
@@ -52,6 +50,8 @@ void check_cublas(cublasStatus_t status, std::string_view doing);
 
 /// Such as "13.1.0".
 std::string cublaslt_version();
+
+cudaDataType_t cuda_type(DType dtype);
 
 template <class Handle>
 using CublasOwned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;

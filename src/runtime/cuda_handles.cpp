@@ -73,6 +73,8 @@ CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream) {
   return result;
 }
 
+void wait_for_device(std::string_view doing) { check_cuda(cudaDeviceSynchronize(), doing); }
+
 int current_device() {
   int device = 0;
   check_cuda(cudaGetDevice(&device), "finding the current GPU");
@@ -84,6 +86,11 @@ int device_attribute(cudaDeviceAttr attribute) {
   check_cuda(cudaDeviceGetAttribute(&value, attribute, current_device()),
              "reading a GPU attribute");
   return value;
+}
+
+int compute_capability() {
+  return 10 * device_attribute(cudaDevAttrComputeCapabilityMajor) +
+         device_attribute(cudaDevAttrComputeCapabilityMinor);
 }
 
 }  // namespace perclock::internal

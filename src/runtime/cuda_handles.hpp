@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string_view>
 #include <type_traits>
 
 namespace perclock::internal {
@@ -48,9 +49,15 @@ std::size_t count_nodes(const CapturedGraph& graph);
 /// Ready to be launched on the stream.
 CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream);
 
+/// Waits for every stream of the current GPU. `doing` is as for check_cuda.
+void wait_for_device(std::string_view doing = "running a workload");
+
 int current_device();
 
 /// An attribute of the current device.
 int device_attribute(cudaDeviceAttr attribute);
+
+/// Of the current device, as in sm_90.
+int compute_capability();
 
 }  // namespace perclock::internal

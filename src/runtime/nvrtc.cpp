@@ -20,9 +20,7 @@ struct Nvrtc {
                         "set CUDA_HOME to a CUDA toolkit of that version, or install "
                         "nvidia-cuda-nvrtc from PyPI beside perclock"};
 
-  // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
-#define PERCLOCK_LOAD(function) \
-  decltype(::function)* function = library.require<decltype(::function)>(#function)
+  // NOLINTBEGIN(readability-identifier-naming)
   PERCLOCK_LOAD(nvrtcCompileProgram);
   PERCLOCK_LOAD(nvrtcCreateProgram);
   PERCLOCK_LOAD(nvrtcDestroyProgram);
@@ -32,8 +30,7 @@ struct Nvrtc {
   PERCLOCK_LOAD(nvrtcGetProgramLog);
   PERCLOCK_LOAD(nvrtcGetProgramLogSize);
   PERCLOCK_LOAD(nvrtcVersion);
-#undef PERCLOCK_LOAD
-  // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
+  // NOLINTEND(readability-identifier-naming)
 };
 
 const Nvrtc& nvrtc() {

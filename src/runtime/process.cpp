@@ -36,10 +36,15 @@ std::optional<std::filesystem::path> find_tool(const std::string& name) {
   return std::nullopt;
 }
 
-int run_program(std::vector<std::string> words, const std::optional<std::filesystem::path>& log) {
+std::vector<char*> argv_of(std::vector<std::string>& words) {
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
+  return arguments;
+}
+
+int run_program(std::vector<std::string> words, const std::optional<std::filesystem::path>& log) {
+  const std::vector<char*> arguments = argv_of(words);
 
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
   posix_spawn_file_actions_t actions;

@@ -12,6 +12,9 @@ namespace perclock::internal {
 /// Looks on the PATH, and then where CUDA toolkits and NVIDIA's packages put their programs.
 std::optional<std::filesystem::path> find_tool(const std::string& name);
 
+/// Pointers into the words, and then a null one.
+std::vector<char*> argv_of(std::vector<std::string>& words);
+
 /// Waits for the program, and returns its exit code, or 128 plus the signal that ended it. Both of
 /// its outputs go to `log`, or without one to standard error. Throws DeviceError if it cannot
 /// start.

@@ -3,6 +3,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/cuda_handles.hpp"
 #include "runtime/process.hpp"
 
 // The runtime has these, but their header is a package of its own.
@@ -77,10 +78,10 @@ std::string capture_samples(const Profiled& target) {
 }
 
 void in_profiled_range(const std::function<void()>& launches) {
-  check_cuda(cudaDeviceSynchronize(), "waiting for the GPU");
+  wait_for_device("waiting for the GPU");
   check_cuda(cudaProfilerStart(), "starting the profiler");
   launches();
-  check_cuda(cudaDeviceSynchronize(), "waiting for the GPU");
+  wait_for_device("waiting for the GPU");
   check_cuda(cudaProfilerStop(), "stopping the profiler");
 }
 

@@ -34,6 +34,12 @@ class SharedLibrary {
   void* handle_;
 };
 
+/// Declares a member that holds a function of the member `library`, under the function's own name.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define PERCLOCK_LOAD(function) \
+  decltype(::function)* function = library.require<decltype(::function)>(#function)
+// NOLINTEND(bugprone-macro-parentheses)
+
 /// Where the CUDA toolkit's libraries may be, if the dynamic loader does not know.
 std::vector<std::string> toolkit_library_folders();
 

@@ -5,27 +5,16 @@
 
 #include "runtime/cuda_error.hpp"
 #include "runtime/cuda_handles.hpp"
+#include "runtime/driver_function.hpp"
 
 namespace perclock::internal {
-namespace {
-
-using Encode = decltype(&cuTensorMapEncodeTiled);
-
-Encode find_encode() {
-  void* function = nullptr;
-  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                              cudaEnableDefault, nullptr),
-             "asking the driver for tensor maps");
-  if (function == nullptr) throw DeviceError("the driver has no tensor maps; update it");
-  return reinterpret_cast<Encode>(function);
-}
-
-}  // namespace
 
 CUtensorMap map_swizzled_boxes(const void* data, std::uint64_t rows, std::uint64_t columns,
                                std::uint64_t row_stride, std::uint32_t box_rows,
                                std::uint32_t box_columns) {
-  static const Encode encode = find_encode();
+  static const auto encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", 12000);
+  if (encode == nullptr) throw DeviceError("the driver has no tensor maps; update it");
   const std::array<cuuint64_t, 2> shape{columns, rows};
   const cuuint64_t row_bytes = 2 * row_stride;
   const std::array<cuuint32_t, 2> box{box_columns, box_rows};

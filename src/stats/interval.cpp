@@ -24,6 +24,10 @@ std::vector<double> logs_of(std::span<const double> series) {
   return logs;
 }
 
+double t_quantile(double freedom, double alpha) {
+  return boost::math::quantile(boost::math::students_t(freedom), 1 - alpha / 2);
+}
+
 Estimate batch_interval(std::span<const double> series, std::size_t most_batches, double alpha) {
   const double centre = mean(series);
   const std::size_t batches = std::min(series.size(), most_batches);
@@ -42,12 +46,16 @@ Estimate batch_interval(std::span<const double> series, std::size_t most_batches
   }
   const auto freedom = static_cast<double>(batches - 1);
   const double standard_error = std::sqrt(squares / freedom / static_cast<double>(series.size()));
-  const double half_width =
-      standard_error * boost::math::quantile(boost::math::students_t(freedom), 1 - alpha / 2);
-  return {centre, centre - half_width, centre + half_width};
+  const double reach = standard_error * t_quantile(freedom, alpha);
+  return {centre, centre - reach, centre + reach};
 }
 
 }  // namespace
+
+double half_width(double deviation, std::size_t samples, double alpha) {
+  const auto count = static_cast<double>(samples);
+  return deviation / std::sqrt(count) * t_quantile(count - 1, alpha);
+}
 
 Estimate mean_interval(std::span<const double> series, double alpha) {
   return batch_interval(series, max_batches, alpha);
@@ -76,8 +84,8 @@ Estimate level_interval(std::span<const double> series, double alpha) {
   const std::size_t quarter = (logs.size() + 3) / 4;
   const double trend = mean(std::span(logs).last(quarter)) - mean(std::span(logs).first(quarter));
   // One of four varies twice as much as their mean.
-  const double half_width = 2 * (quarters.high - quarters.value) + std::abs(trend);
-  return exp({quarters.value, quarters.value - half_width, quarters.value + half_width});
+  const double reach = 2 * (quarters.high - quarters.value) + std::abs(trend);
+  return exp({quarters.value, quarters.value - reach, quarters.value + reach});
 }
 
 Estimate ratio_interval(std::span<const double> numerators, std::span<const double> denominators,

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 
 #include "core/estimate.hpp"
 
 namespace perclock::internal {
+
+/// How far the mean of two or more independent samples with this standard deviation can be off.
+double half_width(double deviation, std::size_t samples, double alpha);
 
 /// The mean of a non-empty series in time order, with an interval that misses with chance `alpha`.
 /// A long series is first merged into a few runs of neighbours (batch means), which are close to

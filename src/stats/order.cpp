@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 namespace perclock::internal {
 
@@ -13,10 +12,7 @@ BalancedOrder::BalancedOrder(std::size_t cases, std::uint64_t seed)
 
 std::vector<std::size_t> BalancedOrder::next_round() {
   const std::size_t n = labels_.size();
-  if (round_ % (2 * n) == 0) {
-    // std::shuffle differs between standard libraries, and a seed must mean one order everywhere.
-    for (std::size_t i = n; i > 1; --i) std::swap(labels_[i - 1], labels_[random_() % i]);
-  }
+  if (round_ % (2 * n) == 0) portable_shuffle(labels_, random_);
 
   // Row r of a Williams square is r, r+1, r-1, r+2, r-2, ... (mod n).
   const std::size_t row = round_ / 2 % n;

@@ -3,9 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <random>
+#include <utility>
 #include <vector>
 
 namespace perclock::internal {
+
+/// std::shuffle differs between standard libraries, and a seed must mean one order everywhere.
+template <class T>
+void portable_shuffle(std::vector<T>& items, std::mt19937_64& random) {
+  for (std::size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[random() % i]);
+}
 
 /// An endless, seeded series of rounds, each of which holds every case once.
 ///

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/sizes.hpp"
 #include "formats/scalar.hpp"
 #include "perclock/error.hpp"
 #include "workloads/buffer.hpp"
@@ -22,7 +23,8 @@ void check_array(const Array& array) {
     if (extent <= 0) throw InputError("it has no elements");
     elements *= static_cast<double>(extent);
   }
-  if (elements > 0x1p48) throw InputError("it has more than 2^48 elements");
+  if (elements > static_cast<double>(most_array_elements))
+    throw InputError("it has more than 2^48 elements");
   if (array.data == nullptr) throw InputError("its data is null");
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "core/units.hpp"
 #include "device/host/machine.hpp"
 #include "formats/scalar.hpp"
@@ -19,7 +20,7 @@ namespace {
 constexpr std::size_t alignment = 256;
 
 std::size_t aligned(std::size_t bytes) {
-  return (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
+  return round_up(std::max<std::size_t>(bytes, 1), alignment);
 }
 
 std::shared_ptr<void> allocate(DeviceKind device, std::size_t bytes) {
@@ -51,7 +52,7 @@ void Buffer::poison() {
     return;
   }
   check_cuda(cudaMemset(data(0), 0xFF, pitch_ * copies_), "poisoning outputs");
-  check_cuda(cudaDeviceSynchronize(), "poisoning outputs");
+  wait_for_device("poisoning outputs");
 }
 
 void Buffer::replicate() {
@@ -107,9 +108,9 @@ void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes
     std::memcpy(to, from, bytes);
     return;
   }
-  check_cuda(cudaDeviceSynchronize(), "copying a buffer");
+  wait_for_device("copying a buffer");
   check_cuda(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copying a buffer");
-  check_cuda(cudaDeviceSynchronize(), "copying a buffer");
+  wait_for_device("copying a buffer");
 }
 
 void require_memory(DeviceKind device, double bytes) {

@@ -9,6 +9,7 @@
 #include "perclock/error.hpp"
 #include "workloads/gemm/gemm.hpp"
 #include "workloads/gemm/lossless_gemm.hpp"
+#include "workloads/gemm/nvfp4_gemm.hpp"
 #include "workloads/memory/memory.hpp"
 #include "workloads/probes/mma.hpp"
 #include "workloads/quantize/quantize.hpp"

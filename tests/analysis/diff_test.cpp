@@ -2,6 +2,7 @@
 
 #include "analysis/diff.hpp"
 
+#include "analysis/analyse.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
@@ -28,7 +29,7 @@ Study on_a_slower_card(const KernelModel& kernel) {
 }
 
 Diff diff_of(const Study& before, const Study& after, const DiffRules& rules = {}) {
-  return diff_runs({before, "old"}, {after, "new"}, rules);
+  return diff_runs(times_of(before, "old"), times_of(after, "new"), rules);
 }
 
 CaseDiff case_of(const Study& before, const Study& after, const DiffRules& rules = {}) {
@@ -104,6 +105,60 @@ TEST(Diff, WithoutASensitivityAnotherCardIsJudgedByTime) {
   EXPECT_THAT(found.explanation, HasSubstr("not known to be SM-bound"));
 }
 
+TEST(Diff, ATimeThatOnlyAnotherCardsClockMovedIsNotBlamedOnTheCode) {
+  Study before = run_of(hot_gemm, 1);
+  Study after = run_of(hot_gemm, 2, {.hot_clock_hz = 1360e6 / 1.1});
+  recording_of(after).environment.device.uuid = std::string("GPU-1");
+  for (Study* const each : {&before, &after})
+    each->groups[0].result.measurements.at(0).clock_sensitivity = Unknown{"no heater"};
+  const CaseDiff found = case_of(before, after);
+  EXPECT_EQ(found.change, Change::slower);
+  EXPECT_EQ(found.cause, Cause::clock);
+}
+
+// A call takes 85 µs at 1360 MHz in the SMs, and waits 15 µs for memory at any clock.
+TEST(Diff, CyclesSpentWaitingForMemoryAreNotBlamedOnTheCode) {
+  const auto at_clock = [](double clock_hz, double work, const char* uuid) {
+    const double time_s = 85e-6 * work * 1360e6 / clock_hz + 15e-6;
+    const auto exactly = [](double x) { return Estimate{x, x, x}; };
+    const TimedCase timed{.way = Regime::sustained,
+                          .device = {.kind = DeviceKind::cuda, .uuid = std::string(uuid)},
+                          .time_s = exactly(time_s),
+                          .cycles = exactly(time_s * clock_hz),
+                          .clock_sensitivity = Estimate{0.85, 0.84, 0.86}};
+    return RunTimes{.cases = {{"kernel", {timed}}}};
+  };
+  const RunTimes before = at_clock(1360e6, 1, "GPU-0");
+  EXPECT_EQ(diff_runs(before, at_clock(1500e6, 1, "GPU-1"), {}).cases[0].change, Change::same);
+  EXPECT_EQ(diff_runs(before, at_clock(1200e6, 1.02, "GPU-1"), {}).cases[0].change, Change::slower);
+}
+
+TEST(Diff, CyclesConfirmATimeWhoseLevelWanders) {
+  const Study before = study_of(recorded("h100_long_calls"));
+  Recording slower = before.groups[0].result.recording;
+  for (Window& each : slower.windows) {
+    each.timing.elapsed_s *= 1.06;
+    if (each.timing.cycles) *each.timing.cycles *= 1.06;
+  }
+  const CaseDiff found = case_of(before, study_of(analyse(slower)));
+  EXPECT_GT(found.speedup->high, 1);
+  EXPECT_EQ(found.change, Change::slower);
+}
+
+TEST(Diff, AFigureWithoutAnIntervalIsMissing) {
+  const Study before = run_of(hot_gemm, 1);
+  Study after = before;
+  after.groups[0].result.measurements.at(0).time_s = Estimate{1, -INFINITY, INFINITY};
+  EXPECT_EQ(case_of(before, after).change, Change::missing);
+}
+
+TEST(Diff, ANeighbourIsNamedEvenWhereNothingChanged) {
+  const Study after = run_of(hot_gemm, 1);
+  Study before = after;
+  before.groups[0].result.findings.push_back({FindingCode::shared_device});
+  EXPECT_EQ(case_of(before, after).explanation, "Another process used the GPU in the old run.");
+}
+
 // The two cases of a recorded run, each as if it had run alone.
 TEST(Diff, OperandsAloneAreBlamedOnTheOperands) {
   Study sparse = study_of(recorded("h100_operands"));
@@ -152,6 +207,15 @@ TEST(Diff, WhatCannotBeJudgedFailsUnlessItIsAllowed) {
   Study larger = before;
   recording_of(larger).cases[0].description.flops = 1e15;
   expect_needs(larger, Allowance::unlike);
+
+  Study waiting = before;
+  recording_of(waiting).cases[0].launch = Launch::direct;
+  expect_needs(waiting, Allowance::unlike);
+
+  const Study read = study_of(recorded("h100_read"));
+  Study less = read;
+  recording_of(less).cases[0].description.bytes = 1000;
+  EXPECT_EQ(case_of(read, less).change, Change::unlike);
 }
 
 TEST(Diff, NothingAllowsAWrongOutputOrAGateThatJudgedNoCase) {

@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT
 
 HOST = ("--device", "host", "--budget", "0.05s")
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 COMMANDS = (
     "audit",
     "measure",
@@ -158,15 +159,29 @@ def test_help_gives_examples_that_parse(perclock, command):
 
 @pytest.mark.usefixtures("users_files")
 def test_the_docs_commands_parse(perclock):
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     pattern = re.compile(
         rf"^(?:\./run|perclock) ((?:{'|'.join(COMMANDS)}) .*?)(?: +#.*)?$", re.MULTILINE
     )
-    commands = [command for page in pages for command in pattern.findall(page.read_text())]
+    commands = [command for page in PAGES for command in pattern.findall(page.read_text())]
     assert commands
     for command in commands:
         tried = perclock.run(*shlex.split(command))
         assert ran_or_lacks_a_gpu(tried), command
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_the_docs_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors_in(target), (page.name, path, anchor)
+        if page.name != "README.md":
+            assert f"]({page.relative_to(ROOT)})" in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ TEST(Outputs, AKernelThatStopsWritingAfterItsFirstCallsIsInvalid) {
   EXPECT_EQ(result.comparisons[0].verdict, Verdict::invalid);
   EXPECT_THAT(finding_codes(result), ElementsAre("wrong_output"));
   EXPECT_EQ(result.findings[0].subject, "b");
-  EXPECT_EQ(static_cast<int>(exit_code_of(result)), 1);
+  EXPECT_EQ(static_cast<int>(exit_code_of(study_of(result))), 1);
 }
 
 TEST(EarlyEnd, AnInterruptAtAnyMomentKeepsEveryWindowSoFar) {
@@ -104,7 +104,7 @@ TEST(EarlyEnd, AnInterruptAtAnyMomentKeepsEveryWindowSoFar) {
     int asked = 0;
     const Result part = simulate({hot_gemm, cool_gemm}, only(RegimeChoice::both),
                                  {.stop_requested = [&] { return ++asked == polls; }});
-    EXPECT_EQ(static_cast<int>(exit_code_of(part)), 130);
+    EXPECT_EQ(static_cast<int>(exit_code_of(study_of(part))), 130);
     EXPECT_EQ(part.recording.regimes.back().ending, Ending::unfinished);
     const std::size_t kept = part.recording.windows.size();
     EXPECT_GE(kept, static_cast<std::size_t>(polls));
@@ -119,7 +119,7 @@ TEST(EarlyEnd, ADeviceFaultKeepsTheRegimeThatHadFinished) {
   SimulatedGpu gpu(1);
   gpu.fails_at_s = 6;
   const Result result = run_on(gpu, {hot_gemm, {.cycles = 2e6}}, only(RegimeChoice::both));
-  EXPECT_EQ(static_cast<int>(exit_code_of(result)), 3);
+  EXPECT_EQ(static_cast<int>(exit_code_of(study_of(result))), 3);
   EXPECT_EQ(result.recording.stop.value_or(Stop{}).message, "the GPU has fallen off the bus");
   EXPECT_EQ(find_comparison(result, 1, Regime::interleaved)->verdict, Verdict::faster);
   EXPECT_FALSE(find_comparison(result, 1, Regime::sustained)->speedup);

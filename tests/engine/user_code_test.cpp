@@ -4,10 +4,8 @@
 #include <deque>
 #include <random>
 
-#include "analysis/analyse.hpp"
 #include "analysis/blocks.hpp"
 #include "engine/record.hpp"
-#include "io/result_file.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
@@ -194,6 +192,19 @@ TEST(UserCode, ASetUpComesBeforeEveryCallAndRulesOutTheSustainedRegime) {
               HasSubstr("cannot be sustained"));
 }
 
+TEST(UserCode, ASlowSetUpDoesNotStretchAWindowFromIdle) {
+  constexpr double window_s = 20e-3;
+  Description about = callable();
+  about.has_setup = true;
+  FakeKernel kernel({.cycles = 16e3, .draw = 0.1, .setup_s = 1e-3}, about);
+  SimulatedGpu gpu(1);
+  Recording recording{.environment = {.device = gpu.info()}};
+  record(gpu, {.from_idle = true}, {{"a", &kernel, window_s}}, Unknown{}, {}, recording);
+  const std::vector<BlockMean> turns = blocks_of(recording, 0, Regime::from_idle);
+  ASSERT_GE(turns.size(), 4U);
+  for (const BlockMean& turn : turns) EXPECT_NEAR(end_s(turn) - start_s(turn), window_s, 1e-3);
+}
+
 TEST(UserCode, WithACountOfCallsRanksOfUnlikeSpeedMakeEquallyMany) {
   std::vector<std::size_t> totals;
   for (const KernelModel& model :
@@ -211,7 +222,7 @@ TEST(UserCode, ItsFindingsSurviveTheResultFile) {
   const Result result = run_callables(
       {honest_but([](auto& m) { m.escapes = true; }), honest_but([](auto& m) { m.waits = true; })});
   const std::string json = result_to_json(result);
-  EXPECT_EQ(result_to_json(analyse(recording_from_json(json))), json);
+  EXPECT_EQ(result_to_json(result_from_json(json)), json);
 }
 
 TEST(Burst, GivesOneFigureFromIdleAndStraightAfterHeavyLoad) {

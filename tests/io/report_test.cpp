@@ -4,7 +4,6 @@
 #include "analysis/analyse.hpp"
 #include "core/text.hpp"
 #include "io/output_file.hpp"
-#include "io/result_file.hpp"
 #include "io/summary.hpp"
 #include "io/terminal.hpp"
 #include "support/expect.hpp"
@@ -18,7 +17,7 @@ namespace fs = std::filesystem;
 TEST(ResultFile, AnalysedAgainGivesTheSameFile) {
   const std::string text =
       result_to_json(simulate({hot_gemm, cool_gemm}, only(RegimeChoice::both)));
-  EXPECT_TRUE(result_to_json(analyse(recording_from_json(text))) == text);
+  EXPECT_TRUE(result_to_json(result_from_json(text)) == text);
 }
 
 TEST(ResultFile, WritesNullWithAReasonForWhatWasNotMeasured) {
@@ -31,10 +30,9 @@ TEST(ResultFile, WritesNullWithAReasonForWhatWasNotMeasured) {
 }
 
 TEST(ResultFile, RefusesAnotherSchemaAndACutOffFile) {
-  EXPECT_THAT(error_of([] { recording_from_json(R"({"schema": "perclock/2"})"); }),
+  EXPECT_THAT(error_of([] { result_from_json(R"({"schema": "perclock/2"})"); }),
               HasSubstr("perclock/2"));
-  EXPECT_THAT(error_of([] { recording_from_json(R"({"schema": "perc)"); }),
-              HasSubstr("not a whole"));
+  EXPECT_THAT(error_of([] { result_from_json(R"({"schema": "perc)"); }), HasSubstr("not a whole"));
 }
 
 TEST(Summary, LeadsWithTheVerdictAndSplitsIt) {

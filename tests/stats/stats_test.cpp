@@ -3,6 +3,7 @@
 #include <random>
 
 #include "stats/interval.hpp"
+#include "stats/median.hpp"
 #include "stats/order.hpp"
 #include "stats/settling.hpp"
 #include "stats/stopping.hpp"
@@ -10,6 +11,19 @@
 
 namespace perclock::internal {
 namespace {
+
+TEST(Median, IsTheUpperMiddleOfAnEvenNumber) {
+  EXPECT_EQ(median({9, 1, 4}), 4);
+  EXPECT_EQ(median({9, 1, 4, 2}), 4);
+}
+
+// The standard fixes this generator's output. Its first three are 2, 0 and 0 modulo 4, 3 and 2.
+TEST(PortableShuffle, GivesASeedOneOrder) {
+  std::mt19937_64 random(std::mt19937_64::default_seed);
+  std::vector items{0, 1, 2, 3};
+  portable_shuffle(items, random);
+  EXPECT_THAT(items, ElementsAre(1, 3, 0, 2));
+}
 
 TEST(BalancedOrder, GivesEachCaseEveryPositionAndEveryPredecessorEquallyOften) {
   for (std::size_t cases = 2; cases <= 64; ++cases) {

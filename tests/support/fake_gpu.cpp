@@ -67,6 +67,7 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
     model.cycles += extra_cycles;
     if (plan.launch == Launch::gated && kernel->description().user_code) idle(model.host_s);
     kernel->set_up(nullptr);
+    idle(model.setup_s);
     if (plan.flush) kernel->history->push_back(FakeKernel::flush);
     launch_primers(plan, nullptr);
     if (plan.prime) execute(model, 1);

@@ -21,6 +21,7 @@ struct KernelModel {
   bool escapes = false;    ///< its work goes to another stream
   bool capturable = true;
   const char* kernel = "fake_kernel";  ///< null if it launches none
+  double setup_s = 0;                  ///< how long the GPU idles for each set-up
 };
 
 /// The draw at which a kernel holds `ratio` times the GEMM's clock: power goes with clock cubed.

@@ -7,7 +7,7 @@
 #include "analysis/analyse.hpp"
 #include "engine/plan.hpp"
 #include "engine/record.hpp"
-#include "io/result_file.hpp"
+#include "io/study_json.hpp"
 #include "support/fake_gpu.hpp"
 #include "support/simulated_gpu.hpp"
 
@@ -51,8 +51,12 @@ std::string read_file(const std::string& path) {
   return text.str();
 }
 
+std::string result_to_json(const Result& result) { return study_to_json(study_of(result)); }
+
+Result result_from_json(std::string_view text) { return study_from_json(text).groups.at(0).result; }
+
 Result recorded(const std::string& name) {
-  return analyse(recording_from_json(read_file("tests/fixtures/" + name + ".json")));
+  return result_from_json(read_file("tests/fixtures/" + name + ".json"));
 }
 
 std::vector<std::string> finding_codes(const Result& result) {

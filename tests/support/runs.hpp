@@ -32,6 +32,9 @@ Result simulate(const std::vector<KernelModel>& kernels, const Settings& setting
 /// The result of analysing tests/fixtures/NAME.json again.
 Result recorded(const std::string& name);
 
+std::string result_to_json(const Result& result);
+Result result_from_json(std::string_view text);
+
 std::string read_file(const std::string& path);
 
 /// The codes of its findings, each once.

@@ -1,8 +1,6 @@
 #include <cuda_bf16.h>
 
-#include "analysis/analyse.hpp"
 #include "analysis/probe_rates.hpp"
-#include "io/result_file.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 #include "workloads/probes/reference.hpp"
@@ -98,7 +96,7 @@ TEST(MeasuredPeaks, SetTheEfficiencyOfTheirOwnTypeAndSurviveTheResultFile) {
   const double nominal = result.measurements.at(0).efficiency->value;
   const auto with = [&](DType dtype) {
     result.recording.measured_peaks = {{{dtype}, 4000, "wgmma.x"}};
-    return analyse(recording_from_json(result_to_json(result))).measurements.at(0);
+    return result_from_json(result_to_json(result)).measurements.at(0);
   };
   EXPECT_NEAR(with(DType::bf16).efficiency->value, nominal * 4096 / 4000, 1e-9);
   EXPECT_EQ(with(DType::bf16).peak->source, "measured, with wgmma.x");

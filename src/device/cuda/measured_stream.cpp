@@ -28,9 +28,7 @@ bool is_default(Stream stream) { return stream == nullptr || stream == cudaStrea
 MeasuredStream::MeasuredStream(std::optional<Stream> given)
     : stream_(given ? *given : lasting_stream()),
       capture_stream_(is_default(stream_) ? lasting_stream() : stream_) {
-  cudaStreamCaptureStatus status{};
-  check_cuda(cudaStreamIsCapturing(stream_, &status), "opening the stream");
-  if (status != cudaStreamCaptureStatusNone) {
+  if (is_capturing(stream_)) {
     throw InputError(
         "the stream is capturing a graph, so nothing on it runs; measure outside that");
   }
@@ -90,7 +88,5 @@ bool MeasuredStream::can_capture(Workload& workload, int operations) const {
   wait();
   return true;
 }
-
-void wait_for_device() { check_cuda(cudaDeviceSynchronize(), "running a workload"); }
 
 }  // namespace perclock::internal

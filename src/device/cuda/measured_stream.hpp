@@ -28,7 +28,4 @@ class MeasuredStream {
   Stream capture_stream_;  // the same, unless that is the default stream, which cannot capture
 };
 
-/// Waits for every stream of the current GPU.
-void wait_for_device();
-
 }  // namespace perclock::internal

@@ -8,6 +8,7 @@
 #include "core/estimate.hpp"
 #include "core/format.hpp"
 #include "core/study_rows.hpp"
+#include "core/wording.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -35,7 +36,7 @@ Json points_of(const std::vector<Row>& rows) {
   for (const Row& row : rows) {
     const Measurement& m = *row.measurement;
     points.push_back({{"name", printable(row.its_case->name)},
-                      {"regime", m.regime == Regime::from_idle ? "from idle" : name_of(m.regime)},
+                      {"regime", in_words(m.regime)},
                       {"window", rounded(row.its_case->window_s)},
                       {"time", triple(m.time_s)},
                       {"cycles", triple(m.cycles)},

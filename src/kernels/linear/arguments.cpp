@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/format.hpp"
+#include "core/names.hpp"
 #include "runtime/cuda_error.hpp"
 #include "runtime/cuda_handles.hpp"
 
@@ -72,6 +73,12 @@ void require_gpu(std::string_view user) {
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
     throw DeviceError(formatted("{} needs a GPU with a CUDA 13 driver, and there is none ({})",
                                 user, cudaGetErrorName(status)));
+}
+
+void require_sm80(std::string_view user) {
+  if (const int capability = compute_capability(); capability < 80)
+    throw DeviceError(
+        formatted("{} needs sm_80 or newer, and this GPU is sm_{}", user, capability));
 }
 
 Target target_of(int device, Stream stream) {

@@ -26,6 +26,9 @@ std::int64_t row_stride_of(const Array& matrix);
 /// Throws DeviceError, which says that `user` needs one.
 void require_gpu(std::string_view user);
 
+/// The same unless the current GPU is sm_80 or newer.
+void require_sm80(std::string_view user);
+
 struct Target {
   int device = 0;
   bool is_captured = false;  ///< what a graph allocates lies nowhere until the graph runs

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/sizes.hpp"
 #include "kernels/linear/finish.hpp"
 
 namespace perclock::internal {
@@ -11,7 +12,7 @@ Expansion plan_expansion(int m, int n, int k, bool needs_finish, Room& room) {
   const std::size_t weight_bytes = sizeof(std::uint16_t) * k;
   const std::size_t sum_bytes = needs_finish ? sizeof(float) * m : 0;
   const std::size_t parts = divide_up((weight_bytes + sum_bytes) * n, most_bytes);
-  const int rows = std::min(static_cast<int>(divide_up(divide_up(n, parts), 256) * 256), n);
+  const int rows = std::min(static_cast<int>(round_up(divide_up(n, parts), 256)), n);
   return {rows, needs_finish, room.take(weight_bytes * rows), room.take(sum_bytes * rows),
           room.take(library_workspace_bytes)};
 }

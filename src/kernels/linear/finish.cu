@@ -1,4 +1,4 @@
-#include "formats/scale_grid.hpp"
+#include "core/sizes.hpp"
 #include "kernels/linear/epilogue.cuh"
 #include "kernels/linear/finish.hpp"
 #include "runtime/cuda_error.hpp"

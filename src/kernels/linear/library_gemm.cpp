@@ -20,11 +20,6 @@ std::shared_ptr<cublasLtContext> shared_cublas_handle() {
   return handle;
 }
 
-cudaDataType_t cuda_type(DType type) {
-  if (type == DType::f32) return CUDA_R_32F;
-  return type == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
-}
-
 CublasOwned<cublasLtMatmulDesc_t> describe_linear() {
   auto operation = describe_matmul(CUBLAS_COMPUTE_32F, CUDA_R_32F);
   set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);

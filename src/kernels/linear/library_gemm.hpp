@@ -39,7 +39,6 @@ struct LibraryMatrix {
   CublasOwned<cublasLtMatrixLayout_t> layout;
 };
 
-cudaDataType_t cuda_type(DType type);
 CublasOwned<cublasLtMatmulDesc_t> describe_linear();
 void launch_library_gemm(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                          const float* alpha, const float* beta, const LibraryMatrix& weights,

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "formats/scale_grid.hpp"
+#include "core/sizes.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal {
@@ -23,7 +23,7 @@ struct Room {
 
   /// Where the part starts.
   std::size_t take(std::size_t more) {
-    return std::exchange(bytes, bytes + divide_up(more, workspace_alignment) * workspace_alignment);
+    return std::exchange(bytes, bytes + round_up(more, workspace_alignment));
   }
 };
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/format.hpp"
+#include "core/names.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/linear/arguments.hpp"
 #include "kernels/linear/library_gemm.hpp"
@@ -78,9 +79,7 @@ PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
     : image_(image),
       gpu_(current_device()),
       sms_(device_attribute(cudaDevAttrMultiProcessorCount)) {
-  if (const int major = device_attribute(cudaDevAttrComputeCapabilityMajor); major < 8)
-    throw DeviceError(
-        formatted("lossless.linear needs sm_80 or newer, and this GPU is sm_{}x", major));
+  require_sm80("lossless.linear");
   const std::shared_ptr<void> memory = allocate_on_device(layout().bytes());
   image_.bytes = std::static_pointer_cast<std::byte>(memory);
   check_cuda(

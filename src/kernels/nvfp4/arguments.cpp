@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/format.hpp"
+#include "core/text.hpp"
 #include "formats/nvfp4.hpp"
 
 namespace perclock::internal {
@@ -29,9 +30,8 @@ void check_extents(std::int64_t m, std::int64_t n, std::int64_t k) {
                                LinearProblem::largest_extent));
   }
   if (k % nvfp4_block != 0) {
-    const std::int64_t below = k - k % nvfp4_block;
-    throw InputError(formatted("NVFP4 needs K to be a multiple of 16 (nearest: {}{})",
-                               below > 0 ? formatted("{} or ", below) : "", below + nvfp4_block));
+    throw InputError(formatted("NVFP4 needs K to be a multiple of 16 (nearest: {})",
+                               nearest_multiples(k, nvfp4_block)));
   }
   nvfp4_grid(std::max(m, n), k, ScaleLayout::rows);
 }

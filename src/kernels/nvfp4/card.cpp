@@ -1,6 +1,7 @@
 #include "kernels/nvfp4/card.hpp"
 
 #include "core/format.hpp"
+#include "kernels/linear/arguments.hpp"
 #include "kernels/nvfp4/block_scaled.hpp"
 #include "runtime/cuda_handles.hpp"
 
@@ -36,13 +37,12 @@ void add_sm120_kernels(Card& card) {
 }  // namespace
 
 Card survey_card() {
-  const int major = device_attribute(cudaDevAttrComputeCapabilityMajor);
-  Card card{
-      .device = current_device(),
-      .arch = formatted("sm_{}{}", major, device_attribute(cudaDevAttrComputeCapabilityMinor)),
-      .sms = device_attribute(cudaDevAttrMultiProcessorCount)};
-  if (major < 8)
-    throw DeviceError("nvfp4.linear needs sm_80 or newer, and this GPU is " + card.arch);
+  require_sm80("nvfp4.linear");
+  const int capability = compute_capability();
+  const int major = capability / 10;
+  Card card{.device = current_device(),
+            .arch = formatted("sm_{}", capability),
+            .sms = device_attribute(cudaDevAttrMultiProcessorCount)};
   if (major == 9) card.wgmma = load_wgmma_kernels();
   add_library(card, major >= 10);
   if (card.arch == "sm_120") add_sm120_kernels(card);

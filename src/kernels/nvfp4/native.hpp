@@ -17,7 +17,7 @@ struct NativeProduct {
   nvfp4::Quantized x;
   nvfp4::Quantized weights;
   const float* factors = nullptr;  ///< on the GPU, and followed by a zero
-  const void* bias = nullptr;      ///< may be null, and is for cuBLASLt
+  const void* bias = nullptr;      ///< may be null, and always is for cuBLASLt
   void* y = nullptr;
   DType y_type = DType::bf16;
   void* workspace = nullptr;  ///< of library_workspace_bytes

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "workloads/buffered_workload.hpp"
 #include "workloads/gemm/problem.hpp"
 #include "workloads/gemm/scaling.hpp"
-#include "workloads/recipe.hpp"
 
 namespace perclock::internal {
 

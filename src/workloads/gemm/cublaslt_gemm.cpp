@@ -2,7 +2,6 @@
 #include <map>
 #include <utility>
 
-#include "core/format.hpp"
 #include "formats/scalar.hpp"
 #include "runtime/cublaslt.hpp"
 #include "workloads/gemm/backends.hpp"

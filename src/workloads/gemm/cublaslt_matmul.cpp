@@ -13,35 +13,6 @@
 namespace perclock::internal {
 namespace {
 
-cudaDataType_t cuda_type(DType dtype) {
-  switch (dtype) {
-    case DType::bf16: return CUDA_R_16BF;
-    case DType::f16: return CUDA_R_16F;
-    case DType::tf32:
-    case DType::f32: return CUDA_R_32F;
-    case DType::f64: return CUDA_R_64F;
-    case DType::e4m3: return CUDA_R_8F_E4M3;
-    case DType::e5m2: return CUDA_R_8F_E5M2;
-    case DType::e2m1: return CUDA_R_4F_E2M1;
-    case DType::int8: return CUDA_R_8I;
-    case DType::uint8: return CUDA_R_8U;
-    case DType::int16: return CUDA_R_16I;
-    case DType::int64: return CUDA_R_64I;
-    case DType::int32: break;
-  }
-  return CUDA_R_32I;
-}
-
-cublasComputeType_t compute_type(Arithmetic arithmetic) {
-  if (arithmetic.dtype == DType::tf32) return CUBLAS_COMPUTE_32F_FAST_TF32;
-  switch (arithmetic.accumulate) {
-    case DType::f16: return CUBLAS_COMPUTE_16F;
-    case DType::f64: return CUBLAS_COMPUTE_64F;
-    case DType::int32: return CUBLAS_COMPUTE_32I;
-    default: return CUBLAS_COMPUTE_32F;
-  }
-}
-
 struct Attribute {
   cublasLtMatmulAlgoConfigAttributes_t id;
   std::size_t bytes;
@@ -90,6 +61,16 @@ const char* requirements(const GemmProblem& problem) {
 }
 
 }  // namespace
+
+cublasComputeType_t compute_type(Arithmetic arithmetic) {
+  if (arithmetic.dtype == DType::tf32) return CUBLAS_COMPUTE_32F_FAST_TF32;
+  switch (arithmetic.accumulate) {
+    case DType::f16: return CUBLAS_COMPUTE_16F;
+    case DType::f64: return CUBLAS_COMPUTE_64F;
+    case DType::int32: return CUBLAS_COMPUTE_32I;
+    default: return CUBLAS_COMPUTE_32F;
+  }
+}
 
 cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b) {
   switch (scaling) {

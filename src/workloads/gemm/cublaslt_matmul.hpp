@@ -8,13 +8,15 @@
 #include <optional>
 #include <vector>
 
-#include "device/workload.hpp"
+#include "perclock/types.hpp"
 #include "runtime/cublaslt.hpp"
 #include "runtime/cuda_handles.hpp"
 #include "workloads/gemm/algorithm.hpp"
 #include "workloads/gemm/problem.hpp"
 
 namespace perclock::internal {
+
+cublasComputeType_t compute_type(Arithmetic arithmetic);
 
 /// For `none`, one scale for the whole tensor.
 cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b);

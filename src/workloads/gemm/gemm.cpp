@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/scalar.hpp"
-#include "kernels/nvfp4/arguments.hpp"
 #include "workloads/gemm/algorithm.hpp"
 #include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/problem_spec.hpp"
@@ -21,11 +21,9 @@ namespace perclock::internal {
 namespace {
 
 DType parse_dtype(std::string_view text, DeviceKind device) {
-  constexpr auto inputs = name_list("bf16", "f16", "tf32", "f32", "f64", "e4m3", "e2m1", "int8");
-  if (std::ranges::count(inputs, lowercase(text)) == 0) {
-    throw InputError(unknown_choice("type", text, inputs));
-  }
-  const auto dtype = parse_name<DType>("type", text);
+  const DType dtype = parse_name_among("type", text,
+                                       {DType::bf16, DType::f16, DType::tf32, DType::f32,
+                                        DType::f64, DType::e4m3, DType::e2m1, DType::int8});
   if (device == DeviceKind::host && dtype != DType::f32 && dtype != DType::f64) {
     throw InputError("this type needs a GPU; the host has f32 and f64");
   }
@@ -71,25 +69,6 @@ GemmProblem read_gemm(const Spec& spec, DeviceKind device) {
   return problem;
 }
 
-GemmProblem read_nvfp4(const Spec& spec) {
-  spec.allow_only({"dtype", "shape", "variant", "operands", "a", "b", "scales"});
-  const DType dtype = spec.get("dtype", "bf16", [](std::string_view text) {
-    constexpr auto types = name_list("bf16", "f16", "e2m1");
-    if (std::ranges::count(types, lowercase(text)) == 0)
-      throw InputError("the type of activations is bf16 or f16 (W4A16), or e2m1 for NVFP4 (W4A4)");
-    return parse_name<DType>("type", text);
-  });
-  GemmProblem problem = read_problem(spec, {dtype, Scaling::nvfp4}, "16x8192x8192");
-  problem.output_scale = 0x1p-9;  // quantized weights reach 2688, and their sums must fit FP16
-  spec.get("shape", shape_text(problem.shape), [&](std::string_view /*text*/) {
-    const auto [m, n, k] = problem.shape;
-    check_extents(static_cast<std::int64_t>(m), static_cast<std::int64_t>(n),
-                  static_cast<std::int64_t>(k));
-  });
-  check_files(problem);
-  return problem;
-}
-
 std::uint64_t workspace_of(const Spec& spec) { return spec.get("workspace", "32MiB", parse_bytes); }
 
 constexpr std::uint64_t most_groups = 256;
@@ -120,7 +99,7 @@ void check_groups(const GemmProblem& problem, DeviceKind device) {
   const auto [m, n, k] = problem.shape;
   if (std::max(static_cast<double>(m) * static_cast<double>(std::max(n, k)),
                static_cast<double>(problem.group_rows.size() * n) * static_cast<double>(k)) >
-      0x1p48) {
+      static_cast<double>(most_array_elements)) {
     throw InputError("the groups overflow: together, a matrix may have at most 2^48 elements");
   }
   const DType dtype = problem.arithmetic.dtype;
@@ -194,28 +173,6 @@ Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
       std::accumulate(problem.group_rows.begin(), problem.group_rows.end(), std::uint64_t{0});
   check_groups(problem, device);
   return recipe_for(problem, terms, spec, device);
-}
-
-Recipe nvfp4_recipe(const Spec& spec, DeviceKind device) {
-  const GemmProblem problem = read_nvfp4(spec);
-  const std::optional<Variant> forced = spec.get("variant", "auto", parse_variant);
-  const std::string variant(forced ? name_of(*forced) : "auto");
-  if (device == DeviceKind::host) throw InputError("nvfp4 needs a GPU");
-  std::vector<std::string> terms = terms_of(problem);
-  terms[0] = "nvfp4";
-  std::erase_if(terms, [](const std::string& term) {
-    return term == "scaling=nvfp4" || term == "layout=nt";
-  });
-  terms.push_back("variant=" + variant);
-  return {.terms = terms, .build = [=](Workshop& workshop, Description description) {
-            return make_nvfp4_gemm(problem, variant, workshop, std::move(description));
-          }};
-}
-
-LinearProblem nvfp4_problem(const Spec& spec) { return linear_problem(read_nvfp4(spec)); }
-
-std::vector<std::string> nvfp4_variants(const Spec& spec) {
-  return usable_nvfp4_variants(read_nvfp4(spec));
 }
 
 std::size_t count_gemm_algorithms(const Spec& spec) {

@@ -1,12 +1,24 @@
+#include "workloads/gemm/nvfp4_gemm.hpp"
+
+#include <algorithm>
+#include <array>
 #include <utility>
 
+#include "core/text.hpp"
+#include "kernels/nvfp4/arguments.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/self_check.hpp"
-#include "workloads/gemm/backends.hpp"
 #include "workloads/gemm/checked_gemm.hpp"
+#include "workloads/gemm/problem_spec.hpp"
 
 namespace perclock::internal {
 namespace {
+
+LinearProblem linear_problem(const GemmProblem& problem) {
+  const auto [m, n, k] = problem.shape;
+  const DType dtype = problem.arithmetic.dtype;
+  return {static_cast<int>(m), static_cast<int>(n), static_cast<int>(k), dtype, output_type(dtype)};
+}
 
 class Nvfp4Gemm final : public CheckedGemm {
  public:
@@ -18,7 +30,10 @@ class Nvfp4Gemm final : public CheckedGemm {
         options_{.variant = variant} {
     const std::array<float, 2> scales{1, static_cast<float>(problem.output_scale)};
     move_bytes(DeviceKind::cuda, global_scales_.data(0), scales.data(), sizeof scales);
-    for (int copy = 0; copy < this->description().copies; ++copy)
+    Description& work = own_description();
+    const packed::Weights layout{nullptr, shape_.n, shape_.k};
+    require_memory(DeviceKind::cuda, Buffer::footprint(layout.bytes(), work.copies));
+    for (int copy = 0; copy < work.copies; ++copy)
       weights_.push_back(prepare_weights(quantized(Side::b, copy), workshop.stream()));
 
     const nvfp4::Choice choice = choose_linear(x(0), *weights_[0], y(0), options_);
@@ -28,7 +43,6 @@ class Nvfp4Gemm final : public CheckedGemm {
       options_.workspace_bytes = choice.workspace_bytes;
       workshop.software()["cublaslt"] = weights_[0]->card().library ? cublaslt_version() : "none";
     }
-    Description& work = own_description();
     work.configuration = {
         {"variant", choice.variant}, {"plan", choice.plan}, {"reason", choice.reason}};
     // Efficiency is against the peak of the tensor cores that really run.
@@ -65,24 +79,51 @@ class Nvfp4Gemm final : public CheckedGemm {
   std::vector<std::shared_ptr<const PreparedWeights>> weights_;
 };
 
+GemmProblem read_nvfp4(const Spec& spec) {
+  spec.allow_only({"dtype", "shape", "variant", "operands", "a", "b", "scales"});
+  const DType dtype = spec.get("dtype", "bf16", [](std::string_view text) {
+    constexpr auto types = name_list("bf16", "f16", "e2m1");
+    if (std::ranges::count(types, lowercase(text)) == 0)
+      throw InputError("the type of activations is bf16 or f16 (W4A16), or e2m1 for NVFP4 (W4A4)");
+    return parse_name<DType>("type", text);
+  });
+  GemmProblem problem = read_problem(spec, {dtype, Scaling::nvfp4}, "16x8192x8192");
+  problem.output_scale = 0x1p-9;  // quantized weights reach 2688, and their sums must fit FP16
+  spec.get("shape", shape_text(problem.shape), [&](std::string_view /*text*/) {
+    const auto [m, n, k] = problem.shape;
+    check_extents(static_cast<std::int64_t>(m), static_cast<std::int64_t>(n),
+                  static_cast<std::int64_t>(k));
+  });
+  check_files(problem);
+  return problem;
+}
+
 }  // namespace
 
-LinearProblem linear_problem(const GemmProblem& problem) {
-  const auto [m, n, k] = problem.shape;
-  const DType dtype = problem.arithmetic.dtype;
-  return {static_cast<int>(m), static_cast<int>(n), static_cast<int>(k), dtype, output_type(dtype)};
+Recipe nvfp4_recipe(const Spec& spec, DeviceKind device) {
+  const GemmProblem problem = read_nvfp4(spec);
+  const std::optional<Variant> forced = spec.get("variant", "auto", parse_variant);
+  const std::string variant(forced ? name_of(*forced) : "auto");
+  if (device == DeviceKind::host) throw InputError("nvfp4 needs a GPU");
+  std::vector<std::string> terms = terms_of(problem);
+  terms[0] = "nvfp4";
+  std::erase_if(terms, [](const std::string& term) {
+    return term == "scaling=nvfp4" || term == "layout=nt";
+  });
+  terms.push_back("variant=" + variant);
+  return {.terms = terms, .build = [=](Workshop& workshop, Description description) {
+            return std::make_unique<Nvfp4Gemm>(problem, variant, workshop, std::move(description));
+          }};
 }
 
-std::unique_ptr<Workload> make_nvfp4_gemm(const GemmProblem& problem, const std::string& variant,
-                                          Workshop& workshop, Description description) {
-  return std::make_unique<Nvfp4Gemm>(problem, variant, workshop, std::move(description));
-}
+LinearProblem nvfp4_problem(const Spec& spec) { return linear_problem(read_nvfp4(spec)); }
 
-std::vector<std::string> usable_nvfp4_variants(const GemmProblem& problem) {
+std::vector<std::string> nvfp4_variants(const Spec& spec) {
+  const LinearProblem problem = nvfp4_problem(spec);
   std::vector<std::string> usable;
   for (std::size_t i = 0; i < variant_count; ++i) {
     const auto variant = static_cast<Variant>(i);
-    if (!obstacle_to(variant, linear_problem(problem), current_card()->absences))
+    if (!obstacle_to(variant, problem, current_card()->absences))
       usable.emplace_back(name_of(variant));
   }
   return usable;

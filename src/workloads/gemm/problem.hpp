@@ -76,6 +76,7 @@ inline std::vector<GemmGroup> groups_of(const GemmProblem& problem) {
 constexpr DType output_type(DType input) {
   switch (input) {
     case DType::e2m1:
+    case DType::e5m2:
     case DType::e4m3: return DType::bf16;
     case DType::int8: return DType::int32;
     case DType::tf32: return DType::f32;

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -34,9 +35,7 @@ Shape parse_shape(std::string_view text) {
     }
   };
   const Shape shape{extent(0), extent(1), extent(2)};
-  // With this bound no size in bytes overflows, in any type.
-  constexpr std::uint64_t most_elements = std::uint64_t{1} << 48U;
-  if (std::max({shape.m * shape.k, shape.n * shape.k, shape.m * shape.n}) > most_elements) {
+  if (std::max({shape.m * shape.k, shape.n * shape.k, shape.m * shape.n}) > most_array_elements) {
     throw InputError("the shape overflows: a matrix may have at most 2^48 elements");
   }
   return shape;

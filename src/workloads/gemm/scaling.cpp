@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
@@ -22,7 +23,7 @@ Rectangle block_of(Scaling scaling, Side side, std::size_t k) {
   }
 }
 
-std::size_t rounded_to_four(std::size_t count) { return divide_up(count, 4) * 4; }
+std::size_t rounded_to_four(std::size_t count) { return round_up(count, 4); }
 
 std::vector<std::uint8_t> as_codes(std::span<const std::byte> bytes) {
   const auto* const first = reinterpret_cast<const std::uint8_t*>(bytes.data());

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cuda/std/array>
 
+#include "core/sizes.hpp"
 #include "runtime/cuda_error.hpp"
 #include "runtime/cuda_handles.hpp"
 #include "workloads/memory/kernels.hpp"
@@ -14,9 +15,7 @@ constexpr int loads_in_flight = 4;
 constexpr std::size_t tile_words = std::size_t{threads} * loads_in_flight;
 static_assert(sizeof(uint4) == memory_word_bytes);
 
-std::size_t tiles_of(std::size_t bytes) {
-  return (bytes / memory_word_bytes + tile_words - 1) / tile_words;
-}
+std::size_t tiles_of(std::size_t bytes) { return divide_up(bytes / memory_word_bytes, tile_words); }
 
 // All of a thread's loads are issued before the first is used, which is what fills the memory bus.
 __device__ auto load_tile(const uint4* __restrict__ data, std::size_t first, std::size_t words) {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "device/workload.hpp"
+#include "perclock/types.hpp"
 
 namespace perclock::internal {
 

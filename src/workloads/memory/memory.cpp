@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "core/format.hpp"
+#include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/scalar.hpp"
+#include "workloads/buffered_workload.hpp"
+#include "workloads/check_equal.hpp"
 #include "workloads/memory/kernels.hpp"
 
 namespace perclock::internal {
@@ -26,7 +29,7 @@ std::uint32_t sum_words(std::span<const std::byte> bytes) {
 }
 
 std::size_t size_of(const BufferNeeds::Input& source) {
-  return source.elements * bytes_of(source.dtype);
+  return bytes_of(source.dtype, source.elements);
 }
 
 class Read final : public BufferedWorkload {
@@ -45,8 +48,7 @@ class Read final : public BufferedWorkload {
   }
 
   Check check_outputs(int copy) const override {
-    std::vector<std::byte> sums(blocks_ * sizeof(std::uint32_t));
-    output().read(copy, 0, sums);
+    const auto sums = output().read_as<std::byte>(copy, 0, blocks_ * sizeof(std::uint32_t));
     return check_equal("the sum of the buffer's words", sum_words(sums), expected_);
   }
 
@@ -89,9 +91,7 @@ class Copy final : public BufferedWorkload {
     for (std::size_t i = 0; i < samples; ++i) {
       const std::size_t offset = i * (words - 1) / (samples - 1) * sizeof(std::uint64_t);
       const auto word_of = [&](const Buffer& buffer) {
-        std::uint64_t word = 0;
-        buffer.read(copy, offset, std::as_writable_bytes(std::span(&word, 1)));
-        return word;
+        return buffer.read_as<std::uint64_t>(copy, offset, 1)[0];
       };
       check += check_equal(formatted("the word at byte {}", offset), word_of(output()),
                            word_of(input(0)));
@@ -107,10 +107,8 @@ class Copy final : public BufferedWorkload {
 std::uint64_t parse_size(std::string_view text) {
   const std::uint64_t bytes = parse_bytes(text);
   if (bytes > 0 && bytes % memory_word_bytes == 0) return bytes;
-  const std::uint64_t below = bytes - bytes % memory_word_bytes;
-  throw InputError(formatted("the size must be a positive multiple of {} (nearest: {}{})",
-                             memory_word_bytes, below > 0 ? formatted("{} or ", below) : "",
-                             below + memory_word_bytes));
+  throw InputError(formatted("the size must be a positive multiple of {} (nearest: {})",
+                             memory_word_bytes, nearest_multiples(bytes, memory_word_bytes)));
 }
 
 template <class Kind>

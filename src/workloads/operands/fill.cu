@@ -8,6 +8,7 @@
 
 #include "formats/scalar.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/cuda_handles.hpp"
 #include "workloads/operands/fill.hpp"
 
 namespace perclock::internal {
@@ -99,7 +100,7 @@ void fill_as(DeviceKind device, std::byte* data, const OperandSource& operand, s
   if (device == DeviceKind::cuda) {
     fill_kernel<<<1024, 256>>>(reinterpret_cast<Bits*>(data), source, first, end);
     check_cuda(cudaGetLastError(), "launching the operand generator");
-    check_cuda(cudaDeviceSynchronize(), "generating operands");
+    wait_for_device("generating operands");
     return;
   }
   for (std::uint64_t i = first; i < end; ++i) {

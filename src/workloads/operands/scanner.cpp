@@ -14,6 +14,8 @@
 namespace perclock::internal {
 namespace {
 
+constexpr std::size_t distinct_values_limit = 256;
+
 double binary_entropy(double p) {
   return p <= 0 || p >= 1 ? 0 : -p * std::log2(p) - (1 - p) * std::log2(1 - p);
 }

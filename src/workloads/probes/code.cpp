@@ -11,10 +11,7 @@ std::string compile_probe(const Probe& probe, const Arch& arch) {
   return compile_to_cubin(probe_source(probe, arch), to_string(arch));
 }
 
-Arch current_arch() {
-  return arch_of(10 * device_attribute(cudaDevAttrComputeCapabilityMajor) +
-                 device_attribute(cudaDevAttrComputeCapabilityMinor));
-}
+Arch current_arch() { return arch_of(compute_capability()); }
 
 LoadedCode load_code(const std::string& cubin) {
   cudaLibrary_t library = nullptr;

@@ -1,5 +1,6 @@
 #include <cuda/std/array>
 
+#include "core/sizes.hpp"
 #include "runtime/cuda_error.hpp"
 #include "workloads/probes/memory_kernels.hpp"
 
@@ -73,8 +74,8 @@ __global__ __launch_bounds__(threads) void gather_kernel(const std::uint32_t* ta
 }  // namespace
 
 void launch_pattern(std::uint32_t* words, std::size_t count, std::uint32_t factor) {
-  pattern_kernel<<<static_cast<unsigned>((count + threads - 1) / threads), threads>>>(words, count,
-                                                                                      factor);
+  pattern_kernel<<<static_cast<unsigned>(divide_up(count, threads)), threads>>>(words, count,
+                                                                                factor);
   check_cuda(cudaGetLastError(), "filling a probe's buffer");
 }
 

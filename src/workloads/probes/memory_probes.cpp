@@ -5,8 +5,10 @@
 #include <random>
 
 #include "core/format.hpp"
+#include "stats/order.hpp"
+#include "workloads/buffer.hpp"
+#include "workloads/check_equal.hpp"
 #include "workloads/probes/solo_block.hpp"
-#include "workloads/recipe.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -75,7 +77,7 @@ std::vector<std::uint32_t> make_table(bool conflict_free, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   std::vector<std::uint32_t> rows(gather_entries / lane_stride);
   std::iota(rows.begin(), rows.end(), 0);
-  std::ranges::shuffle(rows, random);
+  portable_shuffle(rows, random);
   std::vector<std::uint32_t> table(gather_entries);
   for (std::size_t i = 0; i < table.size(); ++i)
     table[i] =

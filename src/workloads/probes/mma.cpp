@@ -8,8 +8,8 @@
 #include "core/format.hpp"
 #include "core/units.hpp"
 #include "formats/scalar.hpp"
-#include "runtime/caller_state.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/cuda_handles.hpp"
 #include "runtime/nvrtc.hpp"
 #include "workloads/probes/reference.hpp"
 #include "workloads/probes/solo_block.hpp"
@@ -70,7 +70,7 @@ ProbeWorkload::ProbeWorkload(Workshop& workshop, const Probe& probe, LoadedCode 
   check_cuda(cudaLibraryGetKernel(&kernel_, code_.get(), kernel_name(shape.chains).c_str()),
              "finding a probe's kernel");
   check_cuda(cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                             shared_bytes_, current_gpu()),
+                                             shared_bytes_, current_device()),
              "giving a probe its shared memory");
 }
 

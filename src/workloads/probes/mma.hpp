@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "workloads/buffered_workload.hpp"
 #include "workloads/probes/code.hpp"
 #include "workloads/recipe.hpp"
 #include "workloads/spec.hpp"

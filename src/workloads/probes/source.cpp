@@ -57,6 +57,11 @@ class Operands {
   std::vector<std::string> inputs_;
 };
 
+// The registers that hold one chain's sums, in each thread.
+int sum_words_of(const Probe& probe) {
+  return probe.rows * columns_of(probe) / 32 / (probe.accumulate == DType::f16 ? 2 : 1);
+}
+
 std::string statement_of(const Probe& probe, const std::string& ptx, const std::string& word) {
   Operands operands;
   const std::string sums = operands.vector("+" + word, "d", sum_words_of(probe));
@@ -87,10 +92,6 @@ std::uint64_t operand_mask(const Probe& probe) {
   // Without the top bit of its exponent, a value is under 2, and f16 can hold the sums.
   if (element.slot_bits == 8 && probe.accumulate == DType::f16) slot &= ~(top / 2);
   return in_every_slot(probe, slot);
-}
-
-int sum_words_of(const Probe& probe) {
-  return probe.rows * columns_of(probe) / 32 / (probe.accumulate == DType::f16 ? 2 : 1);
 }
 
 std::string kernel_name(int chains) { return formatted("chains_{}", chains); }

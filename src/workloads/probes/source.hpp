@@ -10,9 +10,6 @@ namespace perclock::internal {
 /// The bits of one register of operands that the probe uses; it clears the others.
 std::uint64_t operand_mask(const Probe& probe);
 
-/// The registers that hold one chain's sums, in each thread.
-int sum_words_of(const Probe& probe);
-
 std::string kernel_name(int chains);
 
 /// CUDA source with a kernel for each of `chain_counts`. The architecture must support the probe.

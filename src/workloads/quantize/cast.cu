@@ -3,7 +3,7 @@
 
 #include <cuda/std/array>
 
-#include "formats/scale_grid.hpp"
+#include "core/sizes.hpp"
 #include "runtime/cuda_error.hpp"
 #include "workloads/quantize/cast.hpp"
 

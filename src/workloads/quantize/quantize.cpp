@@ -5,10 +5,13 @@
 #include <limits>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "core/units.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/nvfp4/quantize.hpp"
+#include "workloads/buffered_workload.hpp"
+#include "workloads/check_equal.hpp"
 #include "workloads/quantize/cast.hpp"
 
 namespace perclock::internal {
@@ -25,8 +28,8 @@ struct Problem {
   std::size_t elements() const { return grid.blocks() * nvfp4_block; }
 
   // The output holds the codes, the scales and the global scale, each aligned to 16 bytes.
-  std::size_t scales_at() const { return divide_up(elements() / 2, 16) * 16; }
-  std::size_t global_scale_at() const { return scales_at() + divide_up(grid.bytes(), 16) * 16; }
+  std::size_t scales_at() const { return round_up(elements() / 2, 16); }
+  std::size_t global_scale_at() const { return scales_at() + round_up(grid.bytes(), 16); }
 };
 
 class Quantize final : public BufferedWorkload {

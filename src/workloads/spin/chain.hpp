@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "device/workload.hpp"
+#include "perclock/types.hpp"
 
 namespace perclock::internal {
 

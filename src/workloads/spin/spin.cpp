@@ -1,10 +1,10 @@
 #include "workloads/spin/spin.hpp"
 
 #include <memory>
-#include <span>
 #include <utility>
 
 #include "core/units.hpp"
+#include "workloads/check_equal.hpp"
 #include "workloads/spin/chain.hpp"
 
 namespace perclock::internal {
@@ -51,8 +51,7 @@ class Spin final : public Workload {
   }
 
   Check check_outputs(int /*copy*/) const override {
-    std::uint32_t found = 0;
-    result_.read(0, 0, std::as_writable_bytes(std::span(&found, 1)));
+    const std::uint32_t found = result_.read_as<std::uint32_t>(0, 0, 1)[0];
     return check_equal("the end of the chain", found, jump(chain_));
   }
 

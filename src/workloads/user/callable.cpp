@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/format.hpp"
-#include "core/text.hpp"
 #include "device/rotation.hpp"
 #include "formats/scalar.hpp"
 #include "perclock/error.hpp"

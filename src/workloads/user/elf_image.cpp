@@ -3,11 +3,11 @@
 #include <elf.h>
 
 #include <cstring>
-#include <fstream>
 #include <sstream>
 #include <string_view>
 #include <vector>
 
+#include "formats/binary_file.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
@@ -53,10 +53,9 @@ std::filesystem::path with_origin(std::string entry, const std::filesystem::path
 
 std::string read_image(const std::filesystem::path& path) {
   constexpr std::uintmax_t largest = std::uintmax_t{2} << 30U;
-  const std::uintmax_t bytes = std::filesystem::file_size(path);
-  if (bytes > largest) throw InputError("a plug-in has at most 2 GiB");
-  std::string image(bytes, '\0');
-  std::ifstream(path, std::ios::binary).read(image.data(), static_cast<std::streamsize>(bytes));
+  const BinaryFile file(path);
+  if (file.size() > largest) throw InputError("a plug-in has at most 2 GiB");
+  std::string image = file.text(0, file.size());
   if (!image.starts_with(ELFMAG) || read_at<Elf64_Ehdr>(image, 0).e_type != ET_DYN) {
     throw InputError("not a shared library; build it with -shared -fPIC");
   }

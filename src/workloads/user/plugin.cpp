@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/format.hpp"
+#include "core/sizes.hpp"
 #include "core/text.hpp"
 #include "perclock/error.hpp"
 #include "workloads/user/callable.hpp"
@@ -15,8 +16,6 @@
 
 namespace perclock::internal {
 namespace {
-
-constexpr std::uint64_t most_elements = std::uint64_t{1} << 48U;
 
 std::uint32_t flag_of(DeviceKind device) {
   return device == DeviceKind::cuda ? PERCLOCK_ON_CUDA : PERCLOCK_ON_HOST;
@@ -37,7 +36,7 @@ class SetupDialogue : public PerclockSetup {
       throw InputError("it asks for no input, so there are no operands to fill");
     }
     spec_.allow_only({known_keys_.begin(), known_keys_.end()});
-    if (output_bytes > most_elements) throw InputError("its output has more than 2^48 bytes");
+    if (output_bytes > most_array_elements) throw InputError("its output has more than 2^48 bytes");
     return {inputs_, output_bytes};
   }
 
@@ -53,21 +52,27 @@ class SetupDialogue : public PerclockSetup {
   }
 
  private:
-  static const char* on_option(PerclockSetup* setup, const char* key) {
+  static const char* on_option(PerclockSetup* setup, const char* key) noexcept {
+    if (key == nullptr) return nullptr;
     auto& self = *static_cast<SetupDialogue*>(setup);
-    const auto found = self.values_.find(*self.known_keys_.insert(lowercase(key)).first);
-    return found != self.values_.end() ? found->second.c_str() : nullptr;
+    try {
+      const auto found = self.values_.find(*self.known_keys_.insert(lowercase(key)).first);
+      return found != self.values_.end() ? found->second.c_str() : nullptr;
+    } catch (...) {
+      self.failure_ = std::current_exception();
+      return nullptr;
+    }
   }
 
   static void on_input(PerclockSetup* setup, const char* name, const char* type,
-                       std::uint64_t elements) {
+                       std::uint64_t elements) noexcept {
     auto& self = *static_cast<SetupDialogue*>(setup);
     try {
-      if (name == nullptr || type == nullptr || elements == 0 || elements > most_elements) {
+      if (name == nullptr || type == nullptr || elements == 0 || elements > most_array_elements) {
         throw InputError("an input needs a name, a type, and from 1 to 2^48 elements");
       }
       self.add(lowercase(name), parse_name<DType>("type", type), elements);
-    } catch (const InputError&) {
+    } catch (...) {
       self.failure_ = std::current_exception();
     }
   }

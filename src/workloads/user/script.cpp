@@ -2,10 +2,15 @@
 
 #include <utility>
 
+#include "core/text.hpp"
 #include "perclock/error.hpp"
 #include "workloads/user/user_file.hpp"
 
 namespace perclock::internal {
+
+bool is_script(std::string_view workload) {
+  return lowercase(trimmed(split(workload, ',').front())) == "py";
+}
 
 Recipe script_recipe(const Spec& spec, const ScriptLoader& load) {
   if (!spec.has("file")) throw InputError("py needs a file, as in py,file=bench.py,fn=make");

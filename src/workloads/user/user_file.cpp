@@ -5,11 +5,10 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 #include <system_error>
 
 #include "core/format.hpp"
+#include "formats/binary_file.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
@@ -21,9 +20,9 @@ std::string existing_file(const std::string& path) {
 }
 
 std::string fingerprint_of_file(const std::string& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return formatted("{:016x}", XXH3_64bits(bytes.view().data(), bytes.view().size()));
+  const BinaryFile file(path);
+  const std::string bytes = file.text(0, file.size());
+  return formatted("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
 }  // namespace perclock::internal

@@ -1,4 +1,4 @@
-#include "workloads/recipe.hpp"
+#include "workloads/check_equal.hpp"
 
 #include "core/format.hpp"
 

@@ -1,10 +1,9 @@
-#include "io/result_file.hpp"
+#include "io/result_json.hpp"
 
 #include <algorithm>
 #include <vector>
 
 #include "core/format.hpp"
-#include "io/result_json.hpp"
 #include "io/summary.hpp"
 #include "perclock/error.hpp"
 
@@ -169,30 +168,26 @@ std::string pretty(const Json& json) {
   return text + '\n';
 }
 
-void read_result_file(std::string_view text, const std::function<void(const Json&)>& read,
-                      std::string_view schema) {
+void read_json(std::string_view text, std::string_view format,
+               const std::function<void(const Json&)>& read) {
   check_nesting(text);
   try {
-    const Json file = Json::parse(text);
+    read(Json::parse(text));
+  } catch (const Json::exception& error) {
+    throw InputError(formatted("not a whole {} result: {}", format, error.what()));
+  } catch (const std::logic_error& error) {
+    throw InputError(formatted("not a sound {} result: {}", format, error.what()));
+  }
+}
+
+void read_result_file(std::string_view text, const std::function<void(const Json&)>& read,
+                      std::string_view schema) {
+  read_json(text, schema, [&](const Json& file) {
     if (const auto found = file.at("schema").get<std::string>(); found != schema) {
       throw InputError(formatted("the schema is {}, and this perclock reads {}", found, schema));
     }
     read(file);
-  } catch (const Json::exception& error) {
-    throw InputError(formatted("not a whole {} result: {}", schema, error.what()));
-  } catch (const std::logic_error& error) {
-    throw InputError(formatted("not a sound {} result: {}", schema, error.what()));
-  }
-}
-
-std::string result_to_json(const Result& result) {
-  return pretty(result_json(result, /*raw_data=*/true));
-}
-
-Recording recording_from_json(std::string_view text) {
-  Recording recording;
-  read_result_file(text, [&](const Json& file) { recording = read_recording(file); });
-  return recording;
+  });
 }
 
 }  // namespace perclock::internal
