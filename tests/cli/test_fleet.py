@@ -56,6 +56,34 @@ def test_missing_ranks_and_damaged_files_are_listed_and_the_rest_count(perclock,
     ]
 
 
+def test_a_gpu_counts_once_and_other_work_is_ranked_apart(perclock, planted):
+    out = perclock.folder / "out"
+    shutil.copy(out / "0.json", out / "again.json")
+    larger = json.loads((out / "1.json").read_text())
+    larger["measurements"][0]["flops"] *= 2
+    (out / "1.json").write_text(json.dumps(larger))
+    found = survey(perclock)
+    assert found["files"] == 40
+    assert [len(each["cards"]) for each in found["rankings"]] == [39, 1]
+    reasons = {each["file"]: each["reason"] for each in found["problems"]}
+    assert "the same GPU as in out/0.json" in reasons["out/again.json"]
+    assert "is ranked apart" in reasons["out/1.json"]
+
+
+def test_a_wide_scatter_does_not_hide_a_slow_card_among_few(perclock):
+    (perclock.folder / "out").mkdir()
+    for name, factor in ("fast", 0.97), ("usual", 1), ("slow", 1.08):
+        result = json.loads((ROOT / "tests/fixtures/h200_sustained.json").read_text())
+        result["environment"]["device"]["uuid"] = name
+        for window in result["measurements"][0]["windows"]:
+            window["elapsed_s"] *= factor
+        (perclock.folder / f"out/{name}.json").write_text(json.dumps(result))
+    (ranking,) = survey(perclock)["rankings"]
+    assert [(c["uuid"], c["cause"]) for c in ranking["cards"] if c["is_slow"]] == [
+        ("slow", "clock")
+    ]
+
+
 def test_a_folder_without_a_figure_is_refused(perclock):
     (perclock.folder / "out").mkdir()
     assert "holds no .json file" in perclock.run("report", "out").stderr
@@ -107,6 +135,35 @@ def test_a_survey_under_mpirun_with_one_rank_killed(perclock):
     assert sorted(card["rank"] for card in found["rankings"][0]["cards"]) == [0, 1, 3]
 
 
+@pytest.mark.skipif(not shutil.which("slurmd") or os.geteuid(), reason="it needs Slurm, and root")
+def test_a_survey_under_srun_with_one_rank_killed(perclock):
+    alone = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if subprocess.run([*alone, "true"], check=False).returncode:
+        pytest.skip("namespaces are not allowed here")
+    script = (
+        'if [ "$SLURM_PROCID" = 2 ]; then (sleep 0.5; kill -KILL $$) & exec "$@" --budget 20s; fi; '
+        'exec "$@"'
+    )
+    launch = [*alone, ROOT / "tests/cli/in_slurm.sh", "srun", "--ntasks", "4"]
+    command = [*launch, "sh", "-c", script, "sh", perclock.path, *BRIEF, *OWN_FILE]
+    done = subprocess.run(command, cwd=perclock.folder, capture_output=True, timeout=100)
+    assert b"task 2: Killed" in done.stderr
+    found = survey(perclock)
+    assert found["missing_ranks"] == ["2 of 4 (srun)"]
+    assert sorted(card["rank"] for card in found["rankings"][0]["cards"]) == [0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"), [("a.json", [1]), ("{host}.json", [1, 3]), ("{rank}.json", [])]
+)
+def test_ranks_that_would_share_a_file_say_so(perclock, name, warned):
+    errors = []
+    for rank in range(4):
+        perclock.env |= {"RANK": str(rank), "LOCAL_RANK": str(rank % 2), "WORLD_SIZE": "4"}
+        errors.append(perclock.run(*BRIEF, "--json", name).stderr)
+    assert [rank for rank, text in enumerate(errors) if "may replace" in text] == warned
+
+
 @pytest.mark.parametrize(
     ("words", "code", "message"),
     [
@@ -129,3 +186,25 @@ def test_all_devices_are_measured_and_ranked(gpu):
     cards = survey(gpu)["rankings"][0]["cards"]
     assert len({card["uuid"] for card in cards}) == count
     assert gpu.run("measure", "spin,steps=0x", "--device", "all").returncode == 2
+    assert gpu.run("measure", "--device", "all", "--budget", "1ms", "--", "spin").returncode == 0
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "mpirun --allow-run-as-root --oversubscribe --mca plm_rsh_agent false -n {}",
+        "torchrun --master-addr 127.0.0.1 --no-python --nproc-per-node {}",
+    ],
+    ids=["mpirun", "torchrun"],
+)
+def test_each_rank_of_a_launcher_takes_its_own_gpu(gpu, launch):
+    count = len(gpu.result("devices")["gpus"])
+    words = launch.format(count).split()
+    if not shutil.which(words[0]):
+        pytest.skip(f"{words[0]} is missing")
+    command = [*words, gpu.path, "measure", "gemm", "--budget", "0.2s", *OWN_FILE]
+    subprocess.run(command, cwd=gpu.folder, check=True, timeout=100)
+    found = survey(gpu)
+    assert (found["files"], found["missing_ranks"], found["problems"]) == (count, [], [])
+    first = next((gpu.folder / "out").iterdir())
+    assert json.loads(first.read_text())["environment"]["rank"]["launcher"] == words[0]
