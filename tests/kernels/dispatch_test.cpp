@@ -16,6 +16,7 @@ namespace perclock::internal {
 namespace {
 
 using enum Variant;
+using testing::FieldsAre;
 
 Absences having_only(const std::vector<Variant>& present) {
   Absences absences;
@@ -109,6 +110,12 @@ TEST_F(TableFile, KeepsTheLastPickOfEachShape) {
   EXPECT_TRUE(back.entries[1].is_w4a4);
   EXPECT_THAT(read("").entries, IsEmpty());
   EXPECT_THAT(read(to_json({})).entries, IsEmpty());
+}
+
+TEST(StoredTable, OfVersionOneIsReadWhole) {
+  const TuningTable table = read_tuning_table("tests/fixtures/stored/tuning_1.json");
+  ASSERT_EQ(table.entries.size(), 3U);
+  EXPECT_THAT(table.entries[2], FieldsAre("sm_90", false, 1, 2560, 9728, wgmma64, "NVIDIA H200"));
 }
 
 TEST_F(TableFile, TakesAByteOrderMarkAndKeysThatItDoesNotKnow) {
