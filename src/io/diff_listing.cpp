@@ -50,8 +50,8 @@ std::vector<std::string> summary_of(const Diff& diff) {
   if (diff.before.tool == Tool::nvbench || diff.after.tool == Tool::nvbench) {
     summary.emplace_back(
         "nvbench's files have no cycles, operands or sustained times, and do not say which card "
-        "ran. "
-        "So time alone decides, and a change may be the code's, the clock's or the operands'.");
+        "ran. So time alone decides, and a change may be the code's, the clock's or the "
+        "operands'.");
   }
   return summary;
 }
