@@ -12,6 +12,12 @@
 namespace perclock::internal {
 namespace {
 
+std::string settings_of(const Recording& recording) {
+  const bool gated = std::ranges::count(recording.cases, Launch::gated, &Case::launch) > 0;
+  return formatted("a {} cache{} and seed {}", name_of(recording.settings.cache),
+                   gated ? ", gated launches" : "", recording.settings.seed);
+}
+
 std::string device_line(const Recording& recording) {
   const DeviceInfo& device = recording.environment.device;
   std::vector<std::string> facts{device.name};
@@ -23,10 +29,7 @@ std::string device_line(const Recording& recording) {
   if (recording.telemetry && recording.telemetry->board_wide) {
     facts.emplace_back("a MIG instance (power and energy are the whole board's)");
   }
-  const bool gated = std::ranges::count(recording.cases, Launch::gated, &Case::launch) > 0;
-  return formatted("Measured on {}, with a {} cache{} and seed {}:", joined(facts, ", "),
-                   name_of(recording.settings.cache), gated ? ", gated launches" : "",
-                   recording.settings.seed);
+  return formatted("Measured on {}, with {}:", joined(facts, ", "), settings_of(recording));
 }
 
 std::string configuration_line(const Description& work) {
@@ -103,6 +106,22 @@ void add_cases(Page& page, const Result& result) {
   }
 }
 
+// Those that ran otherwise than the first.
+void add_other_experiments(Page& page, const Study& study) {
+  const auto way_of = [](const Recording& x) {
+    return std::pair(settings_of(x), x.cases.at(0).description.workload);
+  };
+  const Group& first = study.groups.front();
+  std::set<std::size_t> seen{first.experiment};
+  for (const auto& [experiment, result] : study.groups) {
+    if (result.measurements.empty() || !seen.insert(experiment).second) continue;
+    if (way_of(result.recording) == way_of(first.result.recording)) continue;
+    page.prose(
+        formatted("{}, with {}:", title_of(study, experiment), settings_of(result.recording)));
+    add_cases(page, result);
+  }
+}
+
 std::optional<std::string> why_sharing_is_unknown(const Recording& recording) {
   if (!recording.telemetry) return recording.telemetry.reason();
   const auto found = recording.telemetry->unknown.find("other_processes");
@@ -158,6 +177,7 @@ void add_method(Page& page, const Study& study) {
   page.paragraph();
   page.prose(device_line(shown.recording));
   add_cases(page, shown);
+  if (study.job != Job::tune) add_other_experiments(page, study);
   if (study.groups.size() > study.experiments.size()) {
     page.prose(
         formatted("The cases ran in {} groups. Each speedup is against the baseline's turns in the "
