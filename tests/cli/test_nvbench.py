@@ -40,7 +40,7 @@ def test_a_report_gives_its_figures_and_says_what_it_lacks(perclock):
     assert text.startswith("nvbench timed 5 of 6 cases on NVIDIA H200.")
     assert f'"{LARGE}" is 16.3% slower in a batch' in text  # 1.623270 ms over 1.395877
     assert '"gemm N=8192 dtype=float16" was skipped: one type is enough at this size.' in text
-    assert "What nvbench's file lacks Cycles," in text
+    assert "What nvbench's file lacks: Cycles," in text
 
     assert perclock.run("report", FILES / "old.json", "-o", "a.csv").returncode == 0
     lines = (perclock.folder / "a.csv").read_text().splitlines()
