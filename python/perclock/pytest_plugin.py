@@ -1,8 +1,9 @@
 """The `perclock` fixture, and options to save its measurements and to gate on saved ones."""
 
 import shutil
-from collections import Counter
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +34,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--perclock-allow", metavar="LIST", help="missing, incomplete or unlike")
 
 
+class _GateTest(pytest.Item):
+    """The gate as the last test, so that pytest's totals and JUnit files show its verdict."""
+
+    def __init__(self, *, judge: Callable[[], tuple[bool, str]], **node: Any) -> None:
+        super().__init__(**node)
+        self._judge = judge
+
+    def runtest(self) -> None:
+        holds, text = self._judge()
+        if not holds:
+            pytest.fail(text.partition("\n\n")[0], pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, "perclock's gate"
+
+
 class _Recorder:
     """Keeps a session's results. At its end it saves them, and judges them."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._run = _native.Outcome.gathering("pytest")
-        self._names: Counter[str] = Counter()
+        self._has_measured = False
         self._report: list[str] = []
+        _native.check_defaults(*(config.getoption(f"perclock_{each}") for each in _DEFAULTS))
         self._save, gate = (_path(config, f"perclock_{each}") for each in ("save", "gate"))
         if (self._save or gate) and config.getoption("numprocesses", None):
             raise InputError("measurements cannot run side by side; leave out -n")
@@ -51,9 +69,19 @@ class _Recorder:
         self._gate = _native.Gate(gate, *rules) if gate else None
 
     def add(self, test: str, result: Result) -> None:
-        self._names[test] += 1
-        count = self._names[test]
-        self._run.gather(test if count == 1 else f"{test} #{count}", result._outcome)
+        self._has_measured = True
+        self._run.gather(test, result._outcome)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        yield  # to whatever selects or shuffles the tests
+        if gate := self._gate:
+            judge = partial(gate.judge, self._run, sys.maxsize)
+            items.append(
+                _GateTest.from_parent(session, name="gate", nodeid="perclock::gate", judge=judge)
+            )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.config.getoption("collectonly"):
@@ -65,15 +93,15 @@ class _Recorder:
             holds, text = self._gate.judge(self._run, shutil.get_terminal_size().columns)
             passes &= holds
             self._report.append(text)
-        elif self._names:
+        elif self._has_measured:
             self._report += map(_printable, _times_of(Result(self._run)))
-        if self._names:
+        if self._has_measured:
             self._report += map(_printable, _warnings_of(Result(self._run)))
         if not passes and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _saved(self, path: Path) -> bool:
-        if not self._names:
+        if not self._has_measured:
             self._report.append(f"Nothing was measured, so {path} is left as it was.")
             return False
         try:
@@ -153,8 +181,8 @@ class Bench:
         try:
             result = job(work, **defaults | options)
         except BaseException as error:
-            if partial := getattr(error, "perclock_result", None):
-                self._recorder.add(self._test, partial)
+            if so_far := getattr(error, "perclock_result", None):
+                self._recorder.add(self._test, so_far)
             raise
         self._recorder.add(self._test, result)
         faults = [each.message for each in result.findings if each.code in _VOIDING]

@@ -6,7 +6,9 @@
 #include <nanobind/stl/string.h>
 
 #include "analysis/diff.hpp"
+#include "app/device_choice.hpp"
 #include "app/gate.hpp"
+#include "core/format.hpp"
 #include "io/listing.hpp"
 #include "io/output_file.hpp"
 #include "io/terminal.hpp"
@@ -17,16 +19,25 @@ namespace {
 namespace nb = nanobind;
 using Text = std::optional<std::string>;
 
+void read_option(const char* name, const Text& given, const auto& read) {
+  try {
+    if (given) read(*given);
+  } catch (const InputError& error) {
+    throw InputError(formatted("--perclock-{}={}: {}", name, *given, error.what()));
+  }
+}
+
 class Gate {
  public:
   Gate(const std::filesystem::path& path, const std::string& margin, const Text& spread,
        const Text& allowed)
       : before_(load_times(path)) {
     Settings settings;
-    apply_setting(settings, "margin", margin);
+    read_option("margin", margin,
+                [&](const auto& text) { apply_setting(settings, "margin", text); });
     rules_.margin = settings.margin;
-    if (spread) rules_.spread = parse_spread(*spread);
-    if (allowed) allow(rules_, *allowed);
+    read_option("spread", spread, [&](const auto& text) { rules_.spread = parse_spread(text); });
+    read_option("allow", allowed, [&](const auto& text) { allow(rules_, text); });
   }
 
   std::pair<bool, std::string> judge(const Outcome& after, std::size_t width) const {
@@ -54,6 +65,18 @@ void bind_gate(nb::module_& module, nb::class_<Outcome>& outcome) {
       .def(nb::init<const std::filesystem::path&, const std::string&, const Text&, const Text&>(),
            nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("judge", &Gate::judge);
+  module.def(
+      "check_defaults",
+      [](const Text& device, const Text& regime, const Text& budget) {
+        Settings settings;
+        // To read "cuda" would start CUDA before the tests do. "cpu" is Python's word for the host.
+        if (device != "cuda" && device != "cpu") read_option("device", device, parse_device);
+        read_option("regime", regime,
+                    [&](const auto& text) { apply_setting(settings, "regime", text); });
+        read_option("budget", budget,
+                    [&](const auto& text) { apply_setting(settings, "budget", text); });
+      },
+      nb::arg().none(), nb::arg().none(), nb::arg().none());
   module.def("check_writable", [](const std::filesystem::path& path) { check_writable(path); });
 }
 

@@ -247,6 +247,12 @@ CaseDiff diff_case(const TimedCase& before, const TimedCase& after, const DiffRu
     }
     remark(*why);
   }
+  if (before.slowed_by_heat && after.slowed_by_heat)
+    remark("Heat or the board slowed the card in both runs, and perhaps not equally");
+  for (const Finding& each : after.doubts) {
+    if (std::ranges::count(before.doubts, each.code, &Finding::code) == 0)
+      remark(formatted("Only the new run has the finding {}", name_of(each.code)));
+  }
   if (before.shared_device) remark("Another process used the GPU in the old run");
   if (after.shared_device) remark("Another process used the GPU in the new run");
   return diff;

@@ -16,14 +16,35 @@ std::optional<std::string> absence(const CaseTimes* times, std::string_view run)
   if (times->failure) return formatted("It failed in the {} run: {}.", run, *times->failure);
   if (times->is_void)
     return formatted("In the {} run it gave a wrong output, or did no work.", run);
-  if (times->timed.empty())
-    return formatted("The {} run has too few samples of it for an interval.", run);
-  return std::nullopt;
+  if (!times->timed.empty()) return std::nullopt;
+  if (!times->was_reached) return formatted("The {} run ended before measuring it.", run);
+  return formatted("The {} run has too few samples of it for an interval.", run);
 }
 
 std::string how(const TimedCase& timed) {
   if (const auto* const regime = std::get_if<Regime>(&timed.way)) return when(*regime);
   return formatted("as nvbench's {} time", name_of(std::get<NvbenchTime>(timed.way)));
+}
+
+CaseDiff unjudged(Change change, bool fails, const std::string& why) {
+  const Unknown unknown{"the runs have no figures to compare"};
+  return {.change = change,
+          .fails = fails,
+          .explanation = why,
+          .old_time_s = unknown,
+          .new_time_s = unknown,
+          .speedup = unknown,
+          .cycle_speedup = unknown,
+          .clock_ratio = unknown};
+}
+
+// A gain that is unresolved is no reason to doubt a clear one.
+bool is_graver(const CaseDiff& a, const CaseDiff& b) {
+  const auto gravity = [](const CaseDiff& x) {
+    const bool leans_faster = x.change == Change::unresolved && x.speedup->value > 1;
+    return std::pair(leans_faster ? Change::faster : x.change, leans_faster);
+  };
+  return gravity(a) < gravity(b);
 }
 
 // Of the regimes that both runs have, the first decides. Neither of nvbench's times is sustained,
@@ -33,10 +54,13 @@ std::optional<CaseDiff> diff_alike(const CaseTimes& before, const CaseTimes& aft
   std::optional<CaseDiff> gravest;
   for (const TimedCase& old : before.timed) {
     const auto alike = std::ranges::find(after.timed, old.way, &TimedCase::way);
-    if (alike == after.timed.end()) continue;
-    CaseDiff diff = diff_case(old, *alike, rules);
+    const bool is_absent = alike == after.timed.end();
+    if (is_absent && (!is_nvbenchs(old) || rules.allows(Allowance::missing))) continue;
+    CaseDiff diff = is_absent ? unjudged(Change::missing, /*fails=*/true,
+                                         formatted("Only the old run has it {}.", how(old)))
+                              : diff_case(old, *alike, rules);
     if (!is_nvbenchs(old)) return diff;
-    if (!gravest || diff.change < gravest->change) gravest = std::move(diff);
+    if (!gravest || is_graver(diff, *gravest)) gravest = std::move(diff);
   }
   return gravest;
 }
@@ -50,17 +74,6 @@ const TimedCase& nearest_to(const TimedCase& other, const CaseTimes& times) {
 }
 
 CaseDiff diff_times(const CaseTimes* before, const CaseTimes* after, const DiffRules& rules) {
-  const auto unjudged = [&](Change change, bool fails, const std::string& why) {
-    const Unknown unknown{"the runs have no figures to compare"};
-    return CaseDiff{.change = change,
-                    .fails = fails,
-                    .explanation = why,
-                    .old_time_s = unknown,
-                    .new_time_s = unknown,
-                    .speedup = unknown,
-                    .cycle_speedup = unknown,
-                    .clock_ratio = unknown};
-  };
   const bool needs_all = !rules.allows(Allowance::missing);
   if (const auto why = absence(after, "new")) {
     if (after != nullptr && after->is_void) return unjudged(Change::wrong, true, *why);

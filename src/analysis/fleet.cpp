@@ -33,11 +33,16 @@ CardFigures figures_of(const Row& row, const std::string& file) {
   const Recording& recording = row.result->recording;
   const Environment& environment = recording.environment;
   const Measurement& m = *row.measurement;
+  const auto end = [&](double x) {
+    return has_interval(*m.time_s) ? std::optional(x) : std::nullopt;
+  };
   return {.file = file,
           .hostname = environment.hostname,
           .rank = environment.rank ? std::optional(environment.rank->index) : std::nullopt,
           .uuid = environment.device.uuid.optional(),
           .time_s = m.time_s->value,
+          .time_low_s = end(m.time_s->low),
+          .time_high_s = end(m.time_s->high),
           .cycles = value_of(m.cycles),
           .clock_hz = counts_a_true_clock(recording) ? value_of(m.clock_hz) : std::nullopt,
           .clock_sensitivity = value_of(m.clock_sensitivity),
@@ -163,9 +168,9 @@ std::vector<std::string> missing_ranks(const std::vector<FleetMember>& members) 
 
 std::string work_of(const Row& row) {
   const Description& work = row.its_case->description;
-  return formatted("{} {} {} {}", work.flops.value_or(0), work.bytes.value_or(0),
+  return formatted("{} {} {} {} {}", work.flops.value_or(0), work.bytes.value_or(0),
                    work.arithmetic ? name_of(work.arithmetic->dtype) : "",
-                   name_of(row.measurement->cache));
+                   name_of(row.measurement->cache), row.its_case->launch == Launch::direct);
 }
 
 // Puts each figure with those that it can be compared with.
@@ -180,24 +185,41 @@ class Rankings {
     own.cards.clear();
     auto& by_work = places_[{own.model, own.name, own.regime}];
     const auto [place, is_new] = by_work.try_emplace(figure.work, fleet_.rankings.size());
-    const auto note = [&](const std::string& reason) {
-      fleet_.problems.push_back({card.file, in_quotes(own.name) + reason});
-    };
     if (card.uuid) {
       const auto [first, is_first] = files_.try_emplace({place->second, *card.uuid}, card.file);
       if (!is_first) {
-        note(formatted(" ran on the same GPU as in {}, and is left out", first->second));
+        note(card, own, formatted(" ran on the same GPU as in {}, and is left out", first->second));
         return false;
       }
     }
-    if (is_new && by_work.size() > 1)
-      note(" has another size, type or cache state than in earlier files, and is ranked apart");
     if (is_new) fleet_.rankings.push_back(std::move(own));
     fleet_.rankings[place->second].cards.push_back(std::move(card));
     return true;
   }
 
+  // Where one case has several rankings, those outside the largest.
+  void note_strays() {
+    const auto size_of = [&](const auto& place) {
+      return fleet_.rankings[place.second].cards.size();
+    };
+    for (const auto& [its_case, by_work] : places_) {
+      const std::size_t largest = std::ranges::max_element(by_work, {}, size_of)->second;
+      for (const auto& [work, place] : by_work) {
+        if (place == largest) continue;
+        for (const CardFigures& card : fleet_.rankings[place].cards) {
+          note(card, fleet_.rankings[place],
+               " differs from other files' in its size, type, cache state or way of timing, and is "
+               "ranked apart");
+        }
+      }
+    }
+  }
+
  private:
+  void note(const CardFigures& card, const Ranking& ranking, const std::string& reason) {
+    fleet_.problems.push_back({card.file, in_quotes(ranking.name) + reason});
+  }
+
   using Case = std::tuple<std::string, std::string, Regime>;
 
   Fleet& fleet_;
@@ -246,6 +268,7 @@ Fleet survey_fleet(std::vector<FleetMember> members, std::string source) {
     for (MemberFigure& each : member.figures) counts |= rankings.enter(std::move(each));
     fleet.files += counts ? 1 : 0;
   }
+  rankings.note_strays();
   std::ranges::for_each(fleet.rankings, rank_cards);
   return fleet;
 }

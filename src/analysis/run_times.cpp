@@ -1,5 +1,6 @@
 #include "analysis/run_times.hpp"
 
+#include <array>
 #include <cmath>
 #include <map>
 
@@ -11,6 +12,18 @@
 
 namespace perclock::internal {
 namespace {
+
+std::vector<Finding> doubts_about(const Row& row) {
+  using enum FindingCode;
+  constexpr std::array doubting{escaped_stream, host_bound,          above_peak,
+                                cache_resident, degenerate_operands, not_settled};
+  std::vector<Finding> doubts;
+  for (const Finding& each : row.result->findings) {
+    if (each.subject == row.its_case->name && std::ranges::count(doubting, each.code) > 0)
+      doubts.push_back(each);
+  }
+  return doubts;
+}
 
 TimedCase timed_case(const Row& row) {
   const Recording& recording = row.result->recording;
@@ -25,7 +38,8 @@ TimedCase timed_case(const Row& row) {
           .locked_clock_hz = recording.settings.expect_clock_hz,
           .includes_host = row.its_case->launch == Launch::direct,
           .slowed_by_heat = is_slowed_by_heat(recording),
-          .shared_device = has_finding(*row.result, FindingCode::shared_device)};
+          .shared_device = has_finding(*row.result, FindingCode::shared_device),
+          .doubts = doubts_about(row)};
 }
 
 DiffSide side_of(const Study& study, const std::string& source) {
@@ -73,6 +87,7 @@ RunTimes times_of(const Study& study, const std::string& source) {
       if (m.regime != regime) continue;
       CaseTimes& times = run.cases[places.at(
           full_name(study, study.groups[row.group].experiment, row.planned->name))];
+      times.was_reached = true;
       times.is_void |= is_void(row.result->recording, m.case_index);
       times.is_diagnostic |= row.its_case->description.diagnostic;
       const bool repeats =
@@ -87,7 +102,10 @@ RunTimes times_of(const NvbenchRun& run, const std::string& source) {
   RunTimes times{{.source = source, .tool = Tool::nvbench}};
   if (!run.device_names.empty()) times.side.device = listed(run.device_names);
   for (const NvbenchState& state : run.states) {
-    CaseTimes each{.name = state.name, .failure = state.failure, .skipped = state.skipped};
+    CaseTimes each{.name = state.name,
+                   .failure = state.failure,
+                   .skipped = state.skipped,
+                   .was_reached = true};
     for (const auto& [which, figure] : state.figures) {
       if (const std::optional<Estimate> time_s = time_of(figure, which)) {
         each.timed.push_back({.way = which,

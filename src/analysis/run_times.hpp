@@ -27,6 +27,7 @@ struct TimedCase {
   bool includes_host = false;
   bool slowed_by_heat = false;
   bool shared_device = false;
+  std::vector<Finding> doubts;  ///< the findings that question its figure
 };
 
 inline bool is_nvbenchs(const TimedCase& x) { return std::holds_alternative<NvbenchTime>(x.way); }
@@ -37,6 +38,7 @@ struct CaseTimes {
   std::vector<TimedCase> timed;  ///< the way that counts most is first
   std::optional<std::string> failure;
   std::optional<std::string> skipped;  ///< on purpose, for this reason
+  bool was_reached = false;            ///< it ran, if too briefly for `timed`
   bool is_void = false;
   bool is_diagnostic = false;
 };

@@ -5,7 +5,7 @@
 #include "analysis/fleet.hpp"
 #include "core/format.hpp"
 #include "core/parallel.hpp"
-#include "io/report.hpp"
+#include "io/saved_result.hpp"
 
 namespace perclock::internal {
 

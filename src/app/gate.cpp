@@ -1,12 +1,35 @@
 #include "app/gate.hpp"
 
+#include <set>
+
+#include "core/format.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "io/report.hpp"
+#include "io/saved_result.hpp"
 
 namespace perclock::internal {
+namespace {
+
+// `name`, or else "name #2" and so on, until no case of `added` would be named as one in `all`.
+std::string free_name(const Study& all, const std::string& name, const Experiment& added) {
+  std::set<std::string_view> taken;
+  for (const Experiment& each : all.experiments) {
+    const auto has = [&](const StudyCase& x) {
+      return std::ranges::count(each.cases, x.name, &StudyCase::name) > 0;
+    };
+    if (each.name.starts_with(name) && std::ranges::any_of(added.cases, has))
+      taken.insert(each.name);
+  }
+  std::string free = name;
+  for (int count = 2; taken.contains(free); ++count) free = formatted("{} #{}", name, count);
+  return free;
+}
+
+}  // namespace
 
 RunTimes load_times(const std::filesystem::path& path) {
+  if (std::error_code error; is_directory(path, error))
+    throw InputError(path.string() + ": it is a folder, and a gate takes one result file");
   const SavedResult result = load_result(path);
   if (const auto* const run = std::get_if<NvbenchRun>(&result))
     return times_of(*run, path.string());
@@ -15,7 +38,7 @@ RunTimes load_times(const std::filesystem::path& path) {
 
 void allow(DiffRules& rules, std::string_view list) {
   for (const std::string_view each : split(list, ','))
-    rules.allowed.push_back(parse_name<Allowance>("allowance", trimmed(each)));
+    rules.allowed.push_back(parse_name<Allowance>("thing to allow", trimmed(each)));
 }
 
 double parse_spread(std::string_view text) {
@@ -32,8 +55,11 @@ void gather(Study& all, const std::string& name, Study run) {
   }
   const std::size_t first = all.experiments.size();
   for (std::size_t i = 0; i < run.experiments.size(); ++i) {
+    std::string own =
+        free_name(all, run.experiments.size() == 1 ? name : name + ": " + title_of(run, i),
+                  run.experiments[i]);
     Experiment& added = all.experiments.emplace_back(run.experiments[i]);
-    added.name = run.experiments.size() == 1 ? name : name + ": " + title_of(run, i);
+    added.name = std::move(own);
     if (is_study(run.job)) continue;
     added.settings = run.groups.at(0).result.recording.settings;
     added.group_size = std::max(added.group_size, static_cast<int>(added.cases.size()));

@@ -17,7 +17,8 @@ void allow(DiffRules& rules, std::string_view list);
 
 double parse_spread(std::string_view text);
 
-/// Adds a run's experiments to a study, under a name that sets them apart from its others.
+/// Adds a run's experiments to a study, under a name. It gains a number if it would otherwise name
+/// two cases alike.
 void gather(Study& all, const std::string& name, Study run);
 
 }  // namespace perclock::internal

@@ -31,6 +31,10 @@ void warn_if_shared(const std::string& path) {
 
 void fill_in(std::string& path) {
   const std::string own = path_for(path, this_rank());
+  if (this_rank() && own.find('{') != std::string::npos) {
+    show(stderr, formatted("warning: in {}, only {{host}} and {{rank}} are filled in\n",
+                           printable(in_quotes(path))));
+  }
   if (own == path) return;
   path = own;
   // Ranks race to make it. If none can, the test of the path says why.

@@ -8,6 +8,7 @@
 #include "cli/command.hpp"
 #include "cli/delivery.hpp"
 #include "io/output_file.hpp"
+#include "io/saved_result.hpp"
 
 namespace perclock::internal {
 namespace {

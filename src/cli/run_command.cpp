@@ -27,7 +27,8 @@ void plan_run_command(Invocation& invocation, const std::string& source) {
   if (!invocation.device_given && !file.device.empty()) {
     try {
       invocation.request.device = parse_device(file.device);
-      invocation.device_given = true;
+      // Bare "cuda" leaves each rank its local GPU.
+      invocation.device_given = lowercase(trimmed(file.device)) != "cuda";
     } catch (const InputError& error) {
       throw InputError(source + ": device: " + error.what());
     }

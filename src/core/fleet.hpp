@@ -24,6 +24,8 @@ struct CardFigures {
   std::optional<int> rank;
   std::optional<std::string> uuid;
   double time_s = 0;
+  std::optional<double> time_low_s;  ///< the ends of its own 95% interval
+  std::optional<double> time_high_s;
   std::optional<double> cycles;
   std::optional<double> clock_hz;
   std::optional<double> clock_sensitivity;

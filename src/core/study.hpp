@@ -78,7 +78,8 @@ inline Study study_of(Result result) {
 inline std::string title_of(const Study& study, std::size_t experiment) {
   const std::string& name = study.experiments.at(experiment).name;
   if (name.empty()) return "Experiment " + std::to_string(experiment + 1);
-  return uppercase(name.substr(0, 1)) + name.substr(1);
+  const bool is_test_id = name.find("::") != std::string::npos;
+  return is_test_id ? name : uppercase(name.substr(0, 1)) + name.substr(1);
 }
 
 /// What matches a case with its like in another run.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "core/format.hpp"
 #include "core/wording.hpp"
@@ -28,6 +29,39 @@ std::string counts_of(const Rows& cases) {
   return listed(parts);
 }
 
+const Estimate& deciding_speedup(const CaseDiff& x) {
+  return x.judged_by == Basis::time ? *x.speedup : *x.cycle_speedup;
+}
+
+// How much a gate that passes is worth.
+std::optional<std::string> room_left(const Diff& diff) {
+  const CaseDiff* worst = nullptr;
+  double lowest = 1 / (1 + diff.rules.margin);
+  for (const CaseDiff& each : diff.cases) {
+    if (!each.judged_by || !has_interval(deciding_speedup(each))) continue;
+    if (const double low = deciding_speedup(each).low; low < lowest) {
+      lowest = low;
+      worst = &each;
+    }
+  }
+  if (worst == nullptr) return std::nullopt;
+  return formatted("At the worst end of its interval, {} would be {}.", in_quotes(worst->name),
+                   speed_gap(lowest));
+}
+
+// What would let the gate pass, if no case is slower or wrong.
+std::optional<std::string> way_out(const Diff& diff) {
+  std::set<std::string> wanted;
+  for (const CaseDiff& each : diff.cases) {
+    if (!each.fails) continue;
+    if (each.change == Change::slower || each.change == Change::wrong) return std::nullopt;
+    wanted.insert(each.change == Change::unlike ? "unlike" : "missing");
+  }
+  if (wanted.empty() || !diff.objections.empty()) return std::nullopt;
+  return formatted("If that is meant, pass --allow {}.",
+                   joined(std::vector(wanted.begin(), wanted.end()), ","));
+}
+
 std::vector<std::string> summary_of(const Diff& diff) {
   constexpr std::size_t most_names = 5;
   std::vector<std::string> failing;
@@ -47,6 +81,7 @@ std::vector<std::string> summary_of(const Diff& diff) {
     summary.push_back(formatted("Of {}, {}, at {}.", counted(diff.cases.size(), "case"),
                                 counts_of(diff.cases), the_margin(diff.rules.margin)));
   }
+  if (const auto more = diff.passes() ? room_left(diff) : way_out(diff)) summary.push_back(*more);
   if (diff.before.tool == Tool::nvbench || diff.after.tool == Tool::nvbench) {
     summary.emplace_back(
         "nvbench's files have no cycles, operands or sustained times, and do not say which card "
@@ -97,9 +132,7 @@ std::vector<Column> table_of(const Rows& rows) {
           column("timed", rows, how_timed, true),
           words("by", rows, &CaseDiff::judged_by),
           column("within", rows, [](const CaseDiff& x) {
-            return x.judged_by
-                       ? plus_minus(x.judged_by == Basis::time ? *x.speedup : *x.cycle_speedup)
-                       : "";
+            return x.judged_by ? plus_minus(deciding_speedup(x)) : "";
           })};
 }
 

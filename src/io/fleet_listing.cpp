@@ -24,6 +24,11 @@ std::string cause_of(const CardFigures& card) {
   return std::string(card.cause ? name_of(*card.cause) : "");
 }
 
+std::string interval_of(const CardFigures& card) {
+  if (!card.time_low_s || !card.time_high_s) return "";
+  return plus_minus({card.time_s, *card.time_low_s, *card.time_high_s});
+}
+
 std::vector<std::string> summary_of(const Fleet& fleet) {
   std::set<std::string_view> slow;
   for (const Ranking& ranking : fleet.rankings) {
@@ -34,6 +39,8 @@ std::vector<std::string> summary_of(const Fleet& fleet) {
   std::vector<std::string> summary{
       formatted("Of {}, {}.", counted(fleet.files, "device"),
                 slow.empty() ? "none is slow" : how_many_are(slow.size(), "slow"))};
+  if (std::ranges::none_of(fleet.rankings, [](const Ranking& x) { return x.cards.size() > 1; }))
+    summary.emplace_back("But no case ran on two devices of one model, so nothing is compared.");
   for (const std::string& each : fleet.missing_ranks)
     summary.push_back("Missing ranks: " + each + ".");
   std::set<std::string_view> troubled;
@@ -52,6 +59,7 @@ std::vector<Column> table_of(const Cards& cards) {
   };
   return {column("device", cards, place_of, true),
           column("time", cards, [](const CardFigures& x) { return format_si(x.time_s, "s"); }),
+          column("95%", cards, interval_of),
           column("over median", cards,
                  [](const CardFigures& x) { return formatted("{:.3f}", x.slowdown); }),
           figure("cycles", &CardFigures::cycles, [](double x) { return format_si(x, ""); }),
@@ -96,7 +104,9 @@ std::vector<Column> sheet_of(const Fleet& fleet) {
           number("power_limit_w", &CardFigures::power_limit_w),
           number("temperature_c", &CardFigures::temperature_c),
           text("is_slow", [](const CardFigures& x) { return x.is_slow ? "true" : "false"; }),
-          text("cause", cause_of)};
+          text("cause", cause_of),
+          number("time_low_s", &CardFigures::time_low_s),
+          number("time_high_s", &CardFigures::time_high_s)};
 }
 
 void add_entries(Listing& listing, const std::string& heading,
@@ -142,6 +152,8 @@ Listing listing_of(const Fleet& fleet) {
           formatted("{} is {} than the median at {}: {}.", place_of(card),
                     speed_gap(1 / card.slowdown), in_quotes(ranking.name),
                     card.cause ? card.explanation : "nothing that was measured says why"));
+      if (card.time_low_s && *card.time_low_s <= ranking.median_s)
+        slow.back() += " Its own interval reaches the median, so measure it again for longer.";
     }
   }
   add_entries(listing, "Slow devices", slow);

@@ -213,6 +213,8 @@ void fields(auto& visit, Is<CardFigures> auto& x) {
   visit("rank", x.rank);
   visit("uuid", x.uuid);
   visit("time_s", x.time_s);
+  visit.added("time_low_s", x.time_low_s);
+  visit.added("time_high_s", x.time_high_s);
   visit("slowdown", x.slowdown);
   visit("is_slow", x.is_slow);
   visit("cause", x.cause);

@@ -134,7 +134,8 @@ NvbenchRun read_run(const Json& file) {
 
 std::optional<NvbenchRun> nvbench_from_json(std::string_view text) {
   // Most files are ours, and can be large, so these are not parsed twice.
-  if (text.find("\"nvbench\"") == std::string_view::npos) return std::nullopt;
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (!has("\"nvbench\"") || has("\"perclock/1\"")) return std::nullopt;
   std::optional<NvbenchRun> run;
   read_json(text, "nvbench", [&](const Json& file) {
     if (file.contains("/meta/version/nvbench"_json_pointer)) run = read_run(file);

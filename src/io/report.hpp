@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <span>
 #include <string>
-#include <variant>
 
 #include "core/study.hpp"
 #include "io/listing.hpp"
@@ -31,15 +30,6 @@ std::string render(const Study& study, Format format);
 
 /// Writes atomically, in the format of the file's ending. Throws InputError or std::system_error.
 void save_study(const Study& study, const std::filesystem::path& path);
-
-using SavedResult = std::variant<Study, Listing, NvbenchRun>;
-
-/// Reads a result file. Throws InputError, which names it.
-SavedResult load_result(const std::filesystem::path& path);
-
-/// For a result that is to be set beside those of other runs. Throws InputError, which names the
-/// file, unless perclock timed cases in it that another run would time too.
-const Study& repeatable_study(const SavedResult& result, const std::filesystem::path& path);
 
 /// Such as "Comparison on NVIDIA H200".
 std::string title_of(const Reported& result);

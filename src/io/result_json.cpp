@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/format.hpp"
+#include "core/wording.hpp"
 #include "io/summary.hpp"
 #include "perclock/error.hpp"
 
@@ -173,6 +174,11 @@ void read_json(std::string_view text, std::string_view format,
   check_nesting(text);
   try {
     read(Json::parse(text));
+  } catch (const Json::parse_error& error) {
+    throw InputError(formatted("not a whole {} result: {}", format,
+                               error.byte > text.size()
+                                   ? "it is cut off after " + counted(text.size(), "byte")
+                                   : formatted("it stops being JSON at byte {}", error.byte)));
   } catch (const Json::exception& error) {
     throw InputError(formatted("not a whole {} result: {}", format, error.what()));
   } catch (const std::logic_error& error) {

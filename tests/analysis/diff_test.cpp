@@ -218,6 +218,16 @@ TEST(Diff, WhatCannotBeJudgedFailsUnlessItIsAllowed) {
   EXPECT_EQ(case_of(read, less).change, Change::unlike);
 }
 
+TEST(Diff, ACaseThatARunNeverReachedIsMissingForThatReason) {
+  const Study before = study_of(recorded("h100_self"));
+  Study stopped = before;
+  stopped.groups.clear();
+  stopped.stop = Stop{.message = "interrupted"};
+  const Diff diff = diff_of(before, stopped);
+  EXPECT_EQ(diff.cases.at(0).change, Change::missing);
+  EXPECT_EQ(diff.cases.at(0).explanation, "The new run ended before measuring it.");
+}
+
 TEST(Diff, NothingAllowsAWrongOutputOrAGateThatJudgedNoCase) {
   const DiffRules all{.allowed = {Allowance::missing, Allowance::incomplete, Allowance::unlike}};
   const Study before = study_of(recorded("h100_self"));

@@ -2,7 +2,7 @@
 // Nsight Compute, by NVML, or by timing the same GEMM in a plain loop.
 
 #include "analysis/effects.hpp"
-#include "io/report.hpp"
+#include "io/saved_result.hpp"
 #include "io/summary.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"

@@ -176,7 +176,7 @@ def anchors_in(page):
 
 def test_the_docs_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
-        prose = re.sub(r"`[^`\n]+`", "", page.read_text())
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]+`", "", page.read_text())
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

@@ -44,6 +44,27 @@ def test_a_run_passes_against_itself(diff, name):
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "The gate passes.")
 
 
+def test_a_pass_says_what_it_leaves_room_for_and_a_missing_case_how_to_allow_it(diff):
+    old = recorded("h200_sustained")
+    text = diff(old, old, "--spread", "20%").stdout
+    assert 'At the worst end of its interval, "kernel" would be 20.0% slower.' in text
+    fewer = recorded("h100_self")
+    for each in fewer["measurements"]:
+        if each["name"] == fewer["comparisons"][0]["candidate"]:
+            each["name"] = "renamed"
+    assert "pass --allow missing." in diff(recorded("h100_self"), fewer).stdout
+
+
+def test_heat_in_both_runs_and_a_new_finding_are_remarked_on(diff):
+    hot = recorded("h200_sustained")
+    for sample in hot["telemetry"]["samples"]:
+        sample["event_reasons"] = 0x20
+    assert "slowed the card in both runs" in " ".join(diff(hot, hot).stdout.split())
+    impossible = slowed(recorded("h200_sustained"), 0.5)
+    assert "the finding above_peak" in " ".join(diff(hot, impossible).stdout.split())
+    assert "above_peak" not in diff(impossible, impossible).stdout
+
+
 def test_a_regression_fails_by_name_in_every_format(diff, perclock):
     outputs = "--json", "d.json", "--markdown", "d.md", "--csv", "d.csv", "--html", "d.html"
     old, new = recorded("h100_read"), slowed(recorded("h100_read"), 1.1)
@@ -90,6 +111,7 @@ def test_two_runs_on_the_host(perclock):
     [
         (["h100_self.json"], "two result files"),
         (["h100_self.json", "nowhere.json"], "nowhere.json: No such file"),
+        (["ceilings", "h100_self.json"], "it is a folder"),
         (["ceilings/h200_peak.json", "h100_self.json"], "it times no cases"),
         (["h100_self.json", "h100_self.json", "--allow", "mising"], "did you mean missing"),
         (["h100_self.json", "h100_self.json", "--spread", "200%"], "from 0% to 100%"),

@@ -58,16 +58,37 @@ def test_missing_ranks_and_damaged_files_are_listed_and_the_rest_count(perclock,
 
 def test_a_gpu_counts_once_and_other_work_is_ranked_apart(perclock, planted):
     out = perclock.folder / "out"
-    shutil.copy(out / "0.json", out / "again.json")
-    larger = json.loads((out / "1.json").read_text())
+    shutil.copy(out / "1.json", out / "again.json")
+    larger = json.loads((out / "0.json").read_text())
     larger["measurements"][0]["flops"] *= 2
-    (out / "1.json").write_text(json.dumps(larger))
+    (out / "0.json").write_text(json.dumps(larger))
     found = survey(perclock)
     assert found["files"] == 40
-    assert [len(each["cards"]) for each in found["rankings"]] == [39, 1]
+    assert [len(each["cards"]) for each in found["rankings"]] == [1, 39]
     reasons = {each["file"]: each["reason"] for each in found["problems"]}
-    assert "the same GPU as in out/0.json" in reasons["out/again.json"]
-    assert "is ranked apart" in reasons["out/1.json"]
+    assert "the same GPU as in out/1.json" in reasons.pop("out/again.json")
+    assert "is ranked apart" in reasons.pop("out/0.json")
+    assert not reasons
+
+
+def test_a_survey_says_what_it_cannot_tell(perclock):
+    out = perclock.folder / "out"
+    out.mkdir()
+    result = json.loads((ROOT / "tests/fixtures/h200_sustained.json").read_text())
+    (out / "steady.json").write_text(json.dumps(result))
+    assert "nothing is compared" in " ".join(perclock.run("report", "out").stdout.split())
+
+    result["environment"]["device"]["uuid"] = "erratic"
+    windows = result["measurements"][0]["windows"]
+    for place, window in enumerate(windows):
+        window["elapsed_s"] *= 0.5 if place * 8 // len(windows) % 2 else 2.4
+    (out / "erratic.json").write_text(json.dumps(result))
+    erratic, steady = survey(perclock)["rankings"][0]["cards"]
+    assert (erratic["uuid"], erratic["is_slow"]) == ("erratic", True)
+    assert erratic["time_low_s"] < steady["time_s"] < steady["time_high_s"] < erratic["time_s"]
+    text = " ".join(perclock.run("report", "out").stdout.split())
+    assert "interval reaches the median" in text
+    assert "nothing is compared" not in text
 
 
 def test_a_wide_scatter_does_not_hide_a_slow_card_among_few(perclock):
@@ -162,6 +183,12 @@ def test_ranks_that_would_share_a_file_say_so(perclock, name, warned):
         perclock.env |= {"RANK": str(rank), "LOCAL_RANK": str(rank % 2), "WORLD_SIZE": "4"}
         errors.append(perclock.run(*BRIEF, "--json", name).stderr)
     assert [rank for rank, text in enumerate(errors) if "may replace" in text] == warned
+
+
+def test_a_rank_warns_of_a_name_that_it_cannot_fill_in(perclock):
+    perclock.env |= {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
+    assert "are filled in" in perclock.run(*BRIEF, "--json", "{hostname}-{rank}.json").stderr
+    assert "are filled in" not in perclock.run(*BRIEF, *OWN_FILE).stderr
 
 
 @pytest.mark.parametrize(

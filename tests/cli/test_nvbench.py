@@ -91,6 +91,24 @@ def test_a_slower_batch_alone_fails(diff):
     assert (case["change"], case["nvbench_time"]) == ("slower", "batch")
 
 
+def test_a_time_that_the_new_run_lacks_is_missing(diff):
+    new = written("old")
+    state = states_of(new)[0]
+    state["summaries"] = [each for each in state["summaries"] if "/batch/" not in each["tag"]]
+    case = diff(written("old"), new)[1][SMALL]
+    assert (case["change"], case["fails"]) == ("missing", True)
+    assert "nvbench's batch time" in case["explanation"]
+    assert diff(written("old"), new, "--allow", "missing")[0]
+
+
+@pytest.mark.parametrize(("batch", "change"), [("198e-6", "faster"), ("202e-6", "unresolved")])
+def test_a_clear_gain_stands_unless_the_other_time_leans_against_it(diff, batch, change):
+    new = written("old")
+    datum(states_of(new)[0], "nv/cold/time/gpu/mean")["value"] = "140e-6"
+    datum(states_of(new)[0], "nv/batch/time/gpu/mean")["value"] = batch
+    assert diff(written("old"), new)[1][SMALL]["change"] == change
+
+
 def test_a_state_that_throws_is_skipped_anew_or_ran_once_is_missing(diff):
     passes, cases = diff(written("broken"), written("broken"))
     assert not passes

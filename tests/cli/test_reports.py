@@ -166,7 +166,7 @@ def test_csv_gives_si_figures_of_several_files_and_leaves_unknown_ones_empty(per
 @pytest.mark.parametrize(
     ("damage", "says"),
     [
-        (lambda text: text[: len(text) // 2], "not a whole"),
+        (lambda text: text[: len(text) // 2], "it is cut off after"),
         (lambda text: text.replace("perclock/1", "perclock/2"), "perclock/2"),
         (lambda text: text.replace('"calls":1,', '"calls":0,'), "do not fit"),
         (lambda _: "[" * 100_000, "nested over 64 deep"),

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -15,6 +16,7 @@ def test_sum(perclock, n):
 def test_twice(perclock):
     perclock.compare({"int": int, "float": float}, calls=8)
     perclock.sweep("spin", over={"steps": [10, 20]})
+    perclock(int, name="int")
 
 def test_nothing():
     pass
@@ -53,9 +55,10 @@ def test_a_session_is_saved_as_one_result(session, tmp_path, validate, perclock)
         "test_sum[10]",
         "test_sum[20]",
         "test_twice",
+        "test_twice",
         "test_twice #2",
     ]
-    assert len(perclock.result("diff", "run.json", "run.json")["cases"]) == 6
+    assert len(perclock.result("diff", "run.json", "run.json")["cases"]) == 7
 
 
 def test_the_gate_fails_the_session_on_a_regression_or_a_missing_case(session, tmp_path):
@@ -76,6 +79,19 @@ def test_the_gate_fails_the_session_on_a_regression_or_a_missing_case(session, t
     assert json.loads((tmp_path / "new.json").read_text())["complete"]
 
 
+def test_the_gate_counts_as_a_test_and_names_outlive_their_order(session, tmp_path):
+    calls = "def test_it(perclock):\n for name in {}: perclock(int, name=name)"
+    session("--perclock-save=old.json", tests=calls.format(["a", "b"]))
+    rescale(tmp_path / "old.json", 1e6)
+    done = session("--perclock-gate=old.json", tests=calls.format(["c", "b", "a"]))
+    assert " 2 passed" in done.stdout.splitlines()[-1]
+
+    done = session("--perclock-gate=old.json", "--junitxml=j.xml", tests=calls.format(["b"]))
+    assert " 1 failed, 1 passed" in done.stdout.splitlines()[-1]
+    (failure,) = ElementTree.parse(tmp_path / "j.xml").iter("failure")
+    assert 'The gate fails on "test_it.py::test_it: a" (missing).' in failure.text
+
+
 def test_a_wrong_output_fails_its_test(session):
     done = session(tests="def test_it(perclock): perclock(int, check=lambda: False)")
     assert done.returncode == 1
@@ -85,7 +101,7 @@ def test_a_wrong_output_fails_its_test(session):
 def test_an_interrupted_session_keeps_what_it_measured(session, tmp_path):
     session("--perclock-save=run.json", tests=TESTS.replace("pass", "raise KeyboardInterrupt"))
     result = json.loads((tmp_path / "run.json").read_text())
-    assert (result["complete"], len(result["experiments"])) == (False, 4)
+    assert (result["complete"], len(result["experiments"])) == (False, 5)
 
 
 def test_a_session_that_measured_nothing_keeps_the_old_file(session, tmp_path):
@@ -99,6 +115,8 @@ def test_a_session_that_measured_nothing_keeps_the_old_file(session, tmp_path):
     [
         (["--perclock-gate=nowhere.json"], "No such file"),
         (["--perclock-gate=a.json", "--perclock-save=./a.json"], "would replace"),
+        (["--perclock-device=hots"], "--perclock-device=hots: "),
+        (["--perclock-budget=abc"], "--perclock-budget=abc: "),
         (["--perclock-save=no/folder/a.json"], "no/folder"),
     ],
 )

@@ -23,8 +23,6 @@ Rectangle block_of(Scaling scaling, Side side, std::size_t k) {
   }
 }
 
-std::size_t rounded_to_four(std::size_t count) { return round_up(count, 4); }
-
 std::vector<std::uint8_t> as_codes(std::span<const std::byte> bytes) {
   const auto* const first = reinterpret_cast<const std::uint8_t*>(bytes.data());
   return {first, first + bytes.size()};
@@ -55,16 +53,16 @@ DType ScaledOperand::scale_type() const {
 std::size_t ScaledOperand::scale_count() const {
   if (scale_type() != DType::f32)
     return ScaleGrid{grid_.rows, grid_.columns, ScaleLayout::tiles_128x4}.bytes();
-  if (block_.rows > 1) return grid_.rows * rounded_to_four(grid_.columns);
-  return grid_.columns == 1 ? grid_.rows : rounded_to_four(grid_.rows) * grid_.columns;
+  if (block_.rows > 1) return grid_.rows * round_up(grid_.columns, 4);
+  return grid_.columns == 1 ? grid_.rows : round_up(grid_.rows, 4) * grid_.columns;
 }
 
 // Scales of 128×128 blocks run along K, and those of 1×128 blocks across it.
 std::size_t ScaledOperand::scale_index(std::size_t row, std::size_t column) const {
   if (scale_type() != DType::f32)
     return ScaleGrid{grid_.rows, grid_.columns, ScaleLayout::tiles_128x4}.offset(row, column);
-  return block_.rows > 1 ? row * rounded_to_four(grid_.columns) + column
-                         : column * rounded_to_four(grid_.rows) + row;
+  return block_.rows > 1 ? row * round_up(grid_.columns, 4) + column
+                         : column * round_up(grid_.rows, 4) + row;
 }
 
 void ScaledOperand::place_scales(std::span<const std::byte> row_major, Stored& stored) const {
