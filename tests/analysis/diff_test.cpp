@@ -2,6 +2,8 @@
 
 #include "analysis/diff.hpp"
 
+#include <limits>
+
 #include "analysis/analyse.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
@@ -148,7 +150,8 @@ TEST(Diff, CyclesConfirmATimeWhoseLevelWanders) {
 TEST(Diff, AFigureWithoutAnIntervalIsMissing) {
   const Study before = run_of(hot_gemm, 1);
   Study after = before;
-  after.groups[0].result.measurements.at(0).time_s = Estimate{1, -INFINITY, INFINITY};
+  constexpr double endless = std::numeric_limits<double>::infinity();
+  after.groups[0].result.measurements.at(0).time_s = Estimate{1, -endless, endless};
   EXPECT_EQ(case_of(before, after).change, Change::missing);
 }
 
