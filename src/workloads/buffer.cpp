@@ -105,7 +105,7 @@ std::vector<double> Buffer::values(int copy, DType dtype, std::size_t first, std
 
 void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes) {
   if (device == DeviceKind::host) {
-    std::memcpy(to, from, bytes);
+    if (bytes > 0) std::memcpy(to, from, bytes);  // an empty tensor has no address
     return;
   }
   wait_for_device("copying a buffer");
