@@ -68,8 +68,11 @@ def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     if not shutil.which("chromium"):
         pytest.skip("Chromium is missing")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("LD_PRELOAD", raising=False)  # Chromium hangs under a sanitizer's runtime
+        driver = playwright.sync_playwright().start()
+    yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+    driver.stop()
 
 
 @pytest.fixture
