@@ -141,7 +141,8 @@ def users_files(perclock, plugins):
 
 
 def ran_or_lacks_a_gpu(tried):
-    lacking = re.search("no usable GPU|Nsight Compute", tried.stderr)
+    # Where Nsight Compute is installed, it finds no kernel in the stand-in for a user's program.
+    lacking = re.search("no usable GPU|Nsight Compute|no kernel was sampled", tried.stderr)
     return tried.returncode == 0 or (tried.returncode == 3 and lacking)
 
 
@@ -154,7 +155,7 @@ def test_help_gives_examples_that_parse(perclock, command):
     assert len(examples) >= 3
     for example in examples:
         tried = perclock.run(*shlex.split(example))
-        assert ran_or_lacks_a_gpu(tried), example
+        assert ran_or_lacks_a_gpu(tried), (example, tried.stderr)
 
 
 @pytest.mark.usefixtures("users_files")
@@ -166,7 +167,7 @@ def test_the_docs_commands_parse(perclock):
     assert commands
     for command in commands:
         tried = perclock.run(*shlex.split(command))
-        assert ran_or_lacks_a_gpu(tried), command
+        assert ran_or_lacks_a_gpu(tried), (command, tried.stderr)
 
 
 def anchors_in(page):
