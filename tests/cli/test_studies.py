@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-QUICK = ("--device", "host", "--calls", "8")
+# For a cold cache each case would fill three times the processor's, which on a server takes seconds.
+QUICK = ("--device", "host", "--calls", "8", "--cache", "warm")
 READY = ("operands", "window", "order", "grouped", "shapes")
 STUDY = """\
 name = "Mine"
