@@ -17,6 +17,7 @@ option(PERCLOCK_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(cmake/compilers.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 add_subdirectory(src)
 
 if(PERCLOCK_BUILD_PYTHON)

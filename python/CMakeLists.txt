@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(perclock_native NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(perclock_native PRIVATE perclock_cli perclock_warnings)
+perclock_compile_by_folder(perclock_native)
 # A framework has its own fmt and CUDA runtime, which must not meet ours.
 target_link_options(perclock_native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(perclock_native PROPERTIES

@@ -90,3 +90,7 @@ target_link_options(perclock_library PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(perclock_library PROPERTIES
   OUTPUT_NAME perclock EXPORT_NAME perclock VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+perclock_compile_by_folder(perclock_core perclock_cli perclock_library)
+# It changes with each commit.
+set_property(SOURCE app/provenance.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

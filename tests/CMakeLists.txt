@@ -14,17 +14,20 @@ target_include_directories(fake_nvml PUBLIC .)
 target_link_libraries(fake_nvml PRIVATE perclock_warnings)
 set_target_properties(fake_nvml PROPERTIES CXX_VISIBILITY_PRESET default)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(support/fake_nvml|outside/|fuzz/)")
-add_executable(perclock_tests ${sources})
-target_link_libraries(perclock_tests PRIVATE
+file(GLOB helpers CONFIGURE_DEPENDS support/*.cpp)
+list(FILTER helpers EXCLUDE REGEX "/(fake_nvml|[a-z_]*_test).cpp$")
+add_library(test_support STATIC ${helpers})
+target_link_libraries(test_support PUBLIC
   perclock_core perclock_library fake_nvml deps::json GTest::gmock_main rapidcheck
   perclock_warnings)
+
+file(GLOB_RECURSE cases CONFIGURE_DEPENDS *_test.cpp)
+add_executable(perclock_tests ${cases})
+target_link_libraries(perclock_tests PRIVATE test_support)
 set_target_properties(perclock_tests PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 # Tests take far longer to optimise than to run. The simulator is the exception.
-set(cases ${sources})
-list(FILTER cases INCLUDE REGEX _test.cpp$)
-set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(perclock_tests PRIVATE -O0)
+perclock_compile_by_folder(test_support perclock_tests)
 
 # Two builds of one source, for the tests of `so`.
 foreach(steps 100 102)

@@ -18,7 +18,7 @@
 namespace perclock::internal {
 namespace {
 
-using Checkpoint = std::function<void(const std::string& step)>;
+using OnStep = std::function<void(const std::string& step)>;
 
 PeakResult describe_all(const std::vector<std::string>& names, const Arch& arch) {
   std::vector<const Probe*> named;
@@ -47,15 +47,14 @@ Known<std::vector<LoopCount>> count_loops(const ProbeResult& described, const st
 }
 
 // Each probe's cubin, or an empty one. Compiling and disassembling are most of a sweep's time.
-std::vector<std::string> compile_all(PeakResult& result, const Arch& arch,
-                                     const Checkpoint& checkpoint) {
+std::vector<std::string> compile_all(PeakResult& result, const Arch& arch, const OnStep& on_step) {
   nvrtc_version();  // without the library, this is no probe's fault
   std::vector<std::string> cubins(result.probes.size());
   std::atomic<std::size_t> next = 0;
   const auto work = [&](bool reports) {
     for (std::size_t i = next++; i < cubins.size(); i = next++) {
       ProbeResult& probe = result.probes[i];
-      if (reports) checkpoint("compiling " + probe.name);
+      if (reports) on_step("compiling " + probe.name);
       if (probe.reason) continue;
       try {
         cubins[i] = compile_probe(find_probe(probe.name), arch);
@@ -93,9 +92,9 @@ bool saw_others(const Known<Telemetry>& telemetry) {
          });
 }
 
-void measure_rates(const PeakRequest& request, Device& device, const Checkpoint& checkpoint,
+void measure_rates(const PeakRequest& request, Device& device, const OnStep& on_step,
                    PeakResult& result) {
-  const std::vector<std::string> cubins = compile_all(result, current_arch(), checkpoint);
+  const std::vector<std::string> cubins = compile_all(result, current_arch(), on_step);
   if (const auto reason = why_uncounted(result))
     result.notes.push_back("The SASS was not counted, so the rates may be too high: " + *reason +
                            ".");
@@ -104,10 +103,10 @@ void measure_rates(const PeakRequest& request, Device& device, const Checkpoint&
   Workshop workshop(device.info(), {.cache = Cache::warm, .seed = seed});
   device.start_telemetry();
   for (std::size_t i = 0; i < cubins.size(); ++i) {
-    checkpoint("sweeping " + result.probes[i].name);
+    on_step("sweeping " + result.probes[i].name);
     if (!cubins[i].empty()) sweep_probe(workshop, cubins[i], result.probes[i]);
   }
-  checkpoint("reading memory");
+  on_step("reading memory");
   if (request.names.empty()) result.memory = probe_memory(device.info(), seed);
   result.shared_device = saw_others(device.stop_telemetry());
 }
@@ -156,7 +155,7 @@ PeakResult run_peak(const PeakRequest& request, const Observer& observer) {
   turn.settings.cache = Cache::warm;
   turn.settings.budget_s = turn.settings.budget_s.value_or(shortest_sustained_budget_s(2));
   plan_run(turn.job, 2, DeviceKind::cuda, turn.settings);
-  const Checkpoint checkpoint = [&](const std::string& step) {
+  const OnStep on_step = [&](const std::string& step) {
     request.on_step(step);
     if (observer.stop_requested()) throw Interrupted();
   };
@@ -166,11 +165,11 @@ PeakResult run_peak(const PeakRequest& request, const Observer& observer) {
   result.environment = describe_environment(*device, request.common.command);
   result.environment->software["nvrtc"] = nvrtc_version();
   try {
-    measure_rates(request, *device, checkpoint, result);
+    measure_rates(request, *device, on_step, result);
     for (const ProbeResult& probe : result.probes) {
       const bool wanted = request.sustain && (!request.names.empty() || is_headline(probe, result));
       if (!wanted || !rates_of(probe, /*zeros=*/false).flop_per_clk_sm) continue;
-      checkpoint("sustaining " + probe.name);
+      on_step("sustaining " + probe.name);
       const Result& run = result.sustained.emplace_back(
           run_job(sustained_request(probe, *best_run(probe), turn), observer));
       result.shared_device |= has_finding(run, FindingCode::shared_device);

@@ -9,12 +9,12 @@
 namespace perclock::internal {
 namespace {
 
-struct Flags {
+struct DiffFlags {
   std::vector<std::string> files;
   DiffRules rules;
 };
 
-ExitCode diff(Flags flags, const Invocation& invocation) {
+ExitCode diff(DiffFlags flags, const Invocation& invocation) {
   if (flags.files.size() != 2)
     throw InputError("diff takes two result files, which --json writes: the old, and the new");
   flags.rules.margin = invocation.request.settings.margin;
@@ -28,7 +28,7 @@ ExitCode diff(Flags flags, const Invocation& invocation) {
 }  // namespace
 
 void add_diff_command(CLI::App& app, Invocation& invocation) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DiffFlags>();
   CLI::App& command = *app.add_subcommand(
       "diff",
       "A regression gate: did the code, the clock or the operands change between two runs?");

@@ -11,7 +11,7 @@
 namespace perclock::internal {
 namespace {
 
-struct Flags {
+struct PeakFlags {
   std::vector<std::string> names;
   bool list = false;
   bool sass = false;
@@ -19,7 +19,7 @@ struct Flags {
   std::optional<Arch> arch;
 };
 
-PeakResult list(const Flags& flags, const Request& request) {
+PeakResult listed_probes(const PeakFlags& flags, const Request& request) {
   if (flags.arch) return list_probes(flags.names, *flags.arch, flags.sass);
   if (!request.device.gpu || !count_gpus())
     throw InputError("with no GPU, --list needs an architecture, such as --arch sm_120a");
@@ -27,7 +27,7 @@ PeakResult list(const Flags& flags, const Request& request) {
   return list_probes(flags.names, current_arch(), flags.sass);
 }
 
-PeakResult run(const Flags& flags, const Request& request) {
+PeakResult measured_probes(const PeakFlags& flags, const Request& request) {
   if (flags.arch || flags.sass)
     throw InputError(
         "--arch and --sass go with --list; a run takes the card's own, and counts its SASS");
@@ -57,7 +57,7 @@ ExitCode exit_code_of(const PeakResult& result) {
 }  // namespace
 
 void add_peak_command(CLI::App& app, Invocation& invocation) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<PeakFlags>();
   CLI::App& command = *app.add_subcommand(
       "peak", "Ceilings per cycle: tensor-core instructions, DRAM, L2 and shared memory");
   command.add_option("probes", flags->names, "Only these, each also sustained (default: all)")
@@ -81,7 +81,8 @@ void add_peak_command(CLI::App& app, Invocation& invocation) {
   command.callback([flags, &invocation] {
     invocation.action = [flags, &invocation] {
       const Delivery delivery(invocation.outputs);
-      const PeakResult result = (flags->list ? list : run)(*flags, invocation.request);
+      const PeakResult result =
+          (flags->list ? listed_probes : measured_probes)(*flags, invocation.request);
       delivery.deliver(listing_of(result), result.stop);
       return exit_code_of(result);
     };

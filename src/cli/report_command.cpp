@@ -13,7 +13,7 @@
 namespace perclock::internal {
 namespace {
 
-struct Flags {
+struct ReportFlags {
   std::vector<std::string> files;
   std::string output;
 };
@@ -23,7 +23,7 @@ void refuse_to_replace(const std::filesystem::path& file, const std::string& out
     throw InputError("-o " + output + " would replace the result that it reads");
 }
 
-void report_fleet(const Flags& flags) {
+void report_fleet(const ReportFlags& flags) {
   const std::vector<std::filesystem::path> files = result_files_in(flags.files);
   if (!flags.output.empty()) {
     check_writable(flags.output);
@@ -38,7 +38,7 @@ void report_fleet(const Flags& flags) {
   }
 }
 
-void report(const Flags& flags) {
+void report(const ReportFlags& flags) {
   const auto is_folder = [](const std::string& path) {
     std::error_code error;
     return std::filesystem::is_directory(path, error);
@@ -76,7 +76,7 @@ void report(const Flags& flags) {
 }  // namespace
 
 void add_report_command(CLI::App& app, Invocation& invocation) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ReportFlags>();
   CLI::App& command = *app.add_subcommand(
       "report", "Read saved results: as HTML, Markdown or CSV, or on the terminal");
   command

@@ -20,7 +20,7 @@ namespace {
 constexpr const char* inner_flag = "--under-profiler";
 constexpr std::size_t most_csv_bytes = std::size_t{256} << 20U;
 
-struct Flags {
+struct StallsFlags {
   std::vector<std::string> words;
   std::optional<std::string> from;
   std::optional<std::string> keep;
@@ -54,7 +54,7 @@ Profiled own_call(Request& request, const std::string& workload) {
   return {.command = command, .marks_its_range = true};
 }
 
-ExitCode stalls(const Flags& flags, Invocation& invocation) {
+ExitCode stalls(const StallsFlags& flags, Invocation& invocation) {
   Request& request = invocation.request;
   const bool is_command = std::ranges::count(request.command, "--") > 0;
   if (flags.from.has_value() != flags.words.empty() || (flags.words.size() > 1 && !is_command))
@@ -101,7 +101,7 @@ ExitCode stalls(const Flags& flags, Invocation& invocation) {
 }  // namespace
 
 void add_stalls_command(CLI::App& app, Invocation& invocation) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<StallsFlags>();
   CLI::App& command = *app.add_subcommand(
       "stalls", "Where a kernel's warps wait: before, in or after its main loop");
   command.add_option("target", flags->words, "A workload; or, after --, a command")->type_name("");

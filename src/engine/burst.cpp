@@ -10,7 +10,7 @@ constexpr double full_rest_s = 0.1;
 // Busy for a quarter of the time, no kernel comes near the power limit.
 constexpr double rest_per_work = 3;
 
-constexpr double batch_s = 1e-3;
+constexpr double burst_batch_s = 1e-3;
 constexpr double flush_and_gate_s = 100e-6;
 
 }  // namespace
@@ -20,7 +20,7 @@ Ending run_burst(Session& session, const Burst& burst) {
   Cadence cadence = session.cadence(0, 1, /*flush=*/true, /*prime=*/false);
   session.add_twins(cadence, /*prime=*/false);
   const int batch =
-      std::max(1, static_cast<int>(batch_s / (cadence.expected_s + flush_and_gate_s)));
+      std::max(1, static_cast<int>(burst_batch_s / (cadence.expected_s + flush_and_gate_s)));
   const double rest_s = std::min(full_rest_s, rest_per_work * batch * session.pace_s(0));
 
   double next_rest_s = full_rest_s;

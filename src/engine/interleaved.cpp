@@ -12,14 +12,14 @@
 namespace perclock::internal {
 namespace {
 
-constexpr double window_s = 1e-3;
+constexpr double interleaved_window_s = 1e-3;
 
 // From idle, the power controller takes 50 to 150 ms to step in. Until then each hot kernel runs at
 // a clock of its own.
 constexpr double warmup_s = 0.25;
 
 // Blocks are queued this far ahead, so that the device rarely idles between them.
-constexpr double batch_s = 0.05;
+constexpr double interleaved_batch_s = 0.05;
 
 // The clock steps only now and then, and fewer blocks than this can miss its steps altogether.
 constexpr int first_look = 40;
@@ -42,7 +42,8 @@ class Blocks {
     const Device& device = session_.device();
     while (count_ < most && (count_ < least || device.now_s() < deadline_s)) {
       const double start_s = device.now_s();
-      const double fit = block_s_ > 0 ? std::min(batch_s, deadline_s - start_s) / block_s_ : 1;
+      const double fit =
+          block_s_ > 0 ? std::min(interleaved_batch_s, deadline_s - start_s) / block_s_ : 1;
       const int batch = std::clamp(static_cast<int>(std::ceil(fit)), 1, most - count_);
       for (int i = 0; i < batch; ++i) enqueue_block();
       session_.collect();
@@ -82,7 +83,7 @@ class Blocks {
 Interleaved::Interleaved(Session& session)
     : session_(session),
       cadences_(session.cadences(
-          Regime::interleaved, window_s,
+          Regime::interleaved, interleaved_window_s,
           session.case_count() == 1 ? Predecessor::itself : Predecessor::other_case)) {}
 
 Ending Interleaved::run_counted(int calls) {

@@ -6,7 +6,7 @@ namespace perclock::internal {
 namespace {
 
 constexpr int rounds = 6;
-constexpr double window_s = 1e-3;
+constexpr double probe_window_s = 1e-3;
 constexpr double heater_window_s = 10e-3;
 constexpr int preheat_windows = 25;
 constexpr double first_rest_s = 0.05;
@@ -19,7 +19,7 @@ constexpr double longest_call_s = 20e-3;
 
 SensitivityProbe::SensitivityProbe(Session& session)
     : session_(session),
-      cadences_(session.cadences(Regime::sustained, window_s, Predecessor::anything)),
+      cadences_(session.cadences(Regime::sustained, probe_window_s, Predecessor::anything)),
       heater_(session.heater_cadence(heater_window_s)) {
   std::erase_if(cadences_, [&](const Cadence& cadence) {
     return session.pace_s(cadence.case_index) > longest_call_s;
@@ -33,7 +33,7 @@ void SensitivityProbe::run_rested() {
     for (const Cadence& cadence : cadences_) {
       session_.enqueue(cadence, Regime::sustained, Phase::rested, round);
       session_.collect();
-      session_.device().rest(rest_per_window * std::max(window_s, cadence.expected_s));
+      session_.device().rest(rest_per_window * std::max(probe_window_s, cadence.expected_s));
     }
   }
 }

@@ -12,7 +12,7 @@ namespace perclock::internal {
 namespace {
 
 constexpr double period_s = power_period_s;
-constexpr double window_s = period_s / 40;
+constexpr double sustained_window_s = period_s / 40;
 
 // A turn ends early if a period's mean clock is this close to that of the period before. It runs
 // long only for a clock that has not settled at all: noise is better met with more blocks.
@@ -44,7 +44,7 @@ double whole_periods(double seconds) { return std::floor(seconds / period_s) * p
 
 Sustained::Sustained(Session& session)
     : session_(session),
-      cadences_(session.cadences(Regime::sustained, window_s, Predecessor::itself)),
+      cadences_(session.cadences(Regime::sustained, sustained_window_s, Predecessor::itself)),
       order_(session.case_count(), session.recording().settings.seed) {}
 
 double Sustained::shortest_run_s(std::size_t cases) {

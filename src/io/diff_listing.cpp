@@ -10,18 +10,18 @@
 namespace perclock::internal {
 namespace {
 
-using Rows = std::vector<CaseDiff>;
+using CaseDiffs = std::vector<CaseDiff>;
 
 // The gravest first, and otherwise in their order.
-Rows by_gravity(const Rows& cases) {
+CaseDiffs by_gravity(const CaseDiffs& cases) {
   std::multimap<std::pair<bool, Change>, const CaseDiff*> sorted;
   for (const CaseDiff& each : cases) sorted.emplace(std::pair(!each.fails, each.change), &each);
-  Rows rows;
+  CaseDiffs rows;
   for (const auto& [gravity, each] : sorted) rows.push_back(*each);
   return rows;
 }
 
-std::string counts_of(const Rows& cases) {
+std::string counts_of(const CaseDiffs& cases) {
   std::map<Change, int> counts;
   for (const CaseDiff& each : cases) ++counts[each.change];
   std::vector<std::string> parts;
@@ -92,19 +92,19 @@ std::vector<std::string> summary_of(const Diff& diff) {
 }
 
 template <class E>
-Column words(const char* heading, const Rows& rows, std::optional<E> CaseDiff::* field) {
+Column words(const char* heading, const CaseDiffs& rows, std::optional<E> CaseDiff::* field) {
   return column(
       heading, rows, [&](const CaseDiff& x) { return x.*field ? name_of(*(x.*field)) : ""; }, true);
 }
 
 template <class Format>
-Column figures(const char* heading, const Rows& rows, Known<Estimate> CaseDiff::* field,
+Column figures(const char* heading, const CaseDiffs& rows, Known<Estimate> CaseDiff::* field,
                Format format) {
   return column(heading, rows,
                 [&](const CaseDiff& x) { return x.*field ? format(*(x.*field)) : std::string(); });
 }
 
-Column changes(const Rows& rows) {
+Column changes(const CaseDiffs& rows) {
   return column("change", rows, [](const CaseDiff& x) { return name_of(x.change); }, true);
 }
 
@@ -115,7 +115,7 @@ std::string how_timed(const CaseDiff& x) {
   return joined(ways, ", ");
 }
 
-std::vector<Column> table_of(const Rows& rows) {
+std::vector<Column> diff_table(const CaseDiffs& rows) {
   const auto time = [](const Estimate& x) { return format_si(x.value, "s"); };
   const auto ratio = [](const Estimate& x) { return formatted("{:.3f}", x.value); };
   return {column("case", rows, std::mem_fn(&CaseDiff::name), true),
@@ -136,7 +136,7 @@ std::vector<Column> table_of(const Rows& rows) {
           })};
 }
 
-std::vector<Column> sheet_of(const Rows& rows) {
+std::vector<Column> diff_sheet(const CaseDiffs& rows) {
   const auto part = [](double Estimate::* which) {
     return
         [=](const Estimate& x) { return std::isfinite(x.*which) ? formatted("{}", x.*which) : ""; };
@@ -173,11 +173,11 @@ std::string describe(const char* label, const DiffSide& side) {
 Listing listing_of(const Diff& diff) {
   const std::vector<std::string> summary = summary_of(diff);
   Listing listing{.title = formatted("{} against {}", diff.after.source, diff.before.source),
-                  .sheet = sheet_of(diff.cases),
+                  .sheet = diff_sheet(diff.cases),
                   .json = to_json(diff, summary)};
   Page& page = listing.page;
   for (const std::string& sentence : summary) page.answer(sentence);
-  const Rows rows = by_gravity(diff.cases);
+  const CaseDiffs rows = by_gravity(diff.cases);
   if (std::ranges::any_of(rows, [](const CaseDiff& x) { return !x.explanation.empty(); }))
     page.heading("What changed");
   for (const CaseDiff& each : rows) {
@@ -191,7 +191,7 @@ Listing listing_of(const Diff& diff) {
     const bool has_cycles = std::ranges::any_of(
         rows, [](const CaseDiff& x) { return static_cast<bool>(x.cycle_speedup); });
     page.heading(has_cycles ? "Cases (speedup = cycles × clock)" : "Cases");
-    page.table(table_of(rows));
+    page.table(diff_table(rows));
   }
   page.paragraph();
   page.prose(describe("Old", diff.before));

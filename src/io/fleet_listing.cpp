@@ -10,7 +10,7 @@ namespace perclock::internal {
 namespace {
 
 using Cards = std::vector<CardFigures>;
-using Figure = std::optional<double> CardFigures::*;
+using CardFigure = std::optional<double> CardFigures::*;
 
 // Of each list on a terminal. The other formats have all.
 constexpr std::size_t most_shown = 20;
@@ -51,8 +51,8 @@ std::vector<std::string> summary_of(const Fleet& fleet) {
   return summary;
 }
 
-std::vector<Column> table_of(const Cards& cards) {
-  const auto figure = [&](const char* heading, Figure field, auto format) {
+std::vector<Column> card_table(const Cards& cards) {
+  const auto figure = [&](const char* heading, CardFigure field, auto format) {
     return column(heading, cards, [&](const CardFigures& x) {
       return x.*field ? format(*(x.*field)) : std::string();
     });
@@ -71,7 +71,7 @@ std::vector<Column> table_of(const Cards& cards) {
           column("cause", cards, cause_of, true)};
 }
 
-std::vector<Column> sheet_of(const Fleet& fleet) {
+std::vector<Column> card_sheet(const Fleet& fleet) {
   using Line = std::pair<const Ranking*, const CardFigures*>;
   std::vector<Line> lines;
   for (const Ranking& ranking : fleet.rankings) {
@@ -125,14 +125,15 @@ void add_ranking(Listing& listing, const Ranking& ranking) {
   const std::string heading = formatted("{} on {}, {}, the slowest first", in_quotes(ranking.name),
                                         ranking.model, name_of(ranking.regime));
   listing.page.heading(heading);
-  listing.page.table(table_of({cards.begin(), cards.begin() + static_cast<std::ptrdiff_t>(std::min(
-                                                                  cards.size(), most_shown))}));
+  listing.page.table(card_table(
+      {cards.begin(),
+       cards.begin() + static_cast<std::ptrdiff_t>(std::min(cards.size(), most_shown))}));
   listing.page.prose(formatted(
       "The median of {} is {}. A device is slow if it takes over {} longer.", cards.size(),
       format_si(ranking.median_s, "s"), format_percent(ranking.threshold - 1)));
   if (cards.size() <= most_shown) return;
-  listing.details.heading(heading);
-  listing.details.table(table_of(cards));
+  listing.details.heading(formatted("{}: all {}", heading, cards.size()));
+  listing.details.table(card_table(cards));
 }
 
 }  // namespace
@@ -140,7 +141,7 @@ void add_ranking(Listing& listing, const Ranking& ranking) {
 Listing listing_of(const Fleet& fleet) {
   const std::vector<std::string> summary = summary_of(fleet);
   Listing listing{.title = "Survey of " + fleet.source,
-                  .sheet = sheet_of(fleet),
+                  .sheet = card_sheet(fleet),
                   .json = to_json(fleet, summary)};
   for (const std::string& sentence : summary) listing.page.answer(sentence);
 

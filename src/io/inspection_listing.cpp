@@ -12,8 +12,8 @@
 namespace perclock::internal {
 namespace {
 
-using Rows = std::vector<WeightFacts>;
-using Figure = Known<double> WeightFacts::*;
+using Tensors = std::vector<WeightFacts>;
+using WeightFigure = Known<double> WeightFacts::*;
 
 std::string shape_of(const WeightFacts& row) { return row.shape ? shape_text(*row.shape) : ""; }
 
@@ -63,7 +63,7 @@ std::vector<std::string> summary_of(const Inspection& inspection) {
                   format_percent(*total.packed_share)));
   }
   if (total.zeros) summary.push_back(format_percent(*total.zeros) + " of the elements are zero.");
-  const auto add_pattern = [&](const char* pattern, Figure groups, Figure extra) {
+  const auto add_pattern = [&](const char* pattern, WeightFigure groups, WeightFigure extra) {
     if (!(total.*groups)) return;
     summary.push_back(formatted(
         "{} holds in {} of the groups; for all, another {} of the elements would have to be zero.",
@@ -77,8 +77,8 @@ std::vector<std::string> summary_of(const Inspection& inspection) {
   return summary;
 }
 
-std::vector<Column> table_of(const Rows& rows) {
-  const auto percent = [&](const char* heading, Figure figure) {
+std::vector<Column> tensor_table(const Tensors& rows) {
+  const auto percent = [&](const char* heading, WeightFigure figure) {
     return column(heading, rows, [&](const WeightFacts& x) {
       return x.*figure ? format_percent(*(x.*figure)) : "";
     });
@@ -98,8 +98,8 @@ std::vector<Column> table_of(const Rows& rows) {
           percent("packed", &WeightFacts::packed_share)};
 }
 
-std::vector<Column> sheet_of(const Rows& rows) {
-  const auto number = [&](const char* heading, Figure figure) {
+std::vector<Column> tensor_sheet(const Tensors& rows) {
+  const auto number = [&](const char* heading, WeightFigure figure) {
     return column(heading, rows, [&](const WeightFacts& x) {
       return x.*figure ? formatted("{}", *(x.*figure)) : "";
     });
@@ -141,7 +141,7 @@ void add_codes(Page& page, const std::vector<std::uint64_t>& histogram) {
 Listing listing_of(const Inspection& inspection) {
   const std::vector<std::string> summary = summary_of(inspection);
   Listing listing{.title = "Weights of " + inspection.path,
-                  .sheet = sheet_of(inspection.tensors),
+                  .sheet = tensor_sheet(inspection.tensors),
                   .json = to_json(inspection, summary)};
   Page& page = listing.page;
   for (const std::string& sentence : summary) page.answer(sentence);
@@ -149,8 +149,8 @@ Listing listing_of(const Inspection& inspection) {
   for (const std::string& fault : inspection.total.faults) page.prose(fault + ".", 2);
   if (inspection.total.histogram) add_codes(page, *inspection.total.histogram);
   if (!inspection.tensors.empty()) {
-    std::vector<Column> columns = table_of(inspection.tensors);
-    const std::vector<Column> total = table_of({inspection.total});
+    std::vector<Column> columns = tensor_table(inspection.tensors);
+    const std::vector<Column> total = tensor_table({inspection.total});
     for (std::size_t i = 0; i < columns.size(); ++i) columns[i].cells.push_back(total[i].cells[0]);
     page.heading("Weights");
     page.table(std::move(columns));

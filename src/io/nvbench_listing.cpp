@@ -27,7 +27,7 @@ auto part(std::optional<double> NvbenchFigure::* field, Format format) {
 
 std::string samples_of(const NvbenchFigure& x) { return std::to_string(x.samples); }
 
-std::vector<Column> table_of(const NvbenchRun& run, const States& timed) {
+std::vector<Column> state_table(const NvbenchRun& run, const States& timed) {
   using enum NvbenchTime;
   const auto time = [](const NvbenchFigure& x) { return format_si(x.mean_s, "s"); };
   const auto noise = part(&NvbenchFigure::noise, format_percent);
@@ -49,7 +49,7 @@ std::vector<Column> table_of(const NvbenchRun& run, const States& timed) {
           figures("its noise", timed, cpu, noise)};
 }
 
-std::vector<Column> sheet_of(const States& states) {
+std::vector<Column> state_sheet(const States& states) {
   using enum NvbenchTime;
   const auto exact = [](double x) { return formatted("{}", x); };
   const auto time = [&](const NvbenchFigure& x) { return exact(x.mean_s); };
@@ -101,14 +101,14 @@ Listing listing_of(const NvbenchRun& run) {
   std::ranges::copy_if(run.states, std::back_inserter(timed),
                        [](const NvbenchState& x) { return !x.figures.empty(); });
   const std::string where = run.device_names.empty() ? "" : " on " + listed(run.device_names);
-  Listing listing{.title = "nvbench" + where, .sheet = sheet_of(run.states)};
+  Listing listing{.title = "nvbench" + where, .sheet = state_sheet(run.states)};
   Page& page = listing.page;
   page.answer(formatted("nvbench timed {} of {}{}.", timed.size(),
                         counted(run.states.size(), "case"), where));
   if (const auto warning = batch_warning(timed)) page.answer(*warning);
   if (!timed.empty()) {
     page.heading("Mean time a call");
-    page.table(table_of(run, timed));
+    page.table(state_table(run, timed));
   }
   if (timed.size() < run.states.size()) page.heading("Not timed");
   for (const NvbenchState& each : run.states) {

@@ -51,7 +51,7 @@ std::string place_of(Region region) {
   return std::string(places.at(static_cast<std::size_t>(region)));
 }
 
-std::string name_of(const KernelStalls& kernel) { return short_name(Kernel{kernel.name}); }
+std::string kernel_name(const KernelStalls& kernel) { return short_name(Kernel{kernel.name}); }
 
 std::string statement_of(const Hotspot& spot) {
   std::vector<std::string_view> words = split(spot.text, ' ');
@@ -90,7 +90,8 @@ bool has_conflicts(const KernelStalls& kernel) {
 
 std::vector<std::string> summarise(const KernelStalls& kernel) {
   if (kernel.samples == 0 || kernel.regions.empty())
-    return {formatted("{} ended before any warp was sampled; give it more work.", name_of(kernel))};
+    return {
+        formatted("{} ended before any warp was sampled; give it more work.", kernel_name(kernel))};
   std::vector<std::string> shares;
   for (const RegionSamples& each : kernel.regions) {
     const std::string place = place_of(each.region);
@@ -98,9 +99,9 @@ std::vector<std::string> summarise(const KernelStalls& kernel) {
                      (shares.empty() ? " of the samples are " + place
                                      : " " + place.substr(0, place.find(' ')) + " it"));
   }
-  std::vector<std::string> sentences{kernel.main_loop
-                                         ? formatted("In {}, {}.", name_of(kernel), listed(shares))
-                                         : formatted("{} ran no loop.", name_of(kernel))};
+  std::vector<std::string> sentences{
+      kernel.main_loop ? formatted("In {}, {}.", kernel_name(kernel), listed(shares))
+                       : formatted("{} ran no loop.", kernel_name(kernel))};
   const RegionSamples& most =
       *std::ranges::max_element(kernel.regions, {}, &RegionSamples::samples);
   for (const std::string& reason : top_reasons(most.reasons, most.samples, 1)) {
@@ -128,7 +129,7 @@ Column offsets_of(const std::vector<Record>& rows) {
 
 template <class Record>
 Column regions_of(const std::vector<Record>& rows) {
-  return column("region", rows, [](const Record& x) { return internal::name_of(x.region); }, true);
+  return column("region", rows, [](const Record& x) { return name_of(x.region); }, true);
 }
 
 template <class Record, class Count>
@@ -159,7 +160,7 @@ void add_loops(Page& page, const KernelStalls& kernel) {
 
 void add_kernel(Page& page, const KernelStalls& kernel) {
   if (kernel.samples == 0) return;
-  page.heading(formatted("{} samples of {}", kernel.samples, name_of(kernel)));
+  page.heading(formatted("{} samples of {}", kernel.samples, kernel_name(kernel)));
   page.table(
       {regions_of(kernel.regions),
        column("samples", kernel.regions,
@@ -236,7 +237,7 @@ Listing listing_of(const StallProfile& profile) {
     std::ranges::copy(summarise(kernel), std::back_inserter(summary));
   std::vector<std::string> others;
   for (const KernelStalls& kernel : std::span(profile.kernels).subspan(shown.size()))
-    others.push_back(name_of(kernel));
+    others.push_back(kernel_name(kernel));
   if (!others.empty())
     summary.push_back("Not shown, until --kernel picks one: " + listed(others) + ".");
   summary.emplace_back(

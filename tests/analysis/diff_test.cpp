@@ -12,11 +12,11 @@
 namespace perclock::internal {
 namespace {
 
-constexpr Settings sustained = only(RegimeChoice::sustained, 10);
+constexpr Settings sustained_run = only(RegimeChoice::sustained, 10);
 constexpr KernelModel matvec{.cycles = 50e3, .memory_s = 100e-6, .draw = 0.4};
 
 Study run_of(const KernelModel& kernel, std::uint64_t seed, const GpuModel& model = {},
-             const Settings& settings = sustained) {
+             const Settings& settings = sustained_run) {
   SimulatedGpu gpu(seed, model);
   return study_of(run_on(gpu, {kernel}, settings));
 }

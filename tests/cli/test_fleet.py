@@ -38,6 +38,9 @@ def test_each_planted_card_is_found_with_its_cause(perclock, planted):
     assert perclock.run("report", "survey.json").stdout == text
     perclock.run("report", "out", "-o", "all.csv")
     assert len(list(csv.DictReader((perclock.folder / "all.csv").read_text().splitlines()))) == 40
+    perclock.run("report", "out", "-o", "all.md")
+    page = (perclock.folder / "all.md").read_text()
+    assert page.count("the slowest first\n") == page.count("the slowest first: all 40\n") == 1
 
 
 def test_missing_ranks_and_damaged_files_are_listed_and_the_rest_count(perclock, planted):

@@ -11,7 +11,7 @@
 namespace perclock::internal::lossless {
 namespace {
 
-constexpr std::size_t patterns = std::size_t{1} << 16U;
+constexpr std::size_t pattern_count = std::size_t{1} << 16U;
 
 struct SampledRow {
   float level;
@@ -74,9 +74,9 @@ std::vector<Tally> commonest(const std::vector<SampledRow>& rows, float phase, s
 Codebook choose_codebook(int rows, int columns, const RowReader& read_row) {
   constexpr int phases = 8;
   const std::vector<SampledRow> sampled = sample(rows, columns, read_row);
-  std::vector<std::uint32_t> counts(patterns);
+  std::vector<std::uint32_t> counts(pattern_count);
 
-  Codebook book{.codes = std::vector<std::uint8_t>(patterns)};
+  Codebook book{.codes = std::vector<std::uint8_t>(pattern_count)};
   std::uint32_t most_covered = 0;
   for (int i = 0; i < phases; ++i) {
     const float phase = 2.0F * static_cast<float>(i) / phases;

@@ -13,7 +13,7 @@ namespace perclock::internal {
 namespace {
 
 constexpr std::int64_t size = 4096;
-constexpr std::uint64_t workspace_bytes = std::uint64_t{32} << 20U;
+constexpr std::uint64_t offered_workspace_bytes = std::uint64_t{32} << 20U;
 
 struct Question {
   Arithmetic arithmetic;
@@ -60,8 +60,9 @@ int count_algorithms(cublasLtHandle_t handle, const Question& question, Layout l
 
   const auto input = describe_matrix(cuda_type(dtype), size, size, size);
   const auto output = describe_matrix(cuda_type(output_type(dtype)), size, size, size);
-  const auto ranked = rank_algorithms(handle, operation.get(), input.get(), input.get(),
-                                      output.get(), {workspace_bytes}, max_ranked_algorithms);
+  const auto ranked =
+      rank_algorithms(handle, operation.get(), input.get(), input.get(), output.get(),
+                      {offered_workspace_bytes}, max_ranked_algorithms);
   return static_cast<int>(ranked.size());
 }
 

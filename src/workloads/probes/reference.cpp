@@ -11,7 +11,7 @@
 namespace perclock::internal {
 namespace {
 
-constexpr std::size_t warp_size = 32;
+constexpr std::size_t lanes = 32;
 
 std::uint64_t low_bits(std::uint64_t bits, int count) {
   return count == 64 ? bits : bits % (std::uint64_t{1} << static_cast<unsigned>(count));
@@ -75,7 +75,7 @@ double sum_at(const Probe& probe, std::span<const std::byte> chain, std::size_t 
   const std::size_t in_thread = column / 8 * 4 + row / 8 * 2 + column % 2;
   const std::size_t per_word = probe.accumulate == DType::f16 ? 2 : 1;
   const std::size_t index =
-      (in_thread / per_word * warp_size + thread) * per_word + in_thread % per_word;
+      (in_thread / per_word * lanes + thread) * per_word + in_thread % per_word;
   return decode(probe.accumulate, slot_of(chain, index, format_of(probe.accumulate).bits));
 }
 
