@@ -91,7 +91,7 @@ def wait_until_busy(process, cpu_seconds):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_a_valid_file_marked_incomplete(perclock, validate, stop):
     args = ("compare", "spin", "spin", "--device", "host", "--budget", "100s", "--json", "r.json")
-    with perclock.start(*args) as process:
+    with perclock.start(*args, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)) as process:
         wait_until_busy(process, 0.6)
         process.send_signal(stop)
         out, _ = process.communicate()
@@ -103,6 +103,19 @@ def test_an_interrupt_leaves_a_valid_file_marked_incomplete(perclock, validate, 
     validate(result)
     assert (result["complete"], result["stop"]["cause"]) == (False, "interrupted")
     assert all(m["blocks"] > 0 and m["time_s"] for m in result["measurements"])
+
+
+def test_a_run_under_nohup_outlives_its_terminal(perclock):
+    def nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    args = ("measure", "spin", "--device", "host", "--budget", "2s", "--json", "-")
+    with perclock.start(*args, preexec_fn=nohup) as process:
+        wait_until_busy(process, 0.1)
+        assert process.poll() is None
+        process.send_signal(signal.SIGHUP)
+        out, _ = process.communicate()
+    assert (process.returncode, json.loads(out)["complete"]) == (0, True)
 
 
 def test_an_interrupt_while_operands_are_made_leaves_one_too(perclock, validate):

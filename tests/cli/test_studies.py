@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-# For a cold cache each case would fill three times the processor's, which on a server takes seconds.
+# A cold cache needs copies of three times the processor's, which takes seconds on a server.
 QUICK = ("--device", "host", "--calls", "8", "--cache", "warm")
 READY = ("operands", "window", "order", "grouped", "shapes")
 STUDY = """\
