@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -114,9 +115,13 @@ def test_a_name_stays_text(perclock):
 def test_progress_shows_on_a_terminal_and_is_erased(perclock):
     ours, theirs = pty.openpty()
     done = perclock.run("measure", "spin", "--device", "host", "--budget", "1s", stderr=theirs)
-    shown = os.read(ours, 65536).decode()
-    os.close(ours)
     os.close(theirs)
+    shown = ""
+    # A terminal hands its text over in pieces, and reports its end as an error.
+    with contextlib.suppress(OSError):
+        while piece := os.read(ours, 65536):
+            shown += piece.decode()
+    os.close(ours)
     assert done.returncode == 0
     assert "interleaved, block" in shown
     assert shown.endswith("\r\x1b[K")
