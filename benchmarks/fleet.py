@@ -7,11 +7,14 @@ It needs GNU time, and writes 1 GB to the temporary folder. docs/fleet.md has th
 
 import argparse
 import json
+import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bars import Figure, hold, parser_for
@@ -56,25 +59,39 @@ def write_survey(folder: Path, count: int) -> dict[int, str]:
     return planted
 
 
+def reported(perclock: str, folder: Path, *prefix: str) -> tuple[float, float, float]:
+    """Writes FOLDER.json. Returns the seconds, the CPU's seconds, and the most megabytes held."""
+    command = [*prefix, "time", "-f", "%e %U %S %M", perclock, "report"]
+    done = subprocess.run(
+        [*command, folder, "-o", f"{folder}.json"], check=True, capture_output=True
+    )
+    wall_s, user_s, system_s, resident_kib = map(float, done.stderr.split())
+    return wall_s, user_s + system_s, resident_kib * 1024 / 1e6
+
+
+def cost_ratio(perclock: str, small: Path, large: Path) -> float:
+    """A machine's speed drifts, so ten small reports share one core with the large one."""
+    one_core = "taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(reported, perclock, large, *one_core)
+        small_s = statistics.mean(reported(perclock, small, *one_core)[1] for _ in range(10))
+        return running.result()[1] / small_s
+
+
 def many_files(args: argparse.Namespace) -> Iterator[Figure]:
-    costs_s = []
     with tempfile.TemporaryDirectory() as scratch:
-        for count in 500, 5000:
-            folder, report = Path(scratch, str(count)), Path(scratch, "report.json")
+        folders = {count: Path(scratch, str(count)) for count in (500, 5000)}
+        for count, folder in folders.items():
             planted = write_survey(folder, count)
-            command = ["time", "-f", "%e %U %S %M", args.perclock, "report", folder, "-o", report]
-            done = subprocess.run(command, check=True, capture_output=True)
-            wall_s, user_s, system_s, resident_kib = map(float, done.stderr.split())
-            (ranking,) = json.loads(report.read_text())["rankings"]
+            wall_s, _, megabytes = reported(args.perclock, folder)
+            (ranking,) = json.loads(Path(f"{folder}.json").read_text())["rankings"]
             found = {card["rank"]: card["cause"] for card in ranking["cards"] if card["is_slow"]}
-            costs_s.append(user_s + system_s)
             yield f"{count} files: found {found}, of {planted}", found == planted
-            megabytes = resident_kib * 1024 / 1e6
             yield (
                 f"{count} files: {wall_s:.1f} s, {megabytes:.0f} MB",
                 wall_s < 30 and megabytes < 1e3,
             )
-    ratio = costs_s[1] / costs_s[0]
+        ratio = cost_ratio(args.perclock, folders[500], folders[5000])
     yield f"ten times the files take {ratio:.1f} times the CPU time", ratio < 13
 
 
