@@ -38,14 +38,15 @@ struct Case {
   /// Runs before each call, and is not timed.
   Call setup = {};
 
-  /// Whether the outputs are right. It is asked after the first call, and again after timing.
+  /// Whether the outputs are right. It is asked before timing and after it. Give `outputs` too, or
+  /// it may pass on what an earlier call wrote.
   std::function<bool()> check = {};
 
   /// The inputs, which are read so that unrealistic or unequal values can be named.
   std::vector<Array> operands = {};
 
-  /// Overwritten with NaNs before each checked call, so that a call that skips its work fails.
-  /// They must not also be inputs.
+  /// Poisoned before each checked call. A call that leaves any of their elements unwritten is
+  /// wrong. They must not also be inputs.
   std::vector<Array> outputs = {};
 
   // For one call.

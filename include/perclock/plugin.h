@@ -47,7 +47,7 @@ typedef struct PerclockSetup {
 /* One call's memory, on the device, aligned to 256 bytes. It changes from call to call. */
 typedef struct PerclockBuffers {
   const void* const* inputs; /* in the order of `add_input` */
-  void* output;              /* with room for `output_bytes`, and no more */
+  void* output;              /* of `output_bytes`, all of which a call must write */
 } PerclockBuffers;
 
 typedef struct PerclockPlugin {

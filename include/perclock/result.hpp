@@ -40,6 +40,8 @@ struct Measurement {
   std::optional<std::vector<Kernel>> kernels;
   std::string experiment;                      ///< in a tuning: "screen", "decide" or "confirm"
   std::map<std::string, std::string> factors;  ///< in a sweep, the values that this case has
+  Checked outputs_checked = Checked::none;
+  std::optional<double> overlapped_s;  ///< the period of calls that are left to overlap, if they do
 };
 
 /// A candidate against the first case. speedup = cycle_speedup × clock_ratio.
@@ -51,6 +53,8 @@ struct Comparison {
   std::optional<Estimate> speedup;        ///< baseline time over candidate time
   std::optional<Estimate> cycle_speedup;  ///< baseline cycles over candidate cycles
   std::optional<Estimate> clock_ratio;    ///< candidate clock over baseline clock
+  std::optional<double>
+      loop_speedup;  ///< rough: in a plain loop, paced by the slower of host and GPU
 };
 
 /// A warning, such as "escaped_stream". Codes are stable; the wording is not.

@@ -49,6 +49,14 @@ enum class Launch : std::uint8_t {
 
 enum class Verdict : std::uint8_t { faster, slower, same, unresolved, invalid };
 
+/// How far a case's outputs were checked. A failed check is the finding `wrong_output`.
+enum class Checked : std::uint8_t {
+  none,
+  unpoisoned,  ///< by a check that may have seen an earlier call's answer
+  written,     ///< only that every element is written
+  values,      ///< against a reference or by a check, on memory that held poison
+};
+
 /// tf32 is stored as f32, and multiplied with a 10-bit mantissa.
 enum class DType : std::uint8_t {
   bf16,

@@ -2,20 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, TypeAlias
 
-from perclock import _native
 from perclock._code import code_id, label
 from perclock._errors import InputError
-from perclock._options import number, text, wrong_type
+from perclock._frameworks import Frameworks
+from perclock._options import number, wrong_type
+from perclock._outputs import Named, Outputs, tensor_of
 
 Call: TypeAlias = Callable[[], object]
 Work: TypeAlias = Call | Sequence[Call] | str
 Check: TypeAlias = Callable[..., object]
 Arrays: TypeAlias = Any  # an array that supports DLPack, a sequence of them, or a mapping by name
-Redirect: TypeAlias = Callable[[int, bool], ExitStack]
 
 _DTYPE_NAMES = {
     "bfloat16": "bf16",
@@ -39,11 +38,11 @@ class Case:
             different inputs, and take turns; or a workload string, which takes only a name.
         name: Labels the case. By default it is the callable's name.
         setup: Runs before each call, and is not timed.
-        check: Returns False or raises AssertionError if the outputs are wrong. It is asked after
-            the first call and again after timing. If it takes an argument, that is what the call
-            returned. With a list, it is asked once all have run, and gets the last one's.
-        outputs: Arrays to fill with NaNs before each checked call, so that a call that skips its
-            work fails. They must not also be inputs.
+        check: Returns False or raises AssertionError if the outputs are wrong. It is asked before
+            timing and after it. If it takes an argument, that is what the call returned. With a
+            list, it is asked once all have run, and gets the last one's.
+        outputs: Arrays to poison before each checked call. A call that leaves any of their
+            elements unwritten is wrong. They must not also be inputs.
         operands: The input arrays, which are read so that unrealistic or unequal values are named.
         flops: Floating-point operations in one call.
         bytes: Bytes that one call reads and writes, each counted once.
@@ -77,15 +76,23 @@ def details_of(case: Case) -> list[str]:
 class Prepared:
     """A checked case with callables. python/src/python_case.cpp reads its attributes."""
 
-    def __init__(self, case: Case, *, on_host: bool, redirect: Redirect) -> None:
+    def __init__(self, case: Case, *, on_host: bool, frameworks: Frameworks) -> None:
         self.calls = _calls(case.work)
         self.label = label(self.calls[0])
         self.code_id = code_id(self.calls[0])
-        self.redirect = redirect
+        self.frameworks = frameworks
         self.enter: Call | None = None  # comes before each window, untimed
         self.setup = None if case.setup is None else _call("setup", case.setup)
-        self.check_takes_result = callable(case.check) and _needs_an_argument(case.check)
-        self.check = None if case.check is None else self._judge(case.check)
+        if case.check is not None and not callable(case.check):
+            raise wrong_type("check", "a callable", case.check)
+        self.introspection = Outputs(
+            self.calls[-1],
+            case.check,
+            check_takes_result=case.check is not None and _needs_an_argument(case.check),
+            on_host=on_host,
+            frameworks=frameworks,
+        )
+        self.check = None if case.check is None else self.introspection.judge
         self.operands = _tensors("operands", case.operands, on_host)
         self.operands_are_writable = all(tensor.is_writable for _, tensor in self.operands)
         self.outputs = _tensors("outputs", case.outputs, on_host)
@@ -96,34 +103,6 @@ class Prepared:
         self.units = None if case.units is None else number("units", case.units)
         self.dtype = _dtype_name(case.dtype)
         self.accumulate = _dtype_name(case.accumulate)
-
-    def _judge(self, check: Check) -> Callable[[], str | None]:
-        if not callable(check):
-            raise wrong_type("check", "a callable", check)
-        if not self.check_takes_result:
-            return lambda: _fault(check)
-        returned: list[object] = [None]
-
-        def keeping(call: Call) -> Call:
-            return lambda: returned.__setitem__(0, call())
-
-        self.calls = [keeping(call) for call in self.calls]
-        return lambda: _fault(check, *returned)
-
-
-def _fault(check: Check, *arguments: object) -> str | None:
-    try:
-        answer = check(*arguments)
-    except AssertionError as error:
-        return text(
-            "check", " ".join(str(error).split())[:300].rstrip(".") or "an assertion failed"
-        )
-    if answer is None:
-        return None
-    # A number could be an error's size, and would pass exactly when it should not.
-    if not isinstance(answer, bool) and "bool" not in str(getattr(answer, "dtype", "")):
-        raise wrong_type("check", "it to return True, False or None", answer)
-    return None if answer else "the check returned False"
 
 
 def _needs_an_argument(function: Callable[..., object]) -> bool:
@@ -156,7 +135,7 @@ def _calls(work: Work) -> list[Call]:
     return calls
 
 
-def _tensors(option: str, arrays: Arrays, on_host: bool) -> list[tuple[str, _native.Tensor]]:
+def _tensors(option: str, arrays: Arrays, on_host: bool) -> Named:
     if arrays is None:
         return []
     if isinstance(arrays, Mapping):
@@ -169,7 +148,7 @@ def _tensors(option: str, arrays: Arrays, on_host: bool) -> list[tuple[str, _nat
     tensors = []
     for position, (name, array) in enumerate(named):
         try:
-            tensor = _native.Tensor(array.detach() if hasattr(array, "requires_grad") else array)
+            tensor = tensor_of(array)
             if on_host and not tensor.is_on_host:
                 raise InputError("it is on a GPU, and the host is being measured")
         except InputError as error:

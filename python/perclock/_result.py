@@ -57,6 +57,9 @@ class Measurement:
         clock_sensitivity: 1 is SM-bound, and 0 is memory-bound.
         host_s: What the host spends in one call.
         kernel_s: The sum of the kernels' own durations in one call, on a rested GPU.
+        overlapped_s: If calls overlap back to back, their period then. `time_s` is the latency.
+        outputs_checked: "values"; "written" (only that every element is); "unpoisoned" (by a check
+            that may have seen an earlier call's answer); or "none".
         operands: What each input held, with the keys of the result file.
         factors: In a sweep, the values that this case has, as text.
         experiment: In a tuning, "screen", "decide" or "confirm".
@@ -84,6 +87,8 @@ class Measurement:
     factors: dict[str, str] = field(repr=False)
     experiment: str = field(repr=False)
     unknown: dict[str, str] = field(repr=False)
+    overlapped_s: float | None = field(repr=False)
+    outputs_checked: Literal["none", "unpoisoned", "written", "values"] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,7 @@ class Comparison:
         speedup: The baseline's time over the candidate's, so above 1 is faster.
         cycle_speedup: The baseline's cycles over the candidate's.
         clock_ratio: The candidate's clock over the baseline's.
+        loop_speedup: The speedup in a plain loop, which the slower of host and GPU paces. Rough.
     """
 
     baseline: str
@@ -104,6 +110,7 @@ class Comparison:
     cycle_speedup: Estimate | None
     clock_ratio: Estimate | None
     unknown: dict[str, str] = field(repr=False)
+    loop_speedup: float | None = field(repr=False)
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _calls_python(case: Case) -> bool:
 def _work(case: Case, on_host: bool, frameworks: Frameworks) -> Prepared | str:
     if not isinstance(case.work, str):
         try:
-            return Prepared(case, on_host=on_host, redirect=frameworks.redirect)
+            return Prepared(case, on_host=on_host, frameworks=frameworks)
         except (InputError, TypeError) as error:
             if case.name is None:
                 raise

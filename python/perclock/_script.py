@@ -61,7 +61,7 @@ class Scripts(AbstractContextManager["Scripts"]):
                 "a list of them, or a perclock.Case"
             )
         try:
-            prepared = Prepared(case, on_host=on_host, redirect=self._frameworks.redirect)
+            prepared = Prepared(case, on_host=on_host, frameworks=self._frameworks)
         except (InputError, TypeError) as error:
             return str(error)
         prepared.enter = lambda: self._enter(imports)  # a call may import, too

@@ -23,6 +23,9 @@ class PythonFailure : public std::runtime_error {
   /// Makes it the interpreter's current exception again.
   void restore() const;
 
+  /// Needs the interpreter's lock.
+  bool matches(nb::handle type) const { return error_->matches(type); }
+
  private:
   std::shared_ptr<nb::python_error> error_;
 };

@@ -37,11 +37,46 @@ std::optional<DType> dtype_of(nb::handle prepared, const char* name) {
   return text ? std::optional(parse_name<DType>(name, *text)) : std::nullopt;
 }
 
-// `with redirect(stream, capturing): launches()`
-void within(nb::handle redirect, Stream stream, bool capturing,
+std::vector<HeldArray> held_arrays(nb::handle list_them, Crossing& crossing) {
+  return crossing([&] {
+    std::vector<HeldArray> arrays;
+    for (const nb::handle pair : list_them()) {
+      const auto& tensor = nb::cast<const Tensor&>(pair[1]);
+      arrays.push_back({tensor.array(nb::cast<std::string>(pair[0])),
+                        shared_with_python(nb::borrow(pair)), tensor.is_writable()});
+    }
+    return arrays;
+  });
+}
+
+Introspection introspection_of(nb::handle outputs, Crossing& crossing) {
+  const auto lister = [&](const char* method) {
+    return [list_them = shared_with_python(field<nb::object>(outputs, method)), &crossing] {
+      return held_arrays(*list_them, crossing);
+    };
+  };
+  return {.call_and_keep =
+              [outputs, &crossing](Stream /*stream*/) {
+                crossing([&] { outputs.attr("call_and_keep")(); });
+              },
+          .returned = lister("returned"),
+          .known_to_check = lister("known_to_check"),
+          .poison_free_memory =
+              [outputs, &crossing](std::byte poison) {
+                return crossing([&] {
+                  const int value = std::to_integer<int>(poison);
+                  return nb::cast<bool>(outputs.attr("poison_free_memory")(value));
+                });
+              },
+          .check_takes_result = field<bool>(outputs, "check_takes_result")};
+}
+
+// `with frameworks.redirect(stream, capturing): launches()`
+void within(nb::handle frameworks, Stream stream, bool capturing,
             const std::function<void()>& launches, Crossing& crossing) {
   const std::shared_ptr<nb::object> leave = crossing([&] {
-    return shared_with_python(redirect(reinterpret_cast<std::uintptr_t>(stream), capturing));
+    const auto address = reinterpret_cast<std::uintptr_t>(stream);
+    return shared_with_python(frameworks.attr("redirect")(address, capturing));
   });
   std::exception_ptr failure;
   try {
@@ -53,21 +88,41 @@ void within(nb::handle redirect, Stream stream, bool capturing,
   if (failure) std::rethrow_exception(failure);
 }
 
+// Frameworks refuse what they cannot capture with a RuntimeError, often before CUDA sees any of it.
+void redirect(nb::handle frameworks, Stream stream, bool capturing,
+              const std::function<void()>& launches, Crossing& crossing) {
+  try {
+    within(frameworks, stream, capturing, launches, crossing);
+  } catch (const PythonFailure& failure) {
+    if (!capturing || !crossing([&] { return failure.matches(PyExc_RuntimeError); })) throw;
+    throw NotReplayable(std::string("a captured call raised ") + failure.what());
+  }
+}
+
+std::shared_ptr<void> borrow(nb::handle frameworks, std::size_t bytes, Crossing& crossing) {
+  return crossing([&]() -> std::shared_ptr<void> {
+    const nb::object tensor = frameworks.attr("borrow")(bytes);
+    if (tensor.is_none()) return nullptr;
+    return {shared_with_python(tensor), nb::cast<const Tensor&>(tensor).array("").data};
+  });
+}
+
 }  // namespace
 
 Callable callable_of(nb::handle prepared, Crossing& crossing) {
   // The owner keeps alive every handle that is taken below.
-  Callable callable{.label = field<std::string>(prepared, "label"),
-                    .code_id = field<std::string>(prepared, "code_id"),
-                    .check_takes_result = field<bool>(prepared, "check_takes_result"),
-                    .operands = arrays_of(prepared.attr("operands")),
-                    .operands_are_writable = field<bool>(prepared, "operands_are_writable"),
-                    .outputs = arrays_of(prepared.attr("outputs")),
-                    .amounts = {field<std::optional<double>>(prepared, "flops"),
-                                field<std::optional<double>>(prepared, "bytes"),
-                                field<std::optional<double>>(prepared, "units"),
-                                dtype_of(prepared, "dtype"), dtype_of(prepared, "accumulate")},
-                    .owner = shared_with_python(nb::borrow(prepared))};
+  Callable callable{
+      .label = field<std::string>(prepared, "label"),
+      .code_id = field<std::string>(prepared, "code_id"),
+      .introspection = introspection_of(field<nb::object>(prepared, "introspection"), crossing),
+      .operands = arrays_of(prepared.attr("operands")),
+      .operands_are_writable = field<bool>(prepared, "operands_are_writable"),
+      .outputs = arrays_of(prepared.attr("outputs")),
+      .amounts = {field<std::optional<double>>(prepared, "flops"),
+                  field<std::optional<double>>(prepared, "bytes"),
+                  field<std::optional<double>>(prepared, "units"), dtype_of(prepared, "dtype"),
+                  dtype_of(prepared, "accumulate")},
+      .owner = shared_with_python(nb::borrow(prepared))};
   for (const nb::handle call : prepared.attr("calls")) {
     callable.calls.push_back(call_of(call, crossing));
   }
@@ -82,10 +137,17 @@ Callable callable_of(nb::handle prepared, Crossing& crossing) {
   if (const auto enter = field<nb::object>(prepared, "enter"); !enter.is_none()) {
     callable.enter = [call = call_of(enter, crossing)] { call(nullptr); };
   }
-  const auto redirect = field<nb::object>(prepared, "redirect");
-  callable.redirected = [redirect = nb::handle(redirect), &crossing](
-                            Stream stream, bool capturing, const std::function<void()>& launches) {
-    within(redirect, stream, capturing, launches, crossing);
+  const nb::handle frameworks = field<nb::object>(prepared, "frameworks").ptr();
+  callable.redirected = [frameworks, &crossing](Stream stream, bool capturing,
+                                                const std::function<void()>& launches) {
+    redirect(frameworks, stream, capturing, launches, crossing);
+  };
+  callable.captured_bytes_in_use = [frameworks, &crossing] {
+    return crossing(
+        [&] { return nb::cast<std::uint64_t>(frameworks.attr("captured_bytes_in_use")()); });
+  };
+  callable.borrow_memory = [frameworks, &crossing](std::size_t bytes) {
+    return borrow(frameworks, bytes, crossing);
   };
   return callable;
 }

@@ -17,7 +17,8 @@ void average(BlockMean& block, double stamp_cost_s) {
   for (const Window& window : block.windows) {
     const Timing& timing = window.timing;
     // Noise can make the window of a tiny call shorter than an average empty one.
-    const double net_s = std::max({timing.elapsed_s - stamp_cost_s, timing.elapsed_s / 100, 1e-12});
+    const double stamps_s = (window.separated ? window.calls : 1) * stamp_cost_s;
+    const double net_s = std::max({timing.elapsed_s - stamps_s, timing.elapsed_s / 100, 1e-12});
     calls += window.calls;
     seconds += net_s;
     // Cycles lose the same share as time, which leaves the window's clock as it was counted.
@@ -71,6 +72,24 @@ bool does_no_work(const Recording& recording, std::size_t case_index) {
     const std::vector<BlockMean> blocks = blocks_of(recording, case_index, run.regime);
     return !blocks.empty() && median_time_s(blocks) < least_s;
   });
+}
+
+std::optional<double> overlapped_period_s(const Recording& recording, std::size_t case_index) {
+  // A well-behaved kernel hides its launch and its prologue, in use as in a benchmark.
+  constexpr double launch_latency_s = 2.5e-6;
+  const auto probe = [&](Phase phase) {
+    return blocks_of(recording, case_index, recording.regimes.back().regime, phase);
+  };
+  const std::vector<BlockMean> overlapped = probe(Phase::overlapped);
+  const std::vector<BlockMean> separated = probe(Phase::separated);
+  if (overlapped.empty() || separated.empty()) return std::nullopt;
+  const double latency_s = std::ranges::min(series_of(separated).time_s);
+  const double mean_s = std::ranges::min(series_of(overlapped).time_s);
+  // The window holds one whole call, and a period for each of the others.
+  const int calls = overlapped[0].windows[0].calls;
+  const double period_s = calls > 1 ? (calls * mean_s - latency_s) / (calls - 1) : mean_s;
+  if (latency_s - period_s < std::max(launch_latency_s, 0.2 * latency_s)) return std::nullopt;
+  return period_s > 0 ? period_s : mean_s;
 }
 
 double duty_of(const std::vector<BlockMean>& blocks) {

@@ -37,6 +37,9 @@ double median_time_s(const std::vector<BlockMean>& blocks);
 /// Whether the user's code put nothing on the GPU when it was timed.
 bool does_no_work(const Recording& recording, std::size_t case_index);
 
+/// The period of a case's calls when they are left to overlap, if that is far under their latency.
+std::optional<double> overlapped_period_s(const Recording& recording, std::size_t case_index);
+
 /// The share of the blocks' time that lay inside their windows. For a case's sustained blocks.
 double duty_of(const std::vector<BlockMean>& blocks);
 

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "analysis/blocks.hpp"
+#include "analysis/comparison.hpp"
 #include "analysis/findings.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
@@ -75,8 +76,31 @@ std::optional<Finding> host_in_the_windows(const Recording& recording, const Mea
                      : formatted("{} kept the GPU busy for only {} of the time, so it may have "
                                  "held a higher clock than it can sustain.",
                                  in_quotes(name), format_percent(duty)),
-      .advice = "The host launches too slowly. Use graph replay, or make each call longer.",
+      .advice = late > 0
+                    ? "Some calls wait for the GPU, as .item() does, or the host was held up."
+                    : "The host launches too slowly. Use graph replay, or make each call longer.",
       .evidence = {{"late_windows", late}, {"duty", duty}}};
+}
+
+// One regime speaks for a candidate.
+std::optional<Finding> host_in_the_ranking(const Result& result, std::size_t candidate) {
+  const std::vector<Case>& cases = result.recording.cases;
+  const auto c = std::ranges::find_if(result.comparisons, [&](const Comparison& each) {
+    return each.candidate == candidate && host_reverses(each);
+  });
+  if (c == result.comparisons.end()) return std::nullopt;
+  const Case& winner = cases[c->verdict == Verdict::faster ? candidate : 0];
+  const Case& loser = cases[c->verdict == Verdict::faster ? 0 : candidate];
+  return Finding{
+      .code = FindingCode::host_bound,
+      .subject = winner.name,
+      .message = formatted("{} beats {} on the GPU, but loses in a plain loop: the host spends {} "
+                           "in its call, against {}.",
+                           in_quotes(winner.name), in_quotes(loser.name),
+                           seconds(winner.eager->host_s), seconds(loser.eager->host_s)),
+      .advice =
+          "The verdict holds in a CUDA graph, or where other work keeps the GPU behind the host.",
+      .evidence = {{"host_s", winner.eager->host_s}, {"loop_speedup", *c->loop_speedup}}};
 }
 
 bool same_launch(const Kernel& a, const Kernel& b) {
@@ -116,7 +140,8 @@ Findings find_escaped_stream(const Result& result) {
   for (const Case& each : result.recording.cases) {
     if (!escapes(each)) continue;
     const bool traced = each.trace && each.trace->escaped > 0;
-    const double escaped_s = traced ? each.trace->escaped_s : each.eager->overrun_s;
+    const double escaped_s =
+        traced ? each.trace->escaped_s : each.eager->escaped_s.value_or(each.eager->overrun_s);
     findings.push_back(
         {.code = FindingCode::escaped_stream,
          .subject = each.name,
@@ -137,8 +162,53 @@ Findings find_host_bound(const Result& result) {
   for (std::size_t i = 0; i < result.recording.cases.size(); ++i) {
     if (const auto finding = host_in_the_call(result, i)) findings.push_back(*finding);
   }
+  for (std::size_t i = 1; i < result.recording.cases.size(); ++i) {
+    if (const auto finding = host_in_the_ranking(result, i)) findings.push_back(*finding);
+  }
   for (const Measurement& m : result.measurements) {
     if (const auto finding = host_in_the_windows(result.recording, m)) findings.push_back(*finding);
+  }
+  return findings;
+}
+
+Findings find_calls_overlap(const Result& result) {
+  Findings findings;
+  for (const Measurement& m : result.measurements) {
+    if (!m.overlapped_s || !m.time_s || m.regime != result.recording.regimes.back().regime)
+      continue;
+    const std::string& name = result.recording.cases[m.case_index].name;
+    findings.push_back(
+        {.code = FindingCode::calls_overlap,
+         .subject = name,
+         .message = formatted("Repeats of {} overlap, and one ends every {}. They were kept apart, "
+                              "so its time of {} is a call's latency.",
+                              in_quotes(name), seconds(*m.overlapped_s), seconds(m.time_s->value)),
+         .advice = "Expect the overlapped rate only where no call needs the result of the one "
+                   "before. To time a real chain, make the whole of it one call.",
+         .evidence = {{"overlapped_s", *m.overlapped_s}, {"time_s", m.time_s->value}}});
+  }
+  return findings;
+}
+
+// A trace comes from another moment, with its own clock and cache, so only a wide gap counts.
+Findings find_kernels_take_longer(const Result& result) {
+  constexpr double tracing_cost_s = 3e-6;
+  Findings findings;
+  for (std::size_t i = 0; i < result.recording.cases.size(); ++i) {
+    const Case& each = result.recording.cases[i];
+    const Measurement& m = *find_measurement(result, i, result.recording.regimes.back().regime);
+    if (!m.time_s || !m.kernel_s || is_void(result.recording, i)) continue;
+    const Kernel longest = std::ranges::max(each.trace->kernels, {}, &Kernel::duration_s);
+    if (longest.duration_s < 2 * m.time_s->value + tracing_cost_s) continue;
+    findings.push_back(
+        {.code = FindingCode::kernels_take_longer,
+         .subject = each.name,
+         .message = formatted("A call of {} was timed at {}, yet in a traced one {} alone took {}.",
+                              in_quotes(each.name), seconds(m.time_s->value),
+                              describe_launch(longest), seconds(longest.duration_s)),
+         .advice = "Its calls do not all do the same work. If they change their inputs, restore "
+                   "those in a set-up.",
+         .evidence = {{"time_s", m.time_s->value}, {"kernel_s", longest.duration_s}}});
   }
   return findings;
 }

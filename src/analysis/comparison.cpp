@@ -8,6 +8,7 @@
 #include "analysis/blocks.hpp"
 #include "core/method.hpp"
 #include "stats/interval.hpp"
+#include "stats/median.hpp"
 #include "stats/stopping.hpp"
 
 namespace perclock::internal {
@@ -68,6 +69,15 @@ bool launches_allow(const Recording& recording, std::size_t candidate, Verdict v
          verdict == (candidate_direct ? Verdict::faster : Verdict::slower);
 }
 
+Known<double> loop_speedup(const Case& base, const Series& base_series, const Case& other,
+                           const Series& other_series) {
+  if (!base.eager || !other.eager) return Unknown{"only the user's code on a GPU has a host time"};
+  if (base_series.time_s.empty() || other_series.time_s.empty())
+    return Unknown{"the run ended before both cases finished a block"};
+  return std::max(base.eager->host_s, median(base_series.time_s)) /
+         std::max(other.eager->host_s, median(other_series.time_s));
+}
+
 Verdict judge(const Recording& recording, const Comparison& c, std::size_t blocks) {
   if (!can_win(recording, 0) || !can_win(recording, c.candidate)) return Verdict::invalid;
   if (blocks < min_blocks || c.sharing == ClockSharing::calls_too_long) return Verdict::unresolved;
@@ -91,6 +101,13 @@ Verdict verdict_of(const Estimate& speedup, double margin) {
   if (speedup.low > above) return Verdict::faster;
   if (speedup.high < below) return Verdict::slower;
   return speedup.low >= below && speedup.high <= above ? Verdict::same : Verdict::unresolved;
+}
+
+bool host_reverses(const Comparison& c) {
+  constexpr double clear_gap = 1.25;  // a host's time is known only roughly
+  if (!c.loop_speedup) return false;
+  if (*c.loop_speedup > clear_gap) return c.verdict == Verdict::slower;
+  return *c.loop_speedup < 1 / clear_gap && c.verdict == Verdict::faster;
 }
 
 bool is_void(const Recording& recording, std::size_t case_index) {
@@ -140,6 +157,7 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
   c.clock_ratio = estimate(by_block.clock);
   if (is_weighted)
     centre_on_steady_blocks(c, by_block, weights_by_clock_and_cycles(base_blocks, other_blocks));
+  c.loop_speedup = loop_speedup(recording.cases[0], base, recording.cases[candidate], other);
   c.sharing = sharing_of(recording, c);
   c.verdict = judge(recording, c, blocks);
   return c;

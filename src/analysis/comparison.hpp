@@ -21,6 +21,9 @@ inline bool counts_a_true_clock(const Recording& recording) {
 /// Whether a case's interleaved calls were too long to share a clock with their neighbours.
 bool sets_its_own_clock(const Recording& recording, std::size_t case_index);
 
+/// Whether the winner on the GPU clearly loses in a plain loop, for the time that the host spends.
+bool host_reverses(const Comparison& c);
+
 /// Whether a case's figures mean nothing, because its output was wrong or it did no work.
 bool is_void(const Recording& recording, std::size_t case_index);
 

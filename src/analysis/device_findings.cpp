@@ -94,6 +94,23 @@ std::optional<Finding> missed_clock(const Recording& recording, std::size_t case
 
 }  // namespace
 
+Findings find_other_work(const Result& result) {
+  const std::optional<OtherWork>& work = result.recording.other_work;
+  if (!work) return {};
+  constexpr std::size_t most_names = 3;
+  std::vector<std::string> names;
+  for (const std::string& kernel : work->kernels) {
+    if (names.size() < most_names) names.push_back(short_name({.name = kernel}));
+  }
+  if (work->kernels.size() > most_names)
+    names.push_back(formatted("{} more", work->kernels.size() - most_names));
+  return {{.code = FindingCode::shared_device,
+           .subject = result.recording.environment.device.name,
+           .message = formatted("Another thread of this process was running {} on the GPU.",
+                                names.empty() ? "work" : listed(names)),
+           .advice = "That work is in both the time and the cycles. Stop it, and measure again."}};
+}
+
 Findings find_shared_device(const Result& result) {
   if (!result.recording.telemetry) return {};
   int most = 0;

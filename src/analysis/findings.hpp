@@ -19,6 +19,8 @@ Findings find_clock_not_shared(const Result& result);
 Findings find_no_work(const Result& result);
 Findings find_escaped_stream(const Result& result);
 Findings find_host_bound(const Result& result);
+Findings find_calls_overlap(const Result& result);
+Findings find_kernels_take_longer(const Result& result);
 Findings find_kernels_differ(const Result& result);
 
 // ceiling_findings.cpp
@@ -32,6 +34,7 @@ Findings find_operands_differ(const Result& result);
 Findings find_degenerate_operands(const Result& result);
 
 // device_findings.cpp
+Findings find_other_work(const Result& result);  ///< a shared_device too
 Findings find_shared_device(const Result& result);
 Findings find_not_settled(const Result& result);
 Findings find_telemetry_disagrees(const Result& result);

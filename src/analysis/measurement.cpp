@@ -72,6 +72,9 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
   if (its_case.trace && its_case.trace->flushed != (m.cache == Cache::cold)) {
     m.kernel_s = Unknown{"its kernels were traced in the other regime's cache state"};
   }
+  m.overlapped_s = Unknown{"its calls were not seen to overlap"};
+  if (const auto period_s = overlapped_period_s(recording, case_index)) m.overlapped_s = *period_s;
+  m.outputs_checked = outputs_checked(its_case);
   m.blocks = static_cast<int>(blocks.size());
   m.time_s = estimate(series.time_s);
   m.cycles = estimate(series.cycles);

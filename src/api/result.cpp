@@ -34,7 +34,9 @@ Measurement measurement_of(const internal::Row& row) {
           .kernel_s = m.kernel_s.optional(),
           .kernels = its_case.trace ? std::optional(its_case.trace->kernels) : std::nullopt,
           .experiment = row.experiment->name,
-          .factors = factors};
+          .factors = factors,
+          .outputs_checked = m.outputs_checked,
+          .overlapped_s = m.overlapped_s.optional()};
 }
 
 Comparison comparison_of(const internal::Row& row) {
@@ -45,7 +47,8 @@ Comparison comparison_of(const internal::Row& row) {
           .verdict = c.verdict,
           .speedup = c.speedup.optional(),
           .cycle_speedup = c.cycle_speedup.optional(),
-          .clock_ratio = c.clock_ratio.optional()};
+          .clock_ratio = c.clock_ratio.optional(),
+          .loop_speedup = c.loop_speedup.optional()};
 }
 
 }  // namespace

@@ -37,12 +37,6 @@ std::vector<MeasuredPeak> peaks_of(const DeviceInfo& device, const MeasuredPeaks
                    "; run perclock peak here, or leave them out");
 }
 
-bool checks_without_poison(const CaseRequest& each) {
-  const auto* const callable = std::get_if<Callable>(&each.work);
-  return callable != nullptr && callable->check && !callable->check_takes_result &&
-         callable->outputs.empty() && !callable->setup;
-}
-
 // A callable can be made cold only by a flush before each call, and a CPU's takes milliseconds.
 Settings settings_for(const Request& request, const std::vector<Recipe>& recipes) {
   Settings settings = request.settings;
@@ -100,10 +94,6 @@ Result run_job(const Request& request, const Observer& observer) {
                       .candidates = request.candidates,
                       .notes = request.notes};
   if (request.peaks) recording.measured_peaks = peaks_of(device->info(), *request.peaks);
-  if (std::ranges::any_of(request.cases, checks_without_poison)) {
-    recording.notes.emplace_back(
-        "A check has no outputs to poison, so it may pass on what an earlier call wrote.");
-  }
   const auto checkpoint = [&] {
     observer.on_progress(recording);
     if (observer.stop_requested()) throw Interrupted();

@@ -86,6 +86,7 @@ struct Check {
   int wrong = 0;
   double worst_error = 0;                  ///< of the right elements, as a share of the tolerance
   std::optional<std::string> first_wrong;  ///< where it was, what it held and what was expected
+  std::optional<Checked> depth;            ///< of a check of the user's code
 };
 
 inline Check& operator+=(Check& total, const Check& more) {
@@ -93,6 +94,7 @@ inline Check& operator+=(Check& total, const Check& more) {
   total.wrong += more.wrong;
   total.worst_error = std::max(total.worst_error, more.worst_error);
   if (!total.first_wrong) total.first_wrong = more.first_wrong;
+  if (more.depth) total.depth = more.depth;
   return total;
 }
 
@@ -101,12 +103,14 @@ struct EagerPass {
   double host_s = 0;     ///< until a call returns
   double overrun_s = 0;  ///< how long the GPU stayed busy once the measured stream was idle
   bool waits = false;    ///< a call does not return until the GPU has run
+  std::optional<double> escaped_s;  ///< work beyond its stamps, if the whole device showed some
 };
 
 /// What one call put on the GPU, from CUPTI's activity records.
 struct Trace {
   std::vector<Kernel> kernels;
   int transfers = 0;               ///< copies and fills
+  int host_transfers = 0;          ///< those of them to or from the host's memory
   int escaped = 0;                 ///< operations that ran outside the call's stamps
   double escaped_s = 0;            ///< their durations together
   bool on_default_stream = false;  ///< it used the default stream, though given another
@@ -132,15 +136,24 @@ struct Case {
   Check check;
   Known<EagerPass> eager;
   Known<Trace> trace;
-  std::optional<double> window_s;  ///< how long it runs each time, in the regime from idle
+  std::optional<double> window_s;     ///< how long it runs each time, in the regime from idle
+  std::optional<double> dirty_share;  ///< of L2 after its flush, as a stream of its calls leaves it
 };
+
+inline Checked outputs_checked(const Case& each) {
+  if (each.check.elements == 0) return Checked::none;
+  return each.description.user_code ? each.check.depth.value_or(Checked::unpoisoned)
+                                    : Checked::values;
+}
+
+inline bool saw_work(const Case& each) { return each.trace && operations_in(*each.trace) > 0; }
 
 /// Whether some of a case's work runs where the measured stream does not wait for it.
 inline bool escapes(const Case& each) {
   constexpr double longest_idle_overrun_s = 60e-6;
   // A slow driver overruns too, so a trace that saw the work decides.
-  if (each.trace && operations_in(*each.trace) > 0) return each.trace->escaped > 0;
-  return each.eager && each.eager->overrun_s > longest_idle_overrun_s;
+  if (saw_work(each)) return each.trace->escaped > 0;
+  return each.eager && (each.eager->escaped_s || each.eager->overrun_s > longest_idle_overrun_s);
 }
 
 }  // namespace perclock::internal

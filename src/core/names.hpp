@@ -30,6 +30,9 @@ constexpr auto names(Launch /*tag*/) { return name_list("graph", "gated", "direc
 constexpr auto names(Verdict /*tag*/) {
   return name_list("faster", "slower", "same", "unresolved", "invalid");
 }
+constexpr auto names(Checked /*tag*/) {
+  return name_list("none", "unpoisoned", "written", "values");
+}
 constexpr auto names(DType /*tag*/) {
   return name_list("bf16", "f16", "tf32", "f32", "f64", "e4m3", "int8", "int32", "e5m2", "uint8",
                    "int16", "int64", "e2m1");

@@ -44,6 +44,11 @@ struct Stop {
 };
 constexpr auto names(Stop::Cause /*tag*/) { return name_list("interrupted", "failed"); }
 
+/// What the GPU ran for this process while perclock launched nothing.
+struct OtherWork {
+  std::vector<std::string> kernels;  ///< their names, each once, if CUPTI could tell
+};
+
 /// Everything that a run observed, and nothing derived. Analysis is a pure function of it.
 struct Recording {
   Job job = Job::measure;
@@ -58,6 +63,7 @@ struct Recording {
   Known<Telemetry> telemetry;
   std::vector<std::string> notes;  ///< choices made for the user, which they must hear of
   std::optional<Stop> stop;
+  std::optional<OtherWork> other_work;
 };
 
 }  // namespace perclock::internal

@@ -40,6 +40,8 @@ struct Measurement {
   Known<double> nvml_clock_hz;
   Known<double> kernel_s;  ///< the kernels' own durations in one traced call
   Known<Peak> peak;
+  Known<double> overlapped_s;  ///< the period of calls that are left to overlap, if they do
+  Checked outputs_checked = Checked::none;
 };
 
 inline bool names_a_winner(Verdict verdict) {
@@ -58,6 +60,7 @@ struct Comparison {
   Known<Estimate> cycle_speedup;  ///< baseline cycles over candidate cycles
   Known<Estimate> clock_ratio;    ///< candidate clock over baseline clock
   ClockSharing sharing = ClockSharing::shared;
+  Known<double> loop_speedup;  ///< in a plain loop, which the slower of host and GPU paces
 };
 
 enum class FindingCode : std::uint8_t {
@@ -67,6 +70,8 @@ enum class FindingCode : std::uint8_t {
   escaped_stream,
   shared_device,
   host_bound,
+  calls_overlap,
+  kernels_take_longer,
   above_peak,
   cache_resident,
   clock_explains_gap,
@@ -80,9 +85,10 @@ enum class FindingCode : std::uint8_t {
 };
 constexpr auto names(FindingCode /*tag*/) {
   return name_list("wrong_output", "no_work", "diagnostic", "escaped_stream", "shared_device",
-                   "host_bound", "above_peak", "cache_resident", "clock_explains_gap",
-                   "regimes_disagree", "clock_not_shared", "operands_differ", "kernels_differ",
-                   "degenerate_operands", "not_settled", "telemetry_disagrees");
+                   "host_bound", "calls_overlap", "kernels_take_longer", "above_peak",
+                   "cache_resident", "clock_explains_gap", "regimes_disagree", "clock_not_shared",
+                   "operands_differ", "kernels_differ", "degenerate_operands", "not_settled",
+                   "telemetry_disagrees");
 }
 
 /// One of the instrument's warnings.

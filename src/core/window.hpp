@@ -17,21 +17,25 @@ struct Timing {
   std::optional<double> cycles;  ///< the mean over `sms`; a GPU always has it
   std::optional<int> sms;        ///< how many SMs both stamps saw
   bool gate_timed_out = false;   ///< the device may have waited for the host inside the window
+  std::optional<double> host_s;  ///< what the host spent in its calls, if it made them; not stored
 };
 
 inline double end_s(const Timing& timing) { return timing.start_s + timing.elapsed_s; }
 
 enum class Phase : std::uint8_t {
-  pilot,     ///< finds out how long a call takes
-  warmup,    ///< brings the clock to its working state
-  measured,  ///< the only phase that the estimates count
-  rested,    ///< clock sensitivity: after idling
-  heated,    ///< clock sensitivity: between calls of the heater
-  flushed,   ///< cache residence: straight after a flush
-  primed,    ///< cache residence: after a flush, and then the same calls or a neighbour
+  pilot,       ///< finds out how long a call takes
+  warmup,      ///< brings the clock to its working state
+  measured,    ///< the only phase that the estimates count
+  rested,      ///< clock sensitivity: after idling
+  heated,      ///< clock sensitivity: between calls of the heater
+  flushed,     ///< cache residence: straight after a flush
+  primed,      ///< cache residence: after a flush, and then the same calls or a neighbour
+  overlapped,  ///< overlap: calls back to back
+  separated,   ///< overlap: the same calls, with a stamp after each
 };
 constexpr auto names(Phase /*tag*/) {
-  return name_list("pilot", "warmup", "measured", "rested", "heated", "flushed", "primed");
+  return name_list("pilot", "warmup", "measured", "rested", "heated", "flushed", "primed",
+                   "overlapped", "separated");
 }
 
 /// The case index of the heater, the hot GEMM that pulls the clock down for clock sensitivity.
@@ -46,6 +50,7 @@ struct Window {
   int calls = 1;
   bool flushed = false;  ///< the cache was emptied just before
   Timing timing;
+  bool separated = false;  ///< a stamp followed each call, so that none could overlap the next
 };
 
 }  // namespace perclock::internal

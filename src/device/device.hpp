@@ -9,6 +9,7 @@
 
 #include "core/environment.hpp"
 #include "core/known.hpp"
+#include "core/recording.hpp"
 #include "core/settings.hpp"
 #include "core/telemetry.hpp"
 #include "core/window.hpp"
@@ -19,6 +20,13 @@ namespace perclock::internal {
 /// Far longer than the host needs to queue a window, and well under a display's watchdog.
 inline constexpr double usual_gate_timeout_s = 0.25;
 
+/// What lies between a window's stamps.
+enum class Timed : std::uint8_t {
+  stream,      ///< the calls' work on the measured stream
+  device,      ///< their work on every stream, none of which starts early. The launch is gated
+  write_back,  ///< the eviction of what the calls left in the cache, which is slower if it is dirty
+};
+
 /// One window, as a device is to run it: [set up] [flush] [prime] stamp, calls, stamp.
 struct WindowPlan {
   Workload* workload = nullptr;
@@ -28,6 +36,9 @@ struct WindowPlan {
   bool flush = false;  ///< empty the cache first
   bool prime = false;  ///< make an untimed call on each of its copies first, which fills the cache
   double gate_timeout_s = usual_gate_timeout_s;
+  double dirty_share = 0;  ///< of the lines that the flush leaves in the cache
+  bool separated = false;  ///< a stamp follows each call, so that none can overlap the next
+  Timed timed = Timed::stream;
 };
 
 /// One plain call, by the host's clock.
@@ -60,14 +71,19 @@ class Device {
   /// Sets up and makes one call, and waits for the whole device. This loads the workload's code.
   virtual CallTimes run_once(Workload& workload, int copy) = 0;
 
-  /// Whether the workload, which has run, can be captured as a graph, with at least `operations` in
-  /// it. If it cannot, the device stays usable.
-  virtual bool can_capture(Workload& /*workload*/, int /*operations*/) { return false; }
+  /// Captures the workload, which has run, and returns how many nodes a call has in a graph. A
+  /// trace gives the `operations` that must be among them. Throws NotReplayable, and stays usable.
+  virtual int try_capture(Workload& /*workload*/, std::optional<int> /*operations*/) {
+    throw NotReplayable("the device has no graphs");
+  }
+
+  /// Launches nothing for so long, and says what the device ran for this process all the same.
+  virtual std::optional<OtherWork> watch_idle(double /*seconds*/) { return std::nullopt; }
 
   /// What the plan's calls put on the device. The plan is gated or direct.
   virtual Known<Trace> trace(const WindowPlan& plan) = 0;
 
-  /// Does all that can be done ahead, such as capturing a graph.
+  /// Does all that can be done ahead, such as capturing a graph, which may throw NotReplayable.
   virtual EnqueueWindow prepare(const WindowPlan& plan) = 0;
 
   /// Waits for the windows enqueued since the last call, and returns them in order.
@@ -82,14 +98,20 @@ class Device {
   virtual Known<Telemetry> stop_telemetry() = 0;
 };
 
-/// Launches a plan's calls, rotating over the copies.
-inline void launch_calls(const WindowPlan& plan, Stream stream) {
+/// Launches a plan's calls, rotating over the copies, with `between` after each but the last.
+template <class Between>
+void launch_calls(const WindowPlan& plan, Stream stream, const Between& between) {
   if (plan.calls == 0) return;
   const int copies = plan.workload->description().copies;
   for (int call = 0, copy = plan.first_copy; call < plan.calls; ++call) {
+    if (call > 0) between();
     plan.workload->launch(stream, copy);
     if (++copy == copies) copy = 0;
   }
+}
+
+inline void launch_calls(const WindowPlan& plan, Stream stream) {
+  launch_calls(plan, stream, [] {});
 }
 
 inline void launch_primers(WindowPlan plan, Stream stream) {

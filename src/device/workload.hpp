@@ -1,12 +1,27 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <memory>
+#include <stdexcept>
 #include <vector>
 
 #include "core/case.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal {
+
+/// A graph would not do what plain calls do. The message says why, as a clause.
+struct NotReplayable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// How a check makes its calls.
+struct CheckedCalls {
+  std::function<void(int copy)> make;  ///< sets up and makes one call, and waits for it
+  bool fixed_count = false;            ///< their number must not depend on what they write
+};
 
 /// Something to measure, with its buffers allocated and filled. Workloads with equally many copies
 /// may share buffers, outputs too, so a check must directly follow the call that it checks.
@@ -32,13 +47,27 @@ class Workload {
     launches();
   }
 
+  /// How much of the memory that captured calls allocated has not been freed.
+  virtual std::uint64_t captured_bytes_in_use() { return 0; }
+
+  /// Device memory from the cache of the workload's framework, or null.
+  virtual std::shared_ptr<void> borrow_memory(std::size_t /*bytes*/) { return nullptr; }
+
   // The rest run outside timed windows, while the device is idle.
 
   /// Overwrites the outputs of every copy with values that no correct call leaves.
-  virtual void poison_outputs() = 0;
+  virtual void poison_outputs() {}
 
   /// Compares what the last call on a copy wrote with an independent reference.
-  virtual Check check_outputs(int copy) const = 0;
+  virtual Check check_outputs(int /*copy*/) const { return {}; }
+
+  /// Runs all of the workload's code on poisoned outputs, ending on `copy`, and checks them.
+  /// The user's code has no reference, and needs more than the two steps above.
+  virtual Check check_calls(int copy, const CheckedCalls& calls) {
+    poison_outputs();
+    calls.make(copy);
+    return check_outputs(copy);
+  }
 
   /// After timing: what each operand now holds, or nothing if calls cannot have changed them.
   virtual std::vector<OperandContents> reread_operands() { return {}; }

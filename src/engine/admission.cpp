@@ -1,119 +1,102 @@
 #include "engine/admission.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <map>
 #include <string>
 
-#include "core/cache_state.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "engine/calibration.hpp"
+#include "engine/watch.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
 namespace {
 
-// Poisons the outputs, calls `run` on each copy that has code of its own, and checks the last.
-Check run_and_check(Workload& workload, const std::string& name, int last_copy,
-                    const std::function<void(int)>& run) {
+// Long enough to meet a thread that keeps the GPU busy.
+constexpr double idle_watch_s = 5e-3;
+
+Check run_check(Session& session, std::size_t index, int copy, std::function<void(int)> call) {
   try {
-    workload.poison_outputs();
-    const int calls = distinct_calls(workload.description());
-    for (int copy = last_copy + 1 - calls; copy <= last_copy; ++copy) run(copy);
-    return workload.check_outputs(last_copy);
+    const bool fixed_count = session.recording().settings.calls.has_value();
+    return session.workload(index).check_calls(copy, {std::move(call), fixed_count});
   } catch (const DeviceError& error) {
-    throw DeviceError(name + ": " + error.what());
+    throw DeviceError(session.recording().cases[index].name + ": " + error.what());
   }
 }
 
-// A sleep or an escape is in every call, while the host can be held up in any. So the least count.
-EagerPass watch_plain_calls(Device& device, Workload& workload) {
-  EagerPass least{.host_s = INFINITY, .overrun_s = INFINITY};
-  for (int i = 0; i < 3; ++i) {
-    const CallTimes call = device.run_once(workload, i % workload.description().copies);
-    least.host_s = std::min(least.host_s, call.host_s);
-    least.overrun_s = std::min(least.overrun_s, call.overrun_s);
-  }
-  return least;
-}
-
-EagerPass watch(Device& device, Workload& workload) {
-  constexpr double longest_gate_s = 1;
-  EagerPass pass = watch_plain_calls(device, workload);
-  const double timeout_s = 0.02 + 2 * pass.host_s;
-  const EnqueueWindow window =
-      device.prepare({.workload = &workload,
-                      .launch = Launch::gated,
-                      .gate_timeout_s = std::min(timeout_s, longest_gate_s)});
-  // A host that has just waited for the GPU is several times slower than one that keeps launching.
-  window();
-  const double start_s = device.now_s();
-  window();
-  pass.host_s = std::min(pass.host_s, device.now_s() - start_s);
-  // A call that waits for the GPU cannot return while a gate holds it, and so outlasts the gate.
-  pass.waits =
-      std::ranges::all_of(device.collect(), &Timing::gate_timed_out) && timeout_s <= longest_gate_s;
-  return pass;
-}
-
-bool defeats_a_gate(const Case& each) {
-  return each.eager && (each.eager->waits || each.eager->host_s > usual_gate_timeout_s / 2);
-}
-
-Known<Trace> trace_case(Session& session, std::size_t index) {
-  const Recording& recording = session.recording();
-  const Case& each = recording.cases[index];
-  const Cache cache = cache_state(recording, each.description, recording.regimes.back().regime);
-  return session.device().trace({.workload = &session.workload(index),
-                                 .launch = defeats_a_gate(each) ? Launch::direct : Launch::gated,
-                                 .flush = cache == Cache::cold});
-}
-
-bool may_try_capture(const Case& each, const Settings& settings) {
-  if (settings.launch == Launch::gated || each.description.has_setup) return false;
-  // These are sure to fail, and some code answers any CUDA error by ending the process. A call
-  // that fills the driver's queue only seems to wait.
-  if (each.trace && each.trace->on_default_stream) return false;
+// Why a capture must not even be tried, if it must not.
+std::optional<std::string> bar_to_capture(const Recording& recording, const Case& each) {
+  if (each.description.has_setup) return "it has a set-up";
+  // If that thread waited for the GPU during a capture, it would fail.
+  if (recording.other_work) return "another thread is using the GPU";
+  if (each.trace && each.trace->on_default_stream) return "it launches on the default stream";
+  if (each.trace && each.trace->host_transfers > 0) return "it copies to or from the host's memory";
+  // A call that fills the driver's queue only seems to wait.
   const bool fills_the_queue = each.trace && operations_in(*each.trace) > most_gated_launches;
-  if (!each.eager || fills_the_queue) return true;
-  // How many calls an attempt makes depends on how it goes.
-  if (settings.calls && !settings.launch) return false;
-  return !each.eager->waits;
+  if (each.eager && each.eager->waits && !fills_the_queue) return "it waits for the GPU";
+  return std::nullopt;
 }
 
-Launch best_launch(Session& session, std::size_t index) {
-  Case& each = session.recording().cases[index];
-  if (escapes(each)) return Launch::direct;
-  const int operations = each.trace ? std::max(1, operations_in(*each.trace)) : 1;
-  if (may_try_capture(each, session.recording().settings) &&
-      session.device().can_capture(session.workload(index), operations)) {
-    if (each.eager) each.eager = EagerPass{each.eager->host_s, each.eager->overrun_s, false};
-    return Launch::graph;
+std::optional<std::string> why_not_replayed(Session& session, std::size_t index,
+                                            const std::optional<CallCost>& plain) {
+  const Case& each = session.recording().cases[index];
+  if (escapes(each)) return "its work escapes its stream";
+  if (auto bar = bar_to_capture(session.recording(), each)) return bar;
+  std::optional<int> operations;
+  if (each.trace || !each.description.user_code)
+    operations = each.trace ? std::max(1, operations_in(*each.trace)) : 1;
+  try {
+    const int nodes = session.device().try_capture(session.workload(index), operations);
+    if (plain && !defeats_a_gate(each)) check_replay(session, index, *plain, nodes);
+  } catch (const NotReplayable& reason) {
+    return reason.what();
   }
-  return defeats_a_gate(each) ? Launch::direct : Launch::gated;
+  return std::nullopt;
+}
+
+Launch plain_launch(const Case& each) {
+  return escapes(each) || defeats_a_gate(each) ? Launch::direct : Launch::gated;
 }
 
 void admit_to_gpu(Session& session, std::size_t index) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
-  if (each.description.user_code) {
-    each.eager = watch(session.device(), session.workload(index));
-    each.trace = trace_case(session, index);
+  const std::optional<CallCost> plain =
+      each.description.user_code ? watch_case(session, index) : std::nullopt;
+  each.launch = plain_launch(each);
+  // How many calls an attempt at capture makes depends on how it goes.
+  const bool counts_calls = recording.settings.calls && each.description.user_code;
+  if (recording.settings.launch.value_or(counts_calls ? Launch::gated : Launch::graph) !=
+      Launch::graph) {
+    return;
   }
-  each.launch = best_launch(session, index);
-  if (recording.settings.launch == Launch::graph && each.launch != Launch::graph) {
-    recording.notes.push_back(in_quotes(each.name) + " cannot be replayed from a graph.");
+  if (const auto reason = why_not_replayed(session, index, plain)) {
+    if (recording.settings.launch) {
+      recording.notes.push_back(
+          formatted("{} cannot be replayed from a graph: {}.", in_quotes(each.name), *reason));
+    }
+    return;
+  }
+  each.launch = Launch::graph;
+  if (each.eager) each.eager = EagerPass{each.eager->host_s, each.eager->overrun_s, false};
+}
+
+void measure_stamp_costs(Session& session) {
+  std::map<Launch, double> costs_s;
+  for (Case& each : session.recording().cases) {
+    if (!costs_s.contains(each.launch))
+      costs_s[each.launch] = measure_stamp_cost_s(session.device(), each.launch);
+    each.stamp_cost_s = costs_s[each.launch];
   }
 }
 
-// A gate leaves longer gaps between calls than a graph, so if one case needs it, all take it.
-void level_launches(std::vector<Case>& cases) {
-  if (std::ranges::count(cases, Launch::gated, &Case::launch) == 0) return;
-  for (Case& each : cases) {
-    if (each.launch == Launch::graph) each.launch = Launch::gated;
-  }
+void note_unpoisoned_checks(Recording& recording) {
+  if (std::ranges::count(recording.cases, Checked::unpoisoned, outputs_checked) == 0) return;
+  recording.notes.emplace_back(
+      "A check has no outputs to poison, so it may pass on what an earlier call wrote. Name the "
+      "arrays that it looks at as outputs.");
 }
 
 }  // namespace
@@ -121,26 +104,35 @@ void level_launches(std::vector<Case>& cases) {
 void admit_cases(Session& session) {
   Device& device = session.device();
   std::vector<Case>& cases = session.recording().cases;
+  watch_for_other_work(session);
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    Workload& workload = session.workload(i);
     session.observer().on_case(i);
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
     cases[i].check +=
-        run_and_check(workload, cases[i].name, distinct_calls(cases[i].description) - 1,
-                      [&](int copy) { device.run_once(workload, copy); });
+        run_check(session, i, 0, [&](int copy) { device.run_once(session.workload(i), copy); });
     if (device.info().kind == DeviceKind::cuda) admit_to_gpu(session, i);
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
   session.observer().on_case(std::nullopt);
-  level_launches(cases);
-
-  std::map<Launch, double> stamp_costs_s;
-  for (Case& each : cases) {
-    if (!stamp_costs_s.contains(each.launch)) {
-      stamp_costs_s[each.launch] = measure_stamp_cost_s(device, each.launch);
-    }
-    each.stamp_cost_s = stamp_costs_s[each.launch];
+  note_unpoisoned_checks(session.recording());
+  // A gate leaves longer gaps between calls than a graph, so if one case needs it, all take it.
+  if (std::ranges::count(cases, Launch::gated, &Case::launch) > 0) {
+    give_up_graphs(session);
+  } else {
+    measure_stamp_costs(session);
   }
+}
+
+void give_up_graphs(Session& session) {
+  for (Case& each : session.recording().cases) {
+    if (each.launch == Launch::graph) each.launch = plain_launch(each);
+  }
+  measure_stamp_costs(session);
+}
+
+void watch_for_other_work(Session& session) {
+  std::optional<OtherWork>& work = session.recording().other_work;
+  if (!work) work = session.device().watch_idle(idle_watch_s);
 }
 
 void check_outputs_again(Session& session) {
@@ -154,10 +146,15 @@ void check_outputs_again(Session& session) {
     }
     if (each.check.elements == 0) continue;  // it has no check
 
-    Workload& workload = session.workload(i);
-    Check again = run_and_check(workload, each.name, each.description.copies - 1, [&](int copy) {
-      const EnqueueWindow window =
-          device.prepare({.workload = &workload, .launch = each.launch, .first_copy = copy});
+    Check again = run_check(session, i, each.description.copies - 1, [&](int copy) {
+      WindowPlan plan{.workload = &session.workload(i), .launch = each.launch, .first_copy = copy};
+      EnqueueWindow window;
+      try {
+        window = device.prepare(plan);
+      } catch (const NotReplayable&) {
+        plan.launch = Launch::direct;
+        window = device.prepare(plan);
+      }
       window();
       device.collect();
     });

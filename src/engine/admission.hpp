@@ -11,6 +11,12 @@ namespace perclock::internal {
 /// sees, so that the ranks of a collective stay in step.
 void admit_cases(Session& session);
 
+/// From now on every case is launched by plain calls.
+void give_up_graphs(Session& session);
+
+/// Before timing and after it: whether another thread of the process is using the GPU.
+void watch_for_other_work(Session& session);
+
 /// After timing: poisons each case's outputs, and checks one more call, launched as the timed ones
 /// were. A kernel that has stopped doing its work fails here.
 void check_outputs_again(Session& session);

@@ -29,9 +29,9 @@ void probe_neighbours(Session& session, std::size_t index, Regime regime) {
   const double pace_s = session.pace_s(index);
   if (pace_s > longest_lap_s) return;
   const auto one_call = [&](int copy, bool flush) {
-    const WindowPlan plan{&session.workload(index), session.recording().cases[index].launch, 1,
-                          copy, flush};
-    return Cadence{index, 1, flush, pace_s, {session.device().prepare(plan)}};
+    WindowPlan plan = session.plan(index, 1, flush);
+    plan.first_copy = copy;
+    return Cadence{index, 1, flush, plan.separated, pace_s, {session.prepare(index, plan)}};
   };
   const Cadence flushed = one_call(1, /*flush=*/true);
   const Cadence neighbour = one_call(0, /*flush=*/true);

@@ -92,6 +92,7 @@ Ending run_from_idle(Session& session) {
     std::vector<std::size_t> round = order.next_round();
     if (fixed) std::ranges::sort(round);
     for (const std::size_t index : round) {
+      session.isolate(index);
       if (!fixed || index == 0) rest(session, schedule.mean_rest_s, random);
       take_turn(session, cadences[index], lengths_s[index], block);
     }

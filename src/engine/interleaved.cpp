@@ -93,6 +93,7 @@ Ending Interleaved::run_counted(int calls) {
 }
 
 Ending Interleaved::run(std::optional<double> budget_s) {
+  if (cadences_.size() == 1) session_.isolate(0);
   if (const auto calls = session_.recording().settings.calls) return run_counted(*calls);
   const int most_blocks = most_windows / rounds_per_block / static_cast<int>(cadences_.size());
   const double start_s = session_.device().now_s();

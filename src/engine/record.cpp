@@ -13,9 +13,11 @@
 #include "engine/cache_probe.hpp"
 #include "engine/from_idle.hpp"
 #include "engine/interleaved.hpp"
+#include "engine/overlap_probe.hpp"
 #include "engine/sensitivity_probe.hpp"
 #include "engine/session.hpp"
 #include "engine/sustained.hpp"
+#include "engine/write_back.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
@@ -33,7 +35,8 @@ std::optional<std::string> why_not_sustained(Session& session, std::size_t index
       pace_s < shortest_real_call_s) {
     return "gives the GPU too little to do";
   }
-  const bool outrun = each.launch == Launch::gated && each.eager->host_s > 0.8 * pace_s;
+  const bool outrun = each.launch == Launch::gated &&
+                      (each.eager->host_s > 0.8 * pace_s || session.waits_at_times(index));
   if (!session.recording().settings.regime && (outrun || each.launch == Launch::direct)) {
     return "makes the GPU wait for the host";
   }
@@ -47,7 +50,7 @@ void give_up_sustained_if_need_be(Session& session, Plan& plan) {
     if (!why) continue;
     plan = {.interleaved = true};
     recording.regimes = {{Regime::interleaved}};
-    for (Window& pilot : recording.windows) pilot.regime = Regime::interleaved;
+    for (Window& probe : recording.windows) probe.regime = Regime::interleaved;
     recording.heater = Unknown{"it is measured with the sustained regime"};
     recording.notes.push_back(formatted("{} {}, so only the interleaved regime ran.",
                                         in_quotes(recording.cases[i].name), *why));
@@ -96,22 +99,45 @@ void run_regimes(Session& session, const Plan& plan) {
   }
 }
 
-void run_plan(Session& session, Plan& plan) {
+void run_admitted(Session& session, Plan plan) {
   Recording& recording = session.recording();
-  admit_cases(session);
+  const bool on_gpu = session.device().info().kind == DeviceKind::cuda;
   session.run_pilots(recording.regimes.front().regime);
+  measure_dirty_shares(session, recording.regimes.front().regime);
   if (plan.burst) {
     recording.regimes.front().ending = run_burst(session, *plan.burst);
     return;
   }
-  if (plan.from_idle) recording.regimes.front().ending = run_from_idle(session);
+  if (on_gpu) probe_overlap(session);
   give_up_sustained_if_need_be(session, plan);
-  if (session.device().info().kind == DeviceKind::cuda && !recording.settings.calls) {
+  if (on_gpu && !recording.settings.calls)
     probe_cache_residence(session, recording.regimes.back().regime);
+  if (plan.from_idle) {
+    recording.regimes.front().ending = run_from_idle(session);
+  } else {
+    run_regimes(session, plan);
   }
-  if (!plan.from_idle) run_regimes(session, plan);
   trace_built_in_cases(session);
   reread_operands(session);
+}
+
+// Every graph is captured before anything is measured, so starting again loses little.
+void run_plan(Session& session, const Plan& plan) {
+  admit_cases(session);
+  Recording& recording = session.recording();
+  for (;;) {
+    Recording admitted = recording;
+    try {
+      run_admitted(session, plan);
+      break;
+    } catch (const LaunchChanged& change) {
+      session.salvage();
+      recording = std::move(admitted);
+      if (change.note) recording.notes.push_back(*change.note);
+      if (change.give_up_graphs) give_up_graphs(session);
+    }
+  }
+  watch_for_other_work(session);
 }
 
 // Runs a step, and keeps its windows however it ends.

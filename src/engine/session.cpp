@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "core/cache_state.hpp"
+#include "core/format.hpp"
 #include "core/method.hpp"
+#include "core/text.hpp"
 #include "device/rotation.hpp"
 #include "perclock/error.hpp"
 
@@ -47,10 +50,19 @@ void Session::run_pilots(Regime regime) {
   for (std::size_t i = 0; i < case_count(); ++i) {
     const Case& each = recording_.cases[i];
     entries_[i].launch = each.launch;
-    entries_[i].launch_limit = recording_.settings.calls ? 1 : launch_limit(each);
+    const bool one_call = recording_.settings.calls || entries_[i].waits_at_times;
+    entries_[i].launch_limit = one_call ? 1 : launch_limit(each);
+    entries_[i].separated = false;
     if (each.eager && each.launch != Launch::graph) entries_[i].host_s = each.eager->host_s;
     run_pilot(i, regime, each.stamp_cost_s);
   }
+}
+
+void Session::separate_calls(std::size_t case_index, Regime regime) {
+  Entry& each = entries_[case_index];
+  each.separated = true;
+  each.launch_limit = std::max(1, each.launch_limit / 2);  // the stamps are launches too
+  run_pilot(case_index, regime, recording_.cases[case_index].stamp_cost_s);
 }
 
 // Windows grow until one is long enough to time a call by.
@@ -131,9 +143,10 @@ std::vector<Cadence> Session::cadences(Regime regime, double window_s, Predecess
       out_of_step |= entries_[j].copies == each.copies && calls[j] != calls[i];
     }
     const bool cold = recording_.settings.cache == Cache::cold;
-    const bool flush = needs_flush(i, regime) || predecessor == Predecessor::anything ||
-                       (predecessor == Predecessor::other_case && out_of_step && cold);
     const bool prime = predecessor != Predecessor::itself && needs_primer(i, regime);
+    const bool flush = needs_flush(i, regime) || predecessor == Predecessor::anything ||
+                       (predecessor == Predecessor::other_case &&
+                        ((out_of_step && cold) || ((cold || prime) && needs_isolation(i))));
     result.push_back(cadence(i, calls[i], flush, prime));
     if (regime == Regime::interleaved) add_twins(result.back(), prime);
   }
@@ -149,9 +162,15 @@ Cadence Session::lone_cadence(std::size_t case_index, Regime regime, double wind
 
 Cadence Session::heater_cadence(double window_s) {
   device_.run_once(*heater_.workload, 0);
-  const bool graph =
-      recording_.settings.launch != Launch::gated && device_.can_capture(*heater_.workload, 1);
-  heater_.launch = graph ? Launch::graph : Launch::gated;
+  heater_.launch = Launch::gated;
+  if (std::ranges::count(entries_, Launch::graph, &Entry::launch) > 0) {
+    try {
+      device_.try_capture(*heater_.workload, 1);
+    } catch (const NotReplayable& reason) {
+      throw DeviceError(std::string("the hot GEMM cannot be replayed: ") + reason.what());
+    }
+    heater_.launch = Launch::graph;
+  }
   heater_.launch_limit = launch_limit({.launch = heater_.launch});
   run_pilot(heater_index, Regime::sustained, 0);
   return cadence(heater_index, tiling_calls(window_s / heater_.pace_s, 1, heater_.launch_limit),
@@ -160,14 +179,64 @@ Cadence Session::heater_cadence(double window_s) {
 
 Cadence Session::cadence(std::size_t case_index, int calls, bool flush, bool prime) {
   const Entry& each = entry(case_index);
-  Cadence result{case_index, calls, flush, calls * std::max(each.pace_s, each.host_s), {}};
+  Cadence result{case_index, calls, flush, each.separated,
+                 calls * std::max(each.pace_s, each.host_s)};
+  WindowPlan window = plan(case_index, calls, flush);
+  window.prime = prime;
   // After a flush every copy is cold again, so one window can repeat, unless copies differ in code.
   const int copies = flush ? distinct_calls(each.workload->description()) : each.copies;
-  for (int first_copy = 0; first_copy < copies; first_copy += calls) {
-    result.steps.push_back(
-        device_.prepare({each.workload, each.launch, calls, first_copy, flush, prime}));
+  for (; window.first_copy < copies; window.first_copy += calls) {
+    result.steps.push_back(prepare(case_index, window));
   }
   return result;
+}
+
+WindowPlan Session::plan(std::size_t case_index, int calls, bool flush) {
+  const Entry& each = entry(case_index);
+  WindowPlan window{.workload = each.workload,
+                    .launch = each.launch,
+                    .calls = calls,
+                    .flush = flush,
+                    .separated = each.separated};
+  if (each.waits_at_times) window.gate_timeout_s = short_gate_timeout_s(each.host_s);
+  if (case_index != heater_index)
+    window.dirty_share = recording_.cases[case_index].dirty_share.value_or(0);
+  return window;
+}
+
+EnqueueWindow Session::prepare(std::size_t case_index, const WindowPlan& plan) {
+  try {
+    return device_.prepare(plan);
+  } catch (const NotReplayable& reason) {
+    const std::string name =
+        case_index == heater_index ? "The hot GEMM" : in_quotes(recording_.cases[case_index].name);
+    throw LaunchChanged{
+        formatted("{} could not be captured again, so all cases ran by plain calls: {}.", name,
+                  reason.what()),
+        /*give_up_graphs=*/true};
+  }
+}
+
+bool Session::needs_isolation(std::size_t case_index) {
+  const Description& work = recording_.cases[case_index].description;
+  if (device_.info().kind != DeviceKind::cuda || (work.bytes == 0U && !work.user_buffers))
+    return false;
+  if (!can_flush_) {
+    try {
+      device_.prepare({.workload = entries_[case_index].workload, .calls = 0, .flush = true});
+      can_flush_ = true;
+    } catch (const DeviceError&) {
+      can_flush_ = false;  // beside a workload that fills the memory, to which L2 matters least
+    }
+  }
+  return *can_flush_;
+}
+
+void Session::isolate(std::size_t case_index) {
+  if (!needs_isolation(case_index)) return;
+  record_queued();
+  device_.prepare({.calls = 0, .flush = true})();
+  device_.collect();
 }
 
 void Session::add_twins(Cadence& original, bool prime) {
@@ -187,9 +256,13 @@ void Session::enqueue(const Cadence& cadence, Regime regime, Phase phase, int bl
   const int step = next_copy / cadence.calls % static_cast<int>(cadence.steps.size());
   next_copy = (step + 1) * cadence.calls;
   const std::size_t twin = block % (cadence.twins.size() + 1);
+  const double start_s = device_.now_s();
   (twin == 0 ? cadence.steps : cadence.twins[twin - 1])[step]();
-  queued_.push_back({cadence.case_index, regime, phase, block, cadence.calls, cadence.flushes, {}});
-  queued_s_ += cadence.expected_s;
+  queued_.push_back({cadence.case_index, regime, phase, block, cadence.calls, cadence.flushes,
+                     Timing{}, cadence.separated});
+  // A gate that has timed out took far longer than was expected.
+  const bool is_gated = entry(cadence.case_index).launch == Launch::gated;
+  queued_s_ += std::max(cadence.expected_s, is_gated ? device_.now_s() - start_s : 0);
 }
 
 void Session::record_queued() {
@@ -210,9 +283,26 @@ void Session::salvage() {
 }
 
 void Session::collect() {
+  const std::size_t first = recording_.windows.size();
   record_queued();
   observer_.on_progress(recording_);
   if (observer_.stop_requested()) throw Interrupted();
+  look_for_waits(first);
+}
+
+// With a count of calls, starting again would put the ranks of a collective out of step.
+void Session::look_for_waits(std::size_t first_window) {
+  const std::vector<Window>& windows = recording_.windows;
+  for (const Window& window : std::span(windows).subspan(first_window)) {
+    Entry& each = entry(window.case_index);
+    if (!window.timing.gate_timed_out || each.waits_at_times || recording_.settings.calls ||
+        !each.workload->description().user_code) {
+      continue;
+    }
+    if (std::ranges::count(windows, Phase::measured, &Window::phase) > 0) return;
+    each.waits_at_times = true;
+    throw LaunchChanged{};
+  }
 }
 
 }  // namespace perclock::internal

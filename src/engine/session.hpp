@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "core/recording.hpp"
@@ -21,11 +23,21 @@ inline constexpr int most_gated_launches = 512;
 /// Every window is kept, so a phase of very short ones ends at this many.
 inline constexpr int most_windows = 200'000;
 
+/// For calls that may wait for the GPU, which then stalls until the gate gives up.
+inline double short_gate_timeout_s(double host_s) { return 0.02 + 2 * host_s; }
+
+/// Thrown, before anything is measured, when a case turns out to need another launch.
+struct LaunchChanged {
+  std::optional<std::string> note;
+  bool give_up_graphs = false;
+};
+
 /// A case's prepared windows of one length. Taken in turn, they rotate over its copies.
 struct Cadence {
   std::size_t case_index = 0;
   int calls = 1;
   bool flushes = false;
+  bool separated = false;
   double expected_s = 0;                          ///< the length of one window
   std::vector<EnqueueWindow> steps;               ///< step i starts at copy i × calls
   std::vector<std::vector<EnqueueWindow>> twins;  ///< the steps again, for blocks to take in turn
@@ -55,6 +67,24 @@ class Session {
 
   /// Times each admitted case roughly. The pilot windows are filed under `regime`.
   void run_pilots(Regime regime);
+
+  /// From now on a stamp follows each call of the case, so that none overlaps the next.
+  void separate_calls(std::size_t case_index, Regime regime);
+
+  /// Whether some calls of a gated case wait for the GPU. It then has one call in a window.
+  bool waits_at_times(std::size_t case_index) const { return entries_[case_index].waits_at_times; }
+
+  /// A window as the case's are launched.
+  WindowPlan plan(std::size_t case_index, int calls, bool flush);
+
+  /// As Device::prepare, but a failed capture throws LaunchChanged.
+  EnqueueWindow prepare(std::size_t case_index, const WindowPlan& plan);
+
+  /// Whether the case's speed may depend on what other work left in L2, and a flush can undo that.
+  bool needs_isolation(std::size_t case_index);
+
+  /// Before a long turn of a case: evicts what its rivals left, persisting lines above all.
+  void isolate(std::size_t case_index);
 
   /// The rough time of one call.
   double pace_s(std::size_t case_index) { return entry(case_index).pace_s; }
@@ -90,6 +120,8 @@ class Session {
     int launch_limit = 1;  // the calls that its launch allows in a window
     double host_s = 0;     // for each call, whenever a window is enqueued
     double pace_s = 0;
+    bool separated = false;
+    bool waits_at_times = false;
   };
 
   Entry& entry(std::size_t case_index);
@@ -98,6 +130,7 @@ class Session {
   bool needs_primer(std::size_t case_index, Regime regime) const;
   std::vector<int> calls_per_window(Regime regime, double window_s) const;
   void record_queued();
+  void look_for_waits(std::size_t first_window);
 
   Device& device_;
   Recording& recording_;
@@ -107,6 +140,7 @@ class Session {
   std::map<int, int> next_copy_;  // by number of copies, since such cases may share buffers
   std::vector<Window> queued_;
   double queued_s_ = 0;
+  std::optional<bool> can_flush_;
 };
 
 }  // namespace perclock::internal

@@ -129,6 +129,7 @@ Ending Sustained::run_alone_until_precise() {
 }
 
 void Sustained::take_turn(std::size_t case_index, const Turn& turn) {
+  if (cadences_.size() > 1 || block_ == 0) session_.isolate(case_index);
   std::vector<Window>& windows = session_.recording().windows;
   const std::size_t first = windows.size();
   const auto so_far = [&] { return std::span(windows).subspan(first); };

@@ -120,8 +120,8 @@ void add_limits(Page& page, const Study& study) {
          "The cost of cold data, for the cases that ran with a warm cache.");
   say_if(on_gpu && any([](const Row& row) { return row.its_case->launch != Launch::direct; }),
          "What the host spends on launches. The GPU never waited for it.");
-  say_if(any([](const Row& row) { return row.its_case->check.elements == 0; }),
-         "That every output is right. Some cases had no check.");
+  say_if(any([](const Row& row) { return row.measurement->outputs_checked != Checked::values; }),
+         "That every output is right. The values of some cases were not checked.");
   say_if(study.groups.size() > study.experiments.size(),
          "Direct comparisons between all cases. They ran in groups, each with the baseline, so "
          "compare two by their speedups, not their times.");

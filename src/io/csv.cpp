@@ -106,6 +106,7 @@ void add_figures(Sheet& sheet, const Row& row) {
   sheet.text("cache", name_of(m.cache));
   sheet.text("workload", row.its_case->description.workload);
   sheet.text("device", recording.environment.device.name);
+  sheet.text("outputs_checked", name_of(m.outputs_checked));
 }
 
 std::string csv_of(const std::vector<Column>& columns) {

@@ -137,10 +137,7 @@ std::optional<std::string> trace_footnote(const Recording& recording, const Meas
   }
   if (each.trace || recording.stop || recording.environment.device.kind == DeviceKind::host)
     return {};
-  return formatted(
-      "Kernel names are unknown{}: {}.",
-      each.description.user_code ? ", and short work on another stream would go unseen" : "",
-      each.trace.reason());
+  return formatted("Kernel names are unknown: {}.", each.trace.reason());
 }
 
 // Where the tables' efficiencies come from, and why they have gaps.

@@ -99,13 +99,17 @@ void fields(auto& visit, Is<Check> auto& x) {
   visit("wrong", x.wrong);
   visit("worst_error", x.worst_error);
   visit("first_wrong", x.first_wrong);
+  visit.added("depth", x.depth);
 }
 
 void fields(auto& visit, Is<EagerPass> auto& x) {
   visit("host_s", x.host_s);
   visit("overrun_s", x.overrun_s);
   visit("waits", x.waits);
+  visit.added("escaped_s", x.escaped_s);
 }
+
+void fields(auto& visit, Is<OtherWork> auto& x) { visit("kernels", x.kernels); }
 
 void fields(auto& visit, Is<Kernel> auto& x) {
   visit("name", x.name);
@@ -119,6 +123,7 @@ void fields(auto& visit, Is<Kernel> auto& x) {
 void fields(auto& visit, Is<Trace> auto& x) {
   visit("kernels", x.kernels);
   visit("transfers", x.transfers);
+  visit.added("host_transfers", x.host_transfers);
   visit("escaped", x.escaped);
   visit("escaped_s", x.escaped_s);
   visit("on_default_stream", x.on_default_stream);
@@ -142,6 +147,7 @@ void fields(auto& visit, Is<Case> auto& x) {
   visit.added("window_s", x.window_s);
   visit("launch", x.launch);
   visit("stamp_cost_s", x.stamp_cost_s);
+  visit.added("dirty_share", x.dirty_share);
   visit("check", x.check);
   visit.added("eager", x.eager);
   visit.added("trace", x.trace);
@@ -160,6 +166,7 @@ void fields(auto& visit, Is<NumberedWindow> auto& x) {
   visit("block", x.window.block);
   visit("calls", x.window.calls);
   visit("flushed", x.window.flushed);
+  visit.added("separated", x.window.separated);
   visit("start_s", x.window.timing.start_s);
   visit("elapsed_s", x.window.timing.elapsed_s);
   visit("cycles", x.window.timing.cycles);
@@ -215,6 +222,8 @@ inline void fields(JsonWriter& visit, const Measurement& x) {
   visit("clock_sensitivity", x.clock_sensitivity);
   visit("nvml_clock_hz", x.nvml_clock_hz);
   visit("kernel_s", x.kernel_s);
+  visit("overlapped_s", x.overlapped_s);
+  visit("outputs_checked", x.outputs_checked);
   visit("peak", x.peak);
 }
 
@@ -224,6 +233,7 @@ inline void fields(JsonWriter& visit, const Comparison& x) {
   visit("speedup", x.speedup);
   visit("cycle_speedup", x.cycle_speedup);
   visit("clock_ratio", x.clock_ratio);
+  visit("loop_speedup", x.loop_speedup);
 }
 
 inline void fields(JsonWriter& visit, const Finding& x) {

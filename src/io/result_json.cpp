@@ -110,6 +110,7 @@ Recording read_recording(const Json& file) {
   read.added("measured_peaks", recording.measured_peaks);
   read("regimes", recording.regimes);
   read("heater", recording.heater);
+  read.added("other_work", recording.other_work);
   read("telemetry", recording.telemetry);
 
   std::vector<NumberedWindow> windows;
@@ -156,6 +157,7 @@ Json result_json(const Result& result, bool raw_data) {
   write("fixed_clock", result.fixed_clock);
   write("measurements", measurements);
   write("heater", recording.heater);
+  write("other_work", recording.other_work);
   if (raw_data) {
     write("heater_windows", windows_of(recording, heater_index, std::nullopt));
     write("telemetry", recording.telemetry);

@@ -1,6 +1,8 @@
 #include "io/sections.hpp"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -27,10 +29,27 @@ void add_finding_group(Page& page, std::span<const Finding> all, Length length) 
   }
 }
 
+std::string checks_sentence(const Study& study) {
+  constexpr auto ways = name_list("not checked", "not verified, for want of memory to poison",
+                                  "checked only for unwritten elements", "checked");
+  std::map<Checked, std::set<std::string>> cases;
+  for (const Row& row : distinct_rows_of(study))
+    cases[row.measurement->outputs_checked].insert(in_quotes(row.its_case->name));
+  std::vector<std::string> parts;
+  for (const auto& [depth, names] : cases) {
+    const std::string whose = names.size() > 3 ? counted(names.size(), "case")
+                                               : listed(std::vector(names.begin(), names.end()));
+    parts.push_back(formatted("{}{}", ways.at(static_cast<std::size_t>(depth)),
+                              cases.size() > 1 ? " in " + whose : ""));
+  }
+  return parts.empty() ? "" : "Outputs were " + joined(parts, "; ") + ".";
+}
+
 }  // namespace
 
 void add_answer(Page& page, const Study& study) {
   for (const std::string& sentence : summarise(study)) page.answer(sentence);
+  if (const std::string checks = checks_sentence(study); !checks.empty()) page.prose(checks);
   for (const std::string& note : notes_of(study)) page.prose("Note: " + note);
 }
 

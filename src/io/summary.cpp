@@ -82,6 +82,12 @@ std::string verdict_sentence(const Result& result, const Comparison& c) {
                    when(c.regime), interval, advice);
 }
 
+std::string reversal_sentence(const Result& result, const Comparison& c) {
+  return formatted("Host time reverses the verdict on {}: in a plain loop it is about {} than {}.",
+                   name_in_quotes(result, c.candidate), speed_gap(*c.loop_speedup),
+                   name_in_quotes(result, 0));
+}
+
 void add_split(const Result& result, const Comparison& c, Sentences& sentences) {
   if (!c.cycle_speedup || is_void(result.recording, c)) return;
   sentences.push_back(formatted("It needs {} cycles, and holds a {} clock.",
@@ -159,6 +165,15 @@ void summarise_compare(const Result& result, Regime regime, Sentences& sentences
   const Comparison* const shown = all.size() == 1 ? all.front() : most_notable(all);
   if (shown == nullptr) return;
   sentences.push_back(verdict_sentence(result, *shown));
+  if (host_reverses(*shown)) {
+    sentences.back().pop_back();
+    sentences.back() +=
+        formatted(" on the GPU, but host time reverses that: in a plain loop it is about {}.",
+                  speed_gap(*shown->loop_speedup));
+  }
+  for (const Comparison* const c : all) {
+    if (c != shown && host_reverses(*c)) sentences.push_back(reversal_sentence(result, *c));
+  }
   add_split(result, *shown, sentences);
   add_placement_caveat(result, *shown, sentences);
   const Description& ours = result.recording.cases[shown->candidate].description;
@@ -206,6 +221,10 @@ void summarise_measure(const Result& result, Regime regime, Sentences& sentences
                                 format_si(m.time_s->value, "s"),
                                 regime != Regime::interleaved ? " " + when(regime) : "", interval,
                                 throughput.empty() ? "" : ": " + throughput));
+  if (m.overlapped_s) {
+    sentences.push_back(formatted("That is its latency. Left to overlap, a call ends every {}.",
+                                  format_si(*m.overlapped_s, "s", 3)));
+  }
   add_cycles(m, sentences);
   if (m.cycles_per_unit) {
     sentences.push_back(

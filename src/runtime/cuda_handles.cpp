@@ -1,16 +1,40 @@
 #include "runtime/cuda_handles.hpp"
 
+#include <cuda.h>
+
 #include <cstring>
 
 #include "core/units.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/driver_function.hpp"
 
 namespace perclock::internal {
 
-CudaStream create_stream() {
+namespace {
+
+// Both functions take a context and an event.
+void apply_to_context(const char* function, const CudaEvent& event) {
+  const auto get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  const auto apply = driver_function<decltype(cuCtxRecordEvent)>(function, 12050);
+  CUcontext context = nullptr;
+  if (get_context == nullptr || apply == nullptr || get_context(&context) != CUDA_SUCCESS ||
+      apply(context, event.get()) != CUDA_SUCCESS) {
+    throw DeviceError(std::string("CUDA failed in ") + function);
+  }
+}
+
+}  // namespace
+
+CudaStream create_stream(unsigned flags) {
   cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreate(&stream), "creating a stream");
+  check_cuda(cudaStreamCreateWithFlags(&stream, flags), "creating a stream");
   return CudaStream(stream);
+}
+
+CudaEvent create_event() {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return CudaEvent(event);
 }
 
 DeviceMemory allocate_on_device(std::size_t bytes) {
@@ -72,6 +96,10 @@ CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream) {
   check_cuda(cudaGraphUpload(executable, stream), "uploading a graph");
   return result;
 }
+
+void record_context(const CudaEvent& event) { apply_to_context("cuCtxRecordEvent", event); }
+
+void hold_context(const CudaEvent& event) { apply_to_context("cuCtxWaitEvent", event); }
 
 void wait_for_device(std::string_view doing) { check_cuda(cudaDeviceSynchronize(), doing); }
 

@@ -22,13 +22,17 @@ template <class Handle, auto Destroy>
 using Owner = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
 using CudaStream = Owner<cudaStream_t, cudaStreamDestroy>;
+using CudaEvent = Owner<cudaEvent_t, cudaEventDestroy>;
 using CapturedGraph = Owner<cudaGraph_t, cudaGraphDestroy>;
 using CudaGraph = Owner<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Owner<void*, cudaFree>;
 using MappedMemory = Owner<void*, cudaFreeHost>;
 
-/// A stream that takes turns with the default stream, so work sent there by mistake is still timed.
-CudaStream create_stream();
+/// Without flags it takes turns with the default stream.
+CudaStream create_stream(unsigned flags = cudaStreamDefault);
+
+/// One that orders work, and takes no time.
+CudaEvent create_event();
 
 /// Uninitialised.
 DeviceMemory allocate_on_device(std::size_t bytes);
@@ -48,6 +52,12 @@ std::size_t count_nodes(const CapturedGraph& graph);
 
 /// Ready to be launched on the stream.
 CudaGraph upload_graph(const CapturedGraph& graph, cudaStream_t stream);
+
+/// Records all the work that any stream of the current context has been given.
+void record_context(const CudaEvent& event);
+
+/// Makes all later work of the current context, on any stream, wait for the event.
+void hold_context(const CudaEvent& event);
 
 /// Waits for every stream of the current GPU. `doing` is as for check_cuda.
 void wait_for_device(std::string_view doing = "running a workload");

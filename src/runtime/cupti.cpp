@@ -70,6 +70,10 @@ Activity activity_of(const CUpti_Activity* header) {
                        .shared_bytes = record.staticSharedMemory + record.dynamicSharedMemory,
                        .duration_s = static_cast<double>(record.end - record.start) / 1e9};
   }
+  if constexpr (requires { record.copyKind; }) {
+    activity.touches_host = record.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD ||
+                            record.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
+  }
   return activity;
 }
 

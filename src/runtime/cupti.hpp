@@ -16,6 +16,7 @@ struct Activity {
   std::uint64_t end_ns = 0;
   std::uint32_t stream_id = 0;
   std::optional<Kernel> kernel;
+  bool touches_host = false;  ///< a copy to or from the host's memory
 };
 
 /// Holds CUPTI's activity records for as long as it lives. A process has only one set of them.

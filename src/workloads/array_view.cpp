@@ -11,8 +11,6 @@
 namespace perclock::internal {
 namespace {
 
-constexpr std::byte poison_byte{0xFF};
-
 void check_array(const Array& array) {
   if (!array.strides.empty() && array.strides.size() != array.shape.size()) {
     throw InputError("its shape and its strides differ in length");
@@ -59,6 +57,12 @@ std::uint64_t ArrayView::elements() const {
   return count;
 }
 
+std::size_t ArrayView::span_bytes() const {
+  std::size_t bytes = run_bytes_;
+  for (const Axis& axis : axes_) bytes += (axis.extent - 1) * axis.stride_bytes;
+  return bytes;
+}
+
 void ArrayView::for_each_run(const std::function<void(std::size_t)>& visit_offset) const {
   std::vector<std::size_t> position(axes_.size());
   for (std::size_t offset = 0;;) {
@@ -77,8 +81,7 @@ void ArrayView::for_each_run(const std::function<void(std::size_t)>& visit_offse
 void ArrayView::stage(bool write_back,
                       const std::function<void(std::span<std::byte>)>& visit) const {
   constexpr std::size_t piece_bytes = std::size_t{4} << 20U;
-  std::size_t end = run_bytes_;
-  for (const Axis& axis : axes_) end += (axis.extent - 1) * axis.stride_bytes;
+  const std::size_t end = span_bytes();
 
   std::vector<std::byte> piece;
   std::size_t start = 0;
@@ -110,17 +113,13 @@ void ArrayView::write(const std::function<void(std::span<std::byte>)>& fill) con
   stage(/*write_back=*/true, fill);
 }
 
-void ArrayView::poison() const {
-  write([](std::span<std::byte> bytes) { std::ranges::fill(bytes, poison_byte); });
+void ArrayView::fill(std::byte value) const {
+  write([&](std::span<std::byte> bytes) { std::ranges::fill(bytes, value); });
 }
 
-bool ArrayView::holds_only_poison() const {
-  bool only_poison = true;
-  read([&](std::span<const std::byte> bytes) {
-    only_poison = only_poison &&
-                  std::ranges::all_of(bytes, [](std::byte each) { return each == poison_byte; });
-  });
-  return only_poison;
+bool ArrayView::overlaps(const ArrayView& other) const {
+  return std::less()(lowest_, other.lowest_ + other.span_bytes()) &&
+         std::less()(other.lowest_, lowest_ + span_bytes());
 }
 
 }  // namespace perclock::internal

@@ -27,9 +27,11 @@ class ArrayView {
   void read(const std::function<void(std::span<const std::byte>)>& visit) const;
   void write(const std::function<void(std::span<std::byte>)>& fill) const;
 
-  /// Sets every bit, which is a NaN in each floating-point type.
-  void poison() const;
-  bool holds_only_poison() const;
+  /// Sets every byte of every element.
+  void fill(std::byte value) const;
+
+  /// Whether the two reach into one range of addresses.
+  bool overlaps(const ArrayView& other) const;
 
   bool operator==(const ArrayView&) const = default;
 
@@ -40,6 +42,7 @@ class ArrayView {
     bool operator==(const Axis&) const = default;
   };
 
+  std::size_t span_bytes() const;
   void for_each_run(const std::function<void(std::size_t)>& visit_offset) const;
   void stage(bool write_back, const std::function<void(std::span<std::byte>)>& visit) const;
 

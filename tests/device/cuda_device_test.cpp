@@ -66,7 +66,7 @@ TEST_P(CudaDevice, GatesAWorkloadThatCannotBeCapturedAndNeverHangsOnOneThatWaits
   Followed waits(build("spin"),
                  [](Stream stream) { check_cuda(cudaStreamSynchronize(stream), "waiting"); });
   device_->run_once(waits, 0);
-  ASSERT_FALSE(device_->can_capture(waits, 1));
+  ASSERT_THROW(device_->try_capture(waits, 1), NotReplayable);
   device_->prepare({.workload = &waits, .launch = Launch::gated})();
   EXPECT_TRUE(device_->collect().at(0).gate_timed_out);
 

@@ -58,7 +58,7 @@ TEST(ColdCache, StaysColdWhenCasesShareTheirCopies) {
       SimulatedGpu gpu(1);
       const Result result = run_workloads(gpu, {&a, &b}, only(RegimeChoice::interleaved, 0.3));
       EXPECT_GE(shortest_reuse_bytes(*a.history, bytes), 3 * l2_bytes) << bytes << ", " << slowdown;
-      EXPECT_EQ(result.recording.windows.back().flushed, slowdown > 2) << bytes << ", " << slowdown;
+      EXPECT_TRUE(result.recording.windows.back().flushed) << "it meets its rival's dirty lines";
     }
   }
 }
@@ -70,19 +70,16 @@ TEST(ColdCache, LeavesEnergyUnknownWhereFlushesWouldBeCounted) {
   EXPECT_THAT(result.measurements[0].energy_j.reason(), HasSubstr("flushes"));
 }
 
-TEST(WarmCache, PrimesEachInterleavedWindowAndFlushesOnlyToProbeTheCache) {
+TEST(WarmCache, EvictsTheRivalsLinesAndThenPrimesEachInterleavedWindow) {
   FakeKernel a({.cycles = 2e6}, touching(10'000'000, Cache::warm));
   FakeKernel b({.cycles = 2e6}, touching(10'000'000, Cache::warm));
   SimulatedGpu gpu(1);
   Settings settings = only(RegimeChoice::interleaved, 0.2);
   settings.cache = Cache::warm;
-  const Result result = run_workloads(gpu, {&a, &b}, settings);
-  std::ptrdiff_t calls = 2;  // those that check it
-  for (const Window& w : result.recording.windows) {
-    EXPECT_EQ(w.flushed, w.phase == Phase::flushed || w.phase == Phase::primed);
-    if (w.case_index == 0) calls += w.phase == Phase::pilot || w.phase == Phase::flushed ? 1 : 2;
-  }
-  EXPECT_EQ(std::ranges::count(*a.history, 0), calls);
+  run_workloads(gpu, {&a, &b}, settings);
+  a.history->pop_back();  // the call that checks it
+  const std::vector<int> last_windows(a.history->end() - 6, a.history->end());
+  EXPECT_THAT(last_windows, ElementsAre(FakeKernel::flush, 0, 0, FakeKernel::flush, 0, 0));
 }
 
 TEST(Outputs, AKernelThatStopsWritingAfterItsFirstCallsIsInvalid) {

@@ -4,8 +4,10 @@
 #include <deque>
 #include <random>
 
+#include "analysis/analyse.hpp"
 #include "analysis/blocks.hpp"
 #include "engine/record.hpp"
+#include "io/summary.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
@@ -78,6 +80,89 @@ TEST(UserCode, WorkOnAnotherStreamIsCaughtWithOrWithoutCupti) {
     EXPECT_EQ(result.recording.cases[1].launch, Launch::direct);
     EXPECT_FALSE(names_a_winner(result.comparisons[0].verdict));
   }
+}
+
+TEST(UserCode, ASideStreamThatHoldsUpTheMeasuredOneIsCaughtWithoutCupti) {
+  const Result result = run_callables({{.cycles = 2e3, .draw = 0.1, .side_cycles = 165e3}}, quick,
+                                      callable(), /*has_cupti=*/false);
+  ASSERT_THAT(finding_codes(result), ElementsAre("escaped_stream"));
+  EXPECT_NEAR(result.findings[0].evidence.at("escaped_s"), 100e-6, 3e-6);
+  EXPECT_THAT(finding_codes(run_callables({honest}, quick, callable(), false)), IsEmpty());
+}
+
+TEST(UserCode, AReplayThatDoesLessThanAPlainCallIsNotUsed) {
+  const Result result = run_callables({honest_but([](auto& m) { m.replayed_share = 0.5; })});
+  EXPECT_EQ(result.recording.cases[0].launch, Launch::gated);
+  EXPECT_NEAR(result.measurements[0].cycles->value, honest.cycles, 0.01 * honest.cycles);
+}
+
+TEST(UserCode, IfAnyLaterCaptureFailsAllCasesAreMeasuredByPlainCalls) {
+  for (int capture = 1; capture < 30; ++capture) {
+    KernelModel fickle = honest;
+    fickle.failing_capture = capture;
+    const Result result = run_callables({honest, fickle});
+    ASSERT_FALSE(result.recording.stop) << capture;
+    EXPECT_THAT(result.recording.cases, Each(testing::Field(&Case::launch, Launch::gated)));
+    EXPECT_EQ(result.comparisons[0].verdict, Verdict::same) << capture;
+  }
+}
+
+TEST(UserCode, ACallThatWaitsNowAndThenIsTimedAloneAndNeverSustained) {
+  const Result result =
+      run_callables({{.cycles = 40e3, .draw = 0.1, .capturable = false, .waits_every = 16}}, {});
+  ASSERT_EQ(result.measurements.size(), 1U);
+  EXPECT_EQ(result.measurements[0].regime, Regime::interleaved);
+  EXPECT_NEAR(result.measurements[0].cycles->value, 40e3, 400);
+  EXPECT_GE(result.measurements[0].blocks, 40);
+  EXPECT_THAT(finding_codes(result), ElementsAre("host_bound"));
+}
+
+TEST(UserCode, CallsThatOverlapGetTheirLatencyAndTheirPeriod) {
+  for (const bool has_cupti : {true, false}) {
+    const Result result = run_callables({{.cycles = 66e3, .draw = 0.1, .overlapped_share = 0.05}},
+                                        only(RegimeChoice::sustained, 7), callable(), has_cupti);
+    EXPECT_NEAR(result.measurements[0].time_s->value, 40e-6, 0.4e-6);
+    EXPECT_NEAR(*result.measurements[0].overlapped_s, 2e-6, 0.2e-6);
+    EXPECT_THAT(finding_codes(result), ElementsAre("calls_overlap"));
+  }
+}
+
+TEST(UserCode, CallsThatHideOnlyTheirLaunchStayBackToBack) {
+  const Result result = run_callables({{.cycles = 6600, .draw = 0.1, .overlapped_share = 0.75}},
+                                      only(RegimeChoice::sustained, 7));
+  EXPECT_NEAR(result.measurements[0].time_s->value, 3e-6, 0.05e-6);
+  EXPECT_THAT(finding_codes(result), IsEmpty());
+}
+
+TEST(UserCode, AFigureFarUnderItsOwnKernelsDurationIsNamed) {
+  Recording recording = run_callables({honest}).recording;
+  Trace trace = *recording.cases[0].trace;
+  trace.kernels[0].duration_s *= 3;
+  recording.cases[0].trace = trace;
+  EXPECT_THAT(finding_codes(analyse(recording)), ElementsAre("kernels_take_longer"));
+}
+
+TEST(UserCode, AnotherThreadsWorkIsNamedAndRulesOutCapture) {
+  FakeKernel kernel(honest, callable());
+  SimulatedGpu gpu(1);
+  gpu.other_work = OtherWork{{"void prefetch_batch(float*)"}};
+  const Result result = result_from_json(result_to_json(run_workloads(gpu, {&kernel}, quick)));
+  ASSERT_THAT(finding_codes(result), ElementsAre("shared_device"));
+  EXPECT_THAT(result.findings[0].message, HasSubstr("running prefetch_batch on"));
+  EXPECT_EQ(result.recording.cases[0].launch, Launch::gated);
+}
+
+TEST(UserCode, TheHeadlineSaysWhenHostTimeReversesTheRanking) {
+  const KernelModel eager{.cycles = 6600, .draw = 0.1, .host_s = 8e-6};
+  const KernelModel compiled{.cycles = 3300, .draw = 0.1, .host_s = 32e-6};
+  const Result reversed = run_callables({eager, compiled});
+  EXPECT_EQ(reversed.comparisons[0].verdict, Verdict::faster);
+  EXPECT_NEAR(*reversed.comparisons[0].loop_speedup, 0.25, 1e-9);
+  EXPECT_THAT(summarise(reversed)[0], HasSubstr("host time reverses"));
+  EXPECT_THAT(finding_codes(reversed), ElementsAre("host_bound"));
+  EXPECT_THAT(summarise(run_callables({compiled, eager}))[0], HasSubstr("host time reverses"));
+  EXPECT_THAT(finding_codes(run_callables({eager, {.cycles = 3300, .draw = 0.1, .host_s = 8e-6}})),
+              IsEmpty());
 }
 
 TEST(UserCode, ACallThatWaitsIsHostBoundAndMeetsNoGateWhileTimed) {

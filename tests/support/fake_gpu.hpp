@@ -19,7 +19,8 @@ class FakeGpu : public Device {
   const DeviceInfo& info() const override { return info_; }
   std::map<std::string, std::string> software() const override { return {}; }
   CallTimes run_once(Workload& workload, int copy) override;
-  bool can_capture(Workload& workload, int operations) override;
+  int try_capture(Workload& workload, std::optional<int> operations) override;
+  std::optional<OtherWork> watch_idle(double /*seconds*/) override { return other_work; }
   Known<Trace> trace(const WindowPlan& plan) override;
   EnqueueWindow prepare(const WindowPlan& plan) override;
   std::vector<Timing> collect() override;
@@ -31,6 +32,8 @@ class FakeGpu : public Device {
   double host_s_per_call = 0;  ///< how long the GPU waits at a gate for each call of a window
   double fails_at_s = std::numeric_limits<double>::infinity();
   bool has_cupti = true;
+  std::optional<OtherWork> other_work;
+  int lone_flushes = 0;  ///< those in a window of no workload
   std::function<double()> cycles_of_a_new_graph = [] { return 0; };  ///< added to each of its calls
 
  protected:
@@ -44,6 +47,7 @@ class FakeGpu : public Device {
   Timing run(const WindowPlan& plan, double extra_cycles = 0);
 
   DeviceInfo info_;
+  int captures_ = 0;
   std::vector<Timing> finished_;
 };
 

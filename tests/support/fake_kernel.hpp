@@ -20,6 +20,13 @@ struct KernelModel {
   bool waits = false;      ///< a call waits for the GPU
   bool escapes = false;    ///< its work goes to another stream
   bool capturable = true;
+  int failing_capture = 0;      ///< which capture of a window fails, counted from 1
+  int waits_every = 0;          ///< one plain call in so many waits for the GPU
+  double side_cycles = 0;       ///< of work on a side stream, which only the whole device shows
+  double replayed_share = 1;    ///< of its cycles that a graph holds
+  double overlapped_share = 1;  ///< of its cycles that a call adds to the one just before it
+  double read_s = 0;            ///< how long DRAM takes to read what it reads, if that fits in L2
+  double write_s = 0;           ///< the same for what it writes, which stays in L2 until evicted
   const char* kernel = "fake_kernel";  ///< null if it launches none
   double setup_s = 0;                  ///< how long the GPU idles for each set-up
 };
@@ -54,6 +61,7 @@ class FakeKernel : public Workload {
   }
 
   KernelModel model;
+  int plain_calls = 0;
   std::size_t calls_before_it_stops_writing = SIZE_MAX;
 
   /// The copy of each call, and each flush and set-up. Kernels that share buffers share this.

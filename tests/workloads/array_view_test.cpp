@@ -43,10 +43,9 @@ TEST(ArrayView, ReadsAndPoisonsASliceAndLeavesItsGapsAlone) {
       array = {&memory[(rows - 1) * pitch], DType::int32, {columns, rows}, {step, -pitch}};
     const ArrayView view(DeviceKind::host, array);
     RC_ASSERT(values_of(view) == inside);
-    RC_ASSERT(!view.holds_only_poison());
 
-    view.poison();
-    RC_ASSERT(view.holds_only_poison());
+    view.fill(std::byte{0xFF});
+    RC_ASSERT(values_of(view) == std::vector<std::int32_t>(inside.size(), -1));
     RC_ASSERT(std::ranges::count(memory, -1) == rows * columns);
   });
 }

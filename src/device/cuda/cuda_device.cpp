@@ -7,6 +7,7 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "device/cuda/idle_watch.hpp"
 #include "device/cuda/sampler.hpp"
 #include "device/cuda/trace.hpp"
 #include "device/cuda/window_queue.hpp"
@@ -113,8 +114,12 @@ class CudaDevice final : public Device {
     return {.host_s = returned_s - start_s, .overrun_s = now_s() - stream_idle_s};
   }
 
-  bool can_capture(Workload& workload, int operations) override {
-    return stream_.can_capture(workload, operations);
+  int try_capture(Workload& workload, std::optional<int> operations) override {
+    return stream_.try_capture(workload, operations);
+  }
+
+  std::optional<OtherWork> watch_idle(double seconds) override {
+    return watch_idle_context(seconds);
   }
 
   Known<Trace> trace(const WindowPlan& plan) override {

@@ -38,14 +38,45 @@ __global__ void gate_kernel(const volatile std::uint64_t* opened, std::uint64_t 
   }
 }
 
-__global__ void flush_kernel(uint4* zeros, std::size_t count) {
-  const std::size_t stride = std::size_t{gridDim.x} * blockDim.x;
+constexpr unsigned flush_threads = 512;
+constexpr unsigned whole_share = 1U << 16U;
+
+__device__ std::size_t first_index() { return std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ std::size_t grid_stride() { return std::size_t{gridDim.x} * blockDim.x; }
+
+__global__ void flush_kernel(uint4* zeros, std::size_t count, unsigned dirty_share) {
+  constexpr unsigned golden_step = 40503;  // spreads the written pieces evenly, at any share
   unsigned seen = 0;
-  for (std::size_t i = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) {
-    const uint4 words = zeros[i];
-    seen |= words.x | words.y | words.z | words.w;
+  for (std::size_t i = first_index(); i < count; i += grid_stride()) {
+    if (static_cast<unsigned>(i / flush_threads) * golden_step % whole_share < dirty_share) {
+      zeros[i] = {};
+    } else {
+      const uint4 words = zeros[i];
+      seen |= words.x | words.y | words.z | words.w;
+    }
   }
   if (seen != 0) zeros->x = 0;  // never true, but it keeps the loads
+}
+
+__global__ void flush_persisting_kernel(uint4* zeros, std::size_t count) {
+  std::uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+  unsigned seen = 0;
+  for (std::size_t i = first_index(); i < count; i += grid_stride()) {
+    uint4 words{};
+    asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(zeros + i), "l"(policy));
+    seen |= words.x | words.y | words.z | words.w;
+  }
+  if (seen != 0) zeros->x = 0;
+}
+
+__global__ void flush_demoting_kernel(const uint4* zeros, std::size_t count) {
+  constexpr std::size_t per_line = 128 / sizeof(uint4);
+  for (std::size_t i = first_index() * per_line; i < count; i += grid_stride() * per_line) {
+    asm volatile("applypriority.global.L2::evict_normal [%0], 128;" ::"l"(zeros + i) : "memory");
+  }
 }
 
 __global__ void timer_step_kernel(std::int64_t* step_ns) {
@@ -80,8 +111,18 @@ void launch_gate(cudaStream_t stream, const std::uint64_t* opened, std::uint64_t
   check_cuda(cudaGetLastError(), "launching a gate");
 }
 
-void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, int sm_count) {
-  flush_kernel<<<sm_count * 4, 512, 0, stream>>>(static_cast<uint4*>(zeros), bytes / sizeof(uint4));
+void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, double dirty_share,
+                  int sm_count) {
+  flush_kernel<<<sm_count * 4, flush_threads, 0, stream>>>(
+      static_cast<uint4*>(zeros), bytes / sizeof(uint4),
+      static_cast<unsigned>(dirty_share * whole_share));
+  check_cuda(cudaGetLastError(), "launching a cache flush");
+}
+
+void launch_evict_persisting(cudaStream_t stream, void* zeros, std::size_t bytes, int sm_count) {
+  auto* const words = static_cast<uint4*>(zeros);
+  flush_persisting_kernel<<<sm_count * 4, flush_threads, 0, stream>>>(words, bytes / sizeof(uint4));
+  flush_demoting_kernel<<<sm_count * 4, flush_threads, 0, stream>>>(words, bytes / sizeof(uint4));
   check_cuda(cudaGetLastError(), "launching a cache flush");
 }
 

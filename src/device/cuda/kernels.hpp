@@ -1,6 +1,6 @@
 #pragma once
 
-// The instrument's own kernels. Each function enqueues one.
+// The instrument's own kernels. Each function only enqueues.
 
 #include <cuda_runtime_api.h>
 
@@ -22,8 +22,14 @@ void launch_publish(cudaStream_t stream, Stamp* stamps, Stamp* mapped, int count
 void launch_gate(cudaStream_t stream, const std::uint64_t* opened, std::uint64_t ticket,
                  double timeout_s, Stamp* first_stamp);
 
-/// Reads the buffer, which evicts everything else from L2 and leaves no dirty line behind.
-void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, int sm_count);
+/// Goes through the buffer, which evicts all but persisting lines from L2. It writes `dirty_share`
+/// of it and reads the rest, evenly mixed.
+void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, double dirty_share,
+                  int sm_count);
+
+/// A line that was loaded with evict_last, or through a persisting window, yields only to another
+/// such line. These two kernels read the buffer that way, and then make its lines ordinary ones.
+void launch_evict_persisting(cudaStream_t stream, void* zeros, std::size_t bytes, int sm_count);
 
 /// Writes the smallest step that %globaltimer takes.
 void launch_timer_step(cudaStream_t stream, std::int64_t* step_ns);

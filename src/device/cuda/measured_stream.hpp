@@ -1,8 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <utility>
 
+#include "device/cuda/captured_call.hpp"
 #include "device/workload.hpp"
 #include "runtime/cuda_handles.hpp"
 
@@ -11,21 +14,31 @@ namespace perclock::internal {
 /// The stream of a run, on the current GPU, and the capture of graphs for it.
 class MeasuredStream {
  public:
+  /// Launches on the stream that it is handed, and makes its calls through the workload.
+  using Launches = std::function<void(Stream, Workload*)>;
+
   /// Takes the user's stream, which may be the default one, or else perclock's own.
   explicit MeasuredStream(std::optional<Stream> given);
 
   Stream get() const { return stream_; }
   void wait() const;
 
-  /// What `launches` puts on the stream that it is handed. `workload` may be null.
-  CapturedGraph capture(Workload* workload, const std::function<void(Stream)>& launches) const;
+  /// A graph of the launches, ready to be launched on the stream. `workload` may be null. Throws
+  /// NotReplayable if the capture fails, or a call differs from the first that was captured.
+  /// With `guard_default_stream` it also fails if anything is launched on the default stream.
+  CudaGraph capture(Workload* workload, const Launches& launches,
+                    bool guard_default_stream = false);
 
-  /// As Device::can_capture.
-  bool can_capture(Workload& workload, int operations) const;
+  /// As Device::try_capture.
+  int try_capture(Workload& workload, std::optional<int> operations);
 
  private:
+  CudaGraph capture_once(Workload& workload, const Launches& launches, bool guard_default_stream);
+  void run(const CudaGraph& graph) const;
+
   Stream stream_;
-  Stream capture_stream_;  // the same, unless that is the default stream, which cannot capture
+  Stream capture_stream_;
+  std::map<std::pair<const Workload*, int>, CallSignature> signatures_;  // by distinct call
 };
 
 }  // namespace perclock::internal

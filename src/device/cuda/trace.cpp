@@ -27,11 +27,13 @@ Known<Trace> read_trace(std::span<const Activity> activities) {
   Trace trace;
   for (const Activity& each : activities.subspan(&marker - activities.data())) {
     const auto ours = [&](std::string_view kernel) { return is_our(kernel, each); };
-    if (ours("stamp_kernel") || ours("gate_kernel") || ours("publish_kernel")) continue;
+    if (ours("stamp_kernel") || ours("gate_kernel") || ours("publish_kernel") || ours("flush_"))
+      continue;
     if (each.kernel) {
       trace.kernels.push_back(*each.kernel);
     } else {
       ++trace.transfers;
+      if (each.touches_host) ++trace.host_transfers;
     }
     if (each.stream_id == begin.stream_id) continue;
     trace.on_default_stream |= each.stream_id == marker.stream_id;

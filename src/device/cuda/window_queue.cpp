@@ -30,16 +30,16 @@ class GateOpener {
 
 }  // namespace
 
-WindowQueue::WindowQueue(const MeasuredStream& measured, const Stopwatch& stopwatch)
+WindowQueue::WindowQueue(MeasuredStream& measured, const Stopwatch& stopwatch)
     : stream_(measured),
-      flush_bytes_(cold_cache_multiple * device_attribute(cudaDevAttrL2CacheSize)),
+      stopwatch_(stopwatch),
       live_(allocate_on_device(2 * sizeof(Stamp) * sm_count_)),
       published_(allocate_mapped(slots * 2 * sizeof(Stamp) * sm_count_)),
       gate_(allocate_mapped(sizeof(std::uint64_t))) {
   check_cuda(cudaMemsetAsync(live(), 0, 2 * sizeof(Stamp) * sm_count_, stream()),
              "clearing the stamps");
   load_kernels();
-  align_with(stopwatch);
+  align_clocks();
 
   const MappedMemory step = allocate_mapped(sizeof(std::int64_t));
   auto* const step_ns = static_cast<std::int64_t*>(step.get());
@@ -52,19 +52,20 @@ WindowQueue::WindowQueue(const MeasuredStream& measured, const Stopwatch& stopwa
 // that would be a deadlock.
 void WindowQueue::load_kernels() {
   launch_stamp(stream(), live(), sm_count_);
-  launch_flush(stream(), live(), 0, sm_count_);
+  launch_flush(stream(), live(), 0, 0, sm_count_);
+  launch_evict_persisting(stream(), live(), 0, sm_count_);
   launch_publish(stream(), live(), slot(0), 2 * sm_count_);
   wait();
 }
 
 // A stamp falls between two readings of the host's clock. The closest pair pins it best.
-void WindowQueue::align_with(const Stopwatch& stopwatch) {
+void WindowQueue::align_clocks() {
   double closest_s = std::numeric_limits<double>::infinity();
   for (int attempt = 0; attempt < 8; ++attempt) {
-    const double before_s = stopwatch.seconds();
+    const double before_s = stopwatch_.seconds();
     launch_stamp(stream(), slot(0), 1);
     wait();
-    const double after_s = stopwatch.seconds();
+    const double after_s = stopwatch_.seconds();
     if (after_s - before_s < closest_s) {
       closest_s = after_s - before_s;
       origin_ns_ = slot(0)->time_ns - static_cast<std::int64_t>((before_s + after_s) / 2 * 1e9);
@@ -77,20 +78,15 @@ EnqueueWindow WindowQueue::prepare(const WindowPlan& plan) {
   if (plan.launch != Launch::graph) {
     return [this, plan] {
       launch_lead_in(plan, stream());
-      if (plan.launch == Launch::gated) {
-        launch_behind_gate(plan);
-      } else {
-        launch_directly(plan);
-      }
-      publish();
+      publish(plan.launch == Launch::gated ? launch_behind_gate(plan) : launch_directly(plan));
     };
   }
-  const auto launch_window = [&](Stream on) {
-    launch_lead_in(plan, on);
-    launch_stamped(plan, on);
-  };
-  const std::shared_ptr graph =
-      upload_graph(stream_.capture(plan.workload, launch_window), stream());
+  const std::shared_ptr graph = stream_.capture(plan.workload, [&](Stream on, Workload* through) {
+    WindowPlan captured = plan;
+    captured.workload = through;
+    launch_lead_in(captured, on);
+    launch_stamped(captured, on);
+  });
   return [this, graph] {
     check_cuda(cudaGraphLaunch(graph.get(), stream()), "launching a graph");
     publish();
@@ -117,54 +113,108 @@ void WindowQueue::run_marked(const WindowPlan& plan) {
 
 void WindowQueue::allocate_for(const WindowPlan& plan) {
   if (!plan.flush || flush_buffer_) return;
-  flush_buffer_ = allocate_on_device(flush_bytes_);
-  check_cuda(cudaMemsetAsync(flush_buffer_.get(), 0, flush_bytes_, stream()),
-             "clearing the flush buffer");
+  const std::size_t bytes = cold_cache_multiple * cache_bytes_;
+  try {
+    flush_buffer_ = allocate_on_device(bytes);
+  } catch (const DeviceError&) {
+    if (plan.workload != nullptr) flush_buffer_ = plan.workload->borrow_memory(bytes);
+    if (!flush_buffer_) throw;
+  }
+  check_cuda(cudaMemsetAsync(flush_buffer_.get(), 0, bytes, stream()), "clearing the flush buffer");
 }
 
+// All that may wait for the GPU, and so must not stand behind a gate.
 void WindowQueue::launch_lead_in(const WindowPlan& plan, Stream on) {
   if (plan.calls > 0) plan.workload->set_up(on);
-  if (plan.flush) launch_flush(on, flush_buffer_.get(), flush_bytes_, sm_count_);
+  if (!plan.prime) return;
+  launch_cache_flush(plan, on);
   launch_primers(plan, on);
 }
 
-void WindowQueue::launch_stamped(const WindowPlan& plan, Stream on) {
+void WindowQueue::launch_cache_flush(const WindowPlan& plan, Stream on) {
+  if (!plan.flush) return;
+  launch_evict_persisting(on, flush_buffer_.get(), cache_bytes_, sm_count_);
+  launch_flush(on, flush_buffer_.get(), cold_cache_multiple * cache_bytes_, plan.dirty_share,
+               sm_count_);
+}
+
+void WindowQueue::launch_opening_stamp(const WindowPlan& plan, Stream on) {
   // The flush evicted the stamps' own memory too, and their cost was calibrated warm.
   if (plan.flush) launch_stamp(on, live(), 2 * sm_count_);
   launch_stamp(on, live(), sm_count_);
-  launch_calls(plan, on);
+}
+
+void WindowQueue::launch_closing_stamp(Stream on) {
   launch_stamp(on, live() + sm_count_, sm_count_);
 }
 
-void WindowQueue::launch_behind_gate(const WindowPlan& plan, double hold_s) {
+// Reads the part of the buffer that the flush left longest ago.
+void WindowQueue::launch_write_back(Stream on) {
+  launch_stamp(on, live(), sm_count_);
+  launch_flush(on, flush_buffer_.get(), 2 * cache_bytes_, 0, sm_count_);
+}
+
+double WindowQueue::launch_timed_calls(const WindowPlan& plan, Stream on) {
+  const double start_s = stopwatch_.seconds();
+  // Only a kernel that is launched as usual waits for the whole of the one before it.
+  launch_calls(plan, on, [&] {
+    if (plan.separated) launch_closing_stamp(on);
+  });
+  return stopwatch_.seconds() - start_s;
+}
+
+// The flush comes last, so that the GPU has no time to write its dirty lines back.
+double WindowQueue::launch_stamped(const WindowPlan& plan, Stream on) {
+  if (!plan.prime) launch_cache_flush(plan, on);
+  launch_opening_stamp(plan, on);
+  if (plan.timed == Timed::device) {
+    check_cuda(cudaEventRecord(fence_.get(), on), "recording an event");
+    hold_context(fence_);
+  }
+  const double host_s = launch_timed_calls(plan, on);
+  if (plan.timed == Timed::device) {
+    record_context(fence_);
+    check_cuda(cudaStreamWaitEvent(on, fence_.get()), "waiting for an event");
+  }
+  if (plan.timed == Timed::write_back) launch_write_back(on);
+  launch_closing_stamp(on);
+  return host_s;
+}
+
+double WindowQueue::launch_behind_gate(const WindowPlan& plan, double hold_s) {
   auto* const opened = static_cast<std::uint64_t*>(gate_.get());
   const GateOpener opener(*opened, ++tickets_);
   launch_gate(stream(), opened, tickets_, plan.gate_timeout_s, live());
-  launch_stamped(plan, stream());
+  const double host_s = launch_stamped(plan, stream());
   sleep_for(hold_s);
+  return host_s;
 }
 
 // The device is idle at both stamps, so all that the calls did, on any stream, lies between them.
-void WindowQueue::launch_directly(const WindowPlan& plan) {
+double WindowQueue::launch_directly(const WindowPlan& plan) {
+  if (!plan.prime) launch_cache_flush(plan, stream());
   wait_for_device();
   launch_stamp(stream(), live(), sm_count_);
-  launch_calls(plan, stream());
+  const double host_s = launch_timed_calls(plan, stream());
   wait_for_device();
-  launch_stamp(stream(), live() + sm_count_, sm_count_);
+  if (plan.timed == Timed::write_back) launch_write_back(stream());
+  launch_closing_stamp(stream());
+  return host_s;
 }
 
-void WindowQueue::publish() {
-  launch_publish(stream(), live(), slot(unread_), 2 * sm_count_);
-  if (++unread_ == slots) read_published();
+void WindowQueue::publish(std::optional<double> host_s) {
+  launch_publish(stream(), live(), slot(unread_.size()), 2 * sm_count_);
+  unread_.push_back(host_s);
+  if (unread_.size() == slots) read_published();
 }
 
 void WindowQueue::read_published() {
-  const std::size_t count = std::exchange(unread_, 0);
+  const std::vector<std::optional<double>> host_s = std::exchange(unread_, {});
   wait();
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < host_s.size(); ++i) {
     const std::span<const Stamp> begin(slot(i), sm_count_);
     const std::span<const Stamp> end(slot(i) + sm_count_, sm_count_);
-    finished_.push_back(timing_between(begin, end, origin_ns_));
+    finished_.emplace_back(timing_between(begin, end, origin_ns_)).host_s = host_s[i];
   }
 }
 

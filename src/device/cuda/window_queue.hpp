@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/window.hpp"
@@ -19,7 +21,7 @@ namespace perclock::internal {
 class WindowQueue {
  public:
   /// Windows' start times are put on the axis of `stopwatch`.
-  WindowQueue(const MeasuredStream& measured, const Stopwatch& stopwatch);
+  WindowQueue(MeasuredStream& measured, const Stopwatch& stopwatch);
 
   double timer_step_s() const { return timer_step_s_; }
 
@@ -36,26 +38,36 @@ class WindowQueue {
 
   void allocate_for(const WindowPlan& plan);
   void launch_lead_in(const WindowPlan& plan, Stream on);
-  void launch_stamped(const WindowPlan& plan, Stream on);
-  void launch_behind_gate(const WindowPlan& plan, double hold_s = 0);
-  void launch_directly(const WindowPlan& plan);
-  void publish();
+  void launch_cache_flush(const WindowPlan& plan, Stream on);
+  void launch_opening_stamp(const WindowPlan& plan, Stream on);
+  void launch_closing_stamp(Stream on);
+  void launch_write_back(Stream on);
+
+  // Each returns what the host spent in the calls.
+  double launch_timed_calls(const WindowPlan& plan, Stream on);
+  double launch_stamped(const WindowPlan& plan, Stream on);
+  double launch_behind_gate(const WindowPlan& plan, double hold_s = 0);
+  double launch_directly(const WindowPlan& plan);
+
+  void publish(std::optional<double> host_s = std::nullopt);
   void read_published();
   void load_kernels();
-  void align_with(const Stopwatch& stopwatch);
+  void align_clocks();
 
   Stamp* live() const { return static_cast<Stamp*>(live_.get()); }
   Stamp* slot(std::size_t index) const;
 
-  const MeasuredStream& stream_;
+  MeasuredStream& stream_;
+  const Stopwatch& stopwatch_;
   int sm_count_ = device_attribute(cudaDevAttrMultiProcessorCount);
-  std::size_t flush_bytes_;
+  std::size_t cache_bytes_ = device_attribute(cudaDevAttrL2CacheSize);
   DeviceMemory live_;       // the running window's two stamps
   MappedMemory published_;  // a slot for each window that has been enqueued and not read
   MappedMemory gate_;       // the last ticket that may pass
-  DeviceMemory flush_buffer_;
+  CudaEvent fence_ = create_event();
+  std::shared_ptr<void> flush_buffer_;
   std::uint64_t tickets_ = 0;
-  std::size_t unread_ = 0;
+  std::vector<std::optional<double>> unread_;  // the host's time in each such window
   std::vector<Timing> finished_;
   std::int64_t origin_ns_ = 0;
   double timer_step_s_ = 0;

@@ -97,11 +97,17 @@ class CallableWorkload final : public Workload {
   CallableWorkload(Callable callable, Workshop& workshop, Description description)
       : callable_(std::move(callable)),
         workshop_(workshop),
-        outputs_(views_of(callable_.outputs, "output", workshop.device())),
+        check_(workshop.device(), description.copies, callable_.check, callable_.introspection,
+               views_of(callable_.outputs, "output", workshop.device()),
+               views_of(callable_.operands, "operand", workshop.device())),
         description_(std::move(description)) {}
 
   const Description& description() const override { return description_; }
-  void launch(Stream stream, int copy) override { callable_.calls[copy](stream); }
+
+  void launch(Stream stream, int copy) override {
+    const Call* const stand_in = check_.stand_in_for(copy);
+    (stand_in != nullptr ? *stand_in : callable_.calls[copy])(stream);
+  }
 
   void set_up(Stream stream) override {
     if (callable_.enter) callable_.enter();
@@ -117,18 +123,15 @@ class CallableWorkload final : public Workload {
     }
   }
 
-  void poison_outputs() override {
-    for (const ArrayView& output : outputs_) output.poison();
+  std::uint64_t captured_bytes_in_use() override {
+    return callable_.captured_bytes_in_use ? callable_.captured_bytes_in_use() : 0;
   }
 
-  Check check_outputs(int /*copy*/) const override {
-    if (!callable_.check) return check_written(outputs_);
-    Check by_user = check_by_user(callable_.check());
-    if (by_user.wrong > 0) return by_user;
-    // A check can pass without looking. Poison is a fair value only for an integer.
-    const bool all_floating = std::ranges::none_of(outputs_, is_integer, &ArrayView::dtype);
-    return all_floating && !outputs_.empty() ? check_written(outputs_) : by_user;
+  std::shared_ptr<void> borrow_memory(std::size_t bytes) override {
+    return callable_.borrow_memory ? callable_.borrow_memory(bytes) : nullptr;
   }
+
+  Check check_calls(int /*copy*/, const CheckedCalls& calls) override { return check_.run(calls); }
 
   std::vector<OperandContents> reread_operands() override {
     std::vector<OperandContents> contents;
@@ -142,7 +145,7 @@ class CallableWorkload final : public Workload {
  private:
   Callable callable_;
   Workshop& workshop_;
-  std::vector<ArrayView> outputs_;
+  CallableCheck check_;
   Description description_;
 };
 
@@ -170,18 +173,6 @@ std::unique_ptr<Workload> make_callable_workload(Callable callable, const Spec* 
   if (callable.setup && !callable.operands.empty()) callable.setup(workshop.stream());
   description.operands = record_operands(callable, spec, workshop);
   return std::make_unique<CallableWorkload>(std::move(callable), workshop, std::move(description));
-}
-
-Check check_by_user(std::optional<std::string> fault) {
-  return {.elements = 1, .wrong = fault ? 1 : 0, .first_wrong = std::move(fault)};
-}
-
-Check check_written(const std::vector<ArrayView>& outputs) {
-  if (outputs.empty()) return {};
-  const auto unwritten = std::ranges::find_if(outputs, &ArrayView::holds_only_poison);
-  if (unwritten == outputs.end()) return check_by_user(std::nullopt);
-  return check_by_user(formatted("output {} still has every bit set, as poison left it",
-                                 unwritten - outputs.begin() + 1));
 }
 
 }  // namespace perclock::internal

@@ -10,6 +10,7 @@
 #include "workloads/recipe.hpp"
 #include "workloads/spec.hpp"
 #include "workloads/user/amounts.hpp"
+#include "workloads/user/callable_check.hpp"
 
 namespace perclock::internal {
 
@@ -19,15 +20,18 @@ struct Callable {
   std::optional<std::string> code_id;
   std::vector<Call> calls;
   Call setup;
-  std::function<std::optional<std::string>()> check;  ///< says what is wrong, if anything is
-  bool check_takes_result = false;
+  Judge check;
+  std::optional<Introspection> introspection;
   std::vector<Array> operands;
   bool operands_are_writable = true;
   std::vector<Array> outputs;
   Amounts amounts;
 
-  /// As Workload::redirected. It may be empty.
+  // As Workload's. Each may be empty.
   std::function<void(Stream, bool capturing, const std::function<void()>&)> redirected;
+  std::function<std::uint64_t()> captured_bytes_in_use;
+  std::function<std::shared_ptr<void>(std::size_t)> borrow_memory;
+
   std::function<void()> enter;  ///< comes before each window, untimed. It may be empty.
   std::shared_ptr<void> owner;  ///< keeps the arrays' memory alive
 };
@@ -38,11 +42,5 @@ Recipe callable_recipe(Callable callable, DeviceKind device);
 /// As that recipe builds it, but first refills the operands for which `spec` names a kind.
 std::unique_ptr<Workload> make_callable_workload(Callable callable, const Spec* spec,
                                                  Workshop& workshop, Description description);
-
-/// A check of the user's outputs that `fault` describes, if it failed.
-Check check_by_user(std::optional<std::string> fault);
-
-/// The check that is left when the user gives outputs and no way to judge them.
-Check check_written(const std::vector<ArrayView>& outputs);
 
 }  // namespace perclock::internal

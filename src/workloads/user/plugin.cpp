@@ -10,7 +10,8 @@
 #include "core/sizes.hpp"
 #include "core/text.hpp"
 #include "perclock/error.hpp"
-#include "workloads/user/callable.hpp"
+#include "workloads/user/amounts.hpp"
+#include "workloads/user/callable_check.hpp"
 #include "workloads/user/plugin_library.hpp"
 #include "workloads/user/user_file.hpp"
 
@@ -143,7 +144,6 @@ class PluginWorkload final : public Workload {
   }
 
   const Description& description() const override { return description_; }
-  void poison_outputs() override { buffers_.output.poison(); }
 
   void launch(Stream stream, int copy) override {
     const PerclockBuffers buffers = buffers_of(copy);
@@ -152,14 +152,27 @@ class PluginWorkload final : public Workload {
     }
   }
 
-  Check check_outputs(int copy) const override {
+  Check check_calls(int copy, const CheckedCalls& calls) override {
     const PerclockBuffers buffers = buffers_of(copy);
-    if (instance_.plugin().check != nullptr) {
-      const char* const fault = instance_.plugin().check(instance_.state(), &buffers);
-      return check_by_user(fault != nullptr ? std::optional<std::string>(fault) : std::nullopt);
-    }
-    if (output_bytes_ == 0) return {};
-    return check_written({ArrayView(device_, {buffers.output, DType::uint8, {output_bytes_}})});
+    const auto judge = instance_.plugin().check;
+    std::vector<Output> outputs;
+    if (output_bytes_ > 0)
+      outputs = {{"the output", {device_, {buffers.output, DType::uint8, {output_bytes_}}}}};
+
+    std::optional<std::string> fault;
+    const auto call = [&](std::byte poison) {
+      for (const Output& output : outputs) output.view.fill(poison);
+      calls.make(copy);
+      if (judge != nullptr && poison == usual_poison) {
+        if (const char* const said = judge(instance_.state(), &buffers)) fault = said;
+      }
+      return outputs;
+    };
+    const std::optional<std::string> unwritten = find_unwritten(call, calls.fixed_count);
+    if (judge == nullptr)
+      return outputs.empty() ? Check{} : check_by_user(unwritten, Checked::written);
+    return check_by_user(fault ? fault : unwritten,
+                         outputs.empty() ? Checked::unpoisoned : Checked::values);
   }
 
  private:
