@@ -6,6 +6,7 @@
 #include <span>
 
 #include "analysis/findings.hpp"
+#include "analysis/telemetry.hpp"
 #include "core/format.hpp"
 #include "core/method.hpp"
 #include "core/text.hpp"
@@ -92,6 +93,23 @@ std::optional<Finding> missed_clock(const Recording& recording, std::size_t case
                    {"windows", windows}}};
 }
 
+Finding counter_disagrees(const Recording& recording, const CounterFault& fault) {
+  const std::string& name = recording.cases[fault.case_index].name;
+  const Known<double>& counter_w = fault.counter_w;
+  Finding finding{
+      .code = FindingCode::telemetry_disagrees,
+      .subject = name,
+      .message = formatted("NVML's energy counter {} where its power readings gave {}, for {}.",
+                           counter_w ? "gave " + format_si(*counter_w, "W", 3) : counter_w.reason(),
+                           format_si(fault.readings_w, "W", 3), in_quotes(name)),
+      .advice =
+          "perclock takes power and energy from the readings. Do not rely on the energy "
+          "counter of this card.",
+      .evidence = {{"readings_w", fault.readings_w}}};
+  if (counter_w) finding.evidence["counter_w"] = *counter_w;
+  return finding;
+}
+
 }  // namespace
 
 Findings find_other_work(const Result& result) {
@@ -170,6 +188,9 @@ Findings find_telemetry_disagrees(const Result& result) {
                        nvml_hz > counted_hz ? "high" : "low"),
          .advice = "perclock uses the counted clock. Do not divide by nvidia-smi's on this card.",
          .evidence = {{"nvml_hz", nvml_hz}, {"counted_hz", counted_hz}}});
+  }
+  if (const auto fault = counter_fault(result.recording)) {
+    findings.push_back(counter_disagrees(result.recording, *fault));
   }
   return findings;
 }

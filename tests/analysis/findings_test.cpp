@@ -151,10 +151,10 @@ TEST(SharedDevice, IsRaisedByAnotherProcess) {
   EXPECT_THAT(finding_codes(run_on(gpu, {hot_gemm}, quick)), ElementsAre("shared_device"));
 }
 
-TEST(Energy, IsUnknownWithNvmlsReasonWhereTheCounterIsUnsupported) {
+TEST(Energy, IsUnknownWithNvmlsReasonWhereNeitherSourceIsSupported) {
   Recording recording = simulate({hot_gemm}, sustained).recording;
   Telemetry telemetry = *recording.telemetry;
-  for (TelemetrySample& sample : telemetry.samples) sample.energy_j.reset();
+  for (TelemetrySample& sample : telemetry.samples) sample.energy_j = sample.power_w = {};
   telemetry.unknown["energy_j"] = "Not Supported";
   recording.telemetry = telemetry;
   const Measurement m = analyse(recording).measurements[0];

@@ -68,6 +68,7 @@ void SimulatedGpu::tick() {
   tick_draw_s_ = 0;
   next_tick_s_ += tick_s;
   ++ticks_;
+  energy_by_tick_j_.push_back(energy_j_);
 
   const auto relax = [](double& state, double target, double lag_s) {
     state += (target - state) * -std::expm1(-tick_s / lag_s);
@@ -86,11 +87,21 @@ void SimulatedGpu::tick() {
   const double felt_draw = std::max(1e-9, 0.9 * recent_draw_ + 0.1 * older_draw_);
   base_clock_hz_ = std::min(model_.top_clock_hz, model_.hot_clock_hz / std::cbrt(felt_draw));
   clock_hz_ = base_clock_hz_ < model_.top_clock_hz ? capped_clock_hz() : base_clock_hz_;
-  if (ticks_ % 10 == 0) counter_j_ = energy_j_;
+  if (ticks_ % 10 == 0) {
+    counter_j_ = energy_j_;
+    reading_w_ = recent_power_w();
+  }
   telemetry_.samples.push_back({.time_s = now_s_,
                                 .sm_clock_hz = clock_hz_ * model_.nvml_clock_ratio,
+                                .power_w = reading_w_,
                                 .energy_j = counter_j_,
                                 .other_processes = model_.other_processes});
+}
+
+double SimulatedGpu::recent_power_w() const {
+  const long ticks = std::min(ticks_, std::lround(model_.power_average_s / tick_s));
+  const double before_j = energy_by_tick_j_[static_cast<std::size_t>(ticks_ - ticks)];
+  return (energy_j_ - before_j) / (static_cast<double>(ticks) * tick_s);
 }
 
 double SimulatedGpu::base_load(double draw) const {

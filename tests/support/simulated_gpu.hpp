@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <random>
+#include <vector>
 
 #include "support/fake_gpu.hpp"
 
@@ -22,6 +23,7 @@ struct GpuModel {
   double dips_per_s = 0;      ///< how often the clock falls by 18% for 2 ms, as one H100's did
   double nvml_clock_ratio = 1;
   int other_processes = 0;
+  double power_average_s = 0.02;  ///< what a power reading is the mean of: 1 s on some cards
 };
 
 /// A power-capped GPU: its clock answers to the recent power of what ran, late and in steps, cycles
@@ -47,6 +49,7 @@ class SimulatedGpu final : public FakeGpu {
 
   void advance(double seconds, double draw);
   void tick();
+  double recent_power_w() const;
   double base_load(double draw) const;
   double capped_clock_hz() const;
   double gauss() { return normal_(random_); }
@@ -73,6 +76,8 @@ class SimulatedGpu final : public FakeGpu {
   double heat_ = 0;
   double energy_j_ = 0;
   double counter_j_ = 0;
+  double reading_w_ = model_.idle_w;
+  std::vector<double> energy_by_tick_j_{0};
   Telemetry telemetry_;
 };
 
