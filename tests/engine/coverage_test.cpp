@@ -13,6 +13,17 @@ namespace {
 
 constexpr int runs = 1000;
 
+// The card of the table has the clock dips of one H100 and the slow calls of one H200.
+constexpr GpuModel dipping_card{.dips_per_s = 5};
+constexpr double real_slow_share = 0.015;
+
+Result simulate_with_dips_and_spikes(std::vector<KernelModel> kernels, const Settings& settings) {
+  for (KernelModel& kernel : kernels) kernel.slow_share = real_slow_share;
+  SimulatedGpu gpu(settings.seed, dipping_card);
+  return run_on(gpu, kernels, settings);
+}
+
+// Dips and slow calls cost both cases the same share, so they leave a true speedup as it is.
 struct Scenario {
   const char* name;
   Regime regime;
@@ -33,7 +44,8 @@ TEST_P(Coverage, HoldsOverAThousandRuns) {
   int winners = 0;
   int found_faster = 0;
   for (settings.seed = 0; settings.seed < runs; ++settings.seed) {
-    const Comparison c = simulate({hot_gemm, scenario.candidate}, settings).comparisons.front();
+    const Comparison c =
+        simulate_with_dips_and_spikes({hot_gemm, scenario.candidate}, settings).comparisons.front();
     time_covered += holds(*c.speedup, scenario.true_speedup) ? 1 : 0;
     cycles_covered += holds(*c.cycle_speedup, hot_gemm.cycles / scenario.candidate.cycles) ? 1 : 0;
     winners += names_a_winner(c.verdict) ? 1 : 0;
@@ -67,16 +79,19 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& each) { return std::string(each.param.name); });
 
 TEST(LoneCase, SustainedIntervalsHoldTheSteadyTimeCyclesAndEnergy) {
-  const GpuModel model;
-  const double steady_s = hot_gemm.cycles / model.hot_clock_hz;
+  // A slow call takes 4% more cycles. A dip takes 18% off the clock for 2 ms, at the same power.
+  const double mean_cycles = hot_gemm.cycles * (1 + real_slow_share * 0.04);
+  const double steady_s =
+      mean_cycles / dipping_card.hot_clock_hz * (1 + dipping_card.dips_per_s * 2e-3 * 0.18);
   int time_covered = 0;
   int cycles_covered = 0;
   int energy_covered = 0;
   for (std::uint64_t seed = 0; seed < runs; ++seed) {
-    const Measurement m = simulate({hot_gemm}, {.seed = seed}).measurements.front();
+    const Measurement m =
+        simulate_with_dips_and_spikes({hot_gemm}, {.seed = seed}).measurements.front();
     time_covered += holds(*m.time_s, steady_s) ? 1 : 0;
-    cycles_covered += holds(*m.cycles, hot_gemm.cycles) ? 1 : 0;
-    energy_covered += holds(*m.energy_j, model.limit_w * steady_s) ? 1 : 0;
+    cycles_covered += holds(*m.cycles, mean_cycles) ? 1 : 0;
+    energy_covered += holds(*m.energy_j, dipping_card.limit_w * steady_s) ? 1 : 0;
   }
   std::cout << "of " << runs << " runs: time covered in " << time_covered << ", cycles in "
             << cycles_covered << ", energy in " << energy_covered << '\n';
@@ -89,7 +104,7 @@ TEST(ManyCandidates, AllIntervalsHoldTogether) {
   Settings settings = only(RegimeChoice::interleaved, 0.6);
   int all_covered = 0;
   for (settings.seed = 0; settings.seed < 300; ++settings.seed) {
-    const Result result = simulate(std::vector(8, hot_gemm), settings);
+    const Result result = simulate_with_dips_and_spikes(std::vector(8, hot_gemm), settings);
     all_covered += static_cast<int>(std::ranges::all_of(
         result.comparisons, [](const Comparison& c) { return holds(*c.speedup, 1); }));
   }
@@ -101,7 +116,7 @@ TEST(ClockDips, NeitherMoveAShortComparisonNorHideARealDifference) {
   Settings settings = only(RegimeChoice::interleaved, 0.3);
   int covered = 0;
   for (settings.seed = 0; settings.seed < 300; ++settings.seed) {
-    SimulatedGpu gpu(settings.seed, {.dips_per_s = 5});
+    SimulatedGpu gpu(settings.seed, dipping_card);
     const Comparison c = run_on(gpu, {hot_gemm, fewer_cycles}, settings).comparisons.front();
     EXPECT_NEAR(c.speedup->value / 1.02, 1, 0.003) << "seed " << settings.seed;
     EXPECT_NEAR(c.speedup->value, c.cycle_speedup->value * c.clock_ratio->value, 1e-12);
@@ -112,7 +127,7 @@ TEST(ClockDips, NeitherMoveAShortComparisonNorHideARealDifference) {
 
 // One slow call is 2% of a block, and so 0.05% of a plain mean over the 38 blocks of such a run.
 TEST(SlowCalls, ThatStrikeBothCasesRarelyMoveAShortComparison) {
-  constexpr KernelModel struck{.slow_share = 0.015};
+  constexpr KernelModel struck{.slow_share = real_slow_share};
   Settings settings = only(RegimeChoice::interleaved, 0.3);
   int close = 0;
   int covered = 0;
