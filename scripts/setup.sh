@@ -4,6 +4,7 @@
 
 deps=${root:?}/build/deps
 venv=$deps/venv
+numpy_version=2.2.6
 # shellcheck disable=SC2034  # for the scripts that source this one
 cutlass=${CUTLASS_ROOT:-$deps/cutlass/cutlass_library/source}
 
@@ -120,6 +121,20 @@ install_build_dependencies() {
     pip_install nvdisasm --upgrade --no-deps --target "$deps/nvdisasm" nvidia-cuda-nvdisasm==13.2.86
 }
 
+# PyPI has only PyTorch's CUDA build, of several gigabytes. So a conda-forge environment with the CPU
+# build takes the place of the venv. Call this first: what pip put in the old one goes with it.
+install_pytorch() {
+  ! "$venv/bin/python" -c 'import torch' 2>/dev/null || return 0
+  has micromamba ||
+    die "PyTorch is missing: install micromamba, or PyTorch into $venv, and run this again"
+  local packages=(python=3.12 pip 'pytorch-cpu=2.10=cpu_generic*' "numpy=$numpy_version")
+  say "installing from conda-forge into $venv: ${packages[*]}"
+  # CMake remembers the version and the headers of the Python that it first found there.
+  rm -rf "$venv" "$deps"/{cmake,tests,linters}.installed "$root"/build/*/{CMakeCache.txt,build.ninja}
+  micromamba create --yes --quiet --prefix "$venv" --override-channels --channel conda-forge \
+    "${packages[@]}" >&2 || die "micromamba could not install them"
+}
+
 install_test_dependencies() {
   prefer_libraries libgtest-dev libgmock-dev librapidcheck-dev
   require_tool python3 python3
@@ -130,8 +145,8 @@ install_test_dependencies() {
     say "Chromium is missing, so the tests that open reports will skip"
   has mpirun || install_debian_packages openmpi-bin ||
     say "Open MPI is missing, so the test of a survey under it will skip"
-  pip_install tests pytest==8.4.2 jsonschema==4.25.1 nanobind==3.1.0 numpy==2.2.6 ml_dtypes==0.5.3 \
-    playwright==1.66.1 markdown-it-py==4.0.0
+  pip_install tests pytest==8.4.2 jsonschema==4.25.1 nanobind==3.1.0 "numpy==$numpy_version" \
+    ml_dtypes==0.5.3 playwright==1.66.1 markdown-it-py==4.0.0
 }
 
 install_linters() {

@@ -9,11 +9,31 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def pytest_configure():
+    if os.environ.get("PERCLOCK_REQUIRE_PYTORCH"):
+        try:
+            import torch  # noqa: F401
+        except ImportError as error:
+            raise pytest.UsageError(
+                f"PERCLOCK_REQUIRE_PYTORCH is set, and PyTorch cannot be imported: {error}. "
+                "Install it, or unset the variable to skip its tests"
+            ) from error
+
+
 def on_gpu(framework):
     module = pytest.importorskip(framework)
     if not module.cuda.is_available():
         pytest.skip("no GPU")
     return module
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def torch_anywhere(request):
+    """PyTorch, which makes its tensors on the CPU, and then on a GPU."""
+    torch = on_gpu("torch") if request.param == "cuda" else pytest.importorskip("torch")
+    torch.manual_seed(0)
+    with torch.device(request.param):
+        yield torch
 
 
 class Perclock:

@@ -8,7 +8,7 @@ from bounds import assert_within_bound
 from checkpoints import write
 from conftest import on_gpu
 
-from perclock import InputError, lossless
+from perclock import DeviceError, InputError, lossless
 
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
@@ -166,6 +166,52 @@ def test_inspect_gives_the_size_that_pack_does(perclock):
     assert result["total"]["packed_share"] == pytest.approx(sum(sizes.values()) / whole)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_any_view_of_a_tensor_comes_back_bit_for_bit_on_its_device(torch_anywhere, dtype):
+    torch = torch_anywhere
+    w = torch.nn.Parameter((torch.randn(255, 1021) * 20).to(getattr(torch, dtype)))
+    assert lossless.pack(w).is_compressed
+    for view in w, w.T, w[::2], w[:, 1::3], w[7:8], w[:1].expand(64, 1021):
+        back = lossless.unpack(lossless.pack(view))
+        assert (back.dtype, back.device) == (w.dtype, w.device)
+        assert torch.equal(back.view(torch.uint8), view.detach().contiguous().view(torch.uint8))
+
+
+def test_a_tensors_scales_come_back_as_float32(torch_anywhere):
+    torch = torch_anywhere
+    codes = torch.randn(3, 8).to(torch.float8_e4m3fn)
+    by_row = torch.tensor([1, -2, 0.5])
+    for given in by_row, by_row[:, None], by_row.bfloat16(), torch.nn.Parameter(by_row):
+        assert torch.equal(lossless.pack(codes, given).scales, by_row)
+    with pytest.raises(InputError, match="scales: it is in numpy"):
+        lossless.pack(codes, np.ones(3, "f4"))
+
+
+def test_a_modules_tied_weights_are_packed_once(torch_anywhere):
+    torch = torch_anywhere
+    layers = torch.nn.Embedding(320, 256), torch.nn.Linear(256, 320), torch.nn.Linear(320, 256)
+    model = torch.nn.Sequential(*layers).bfloat16()
+    model[1].weight = model[0].weight
+    packed = lossless.pack_model(model, progress=False)
+    assert list(packed) == ["0.weight", "1.weight", "2.weight"]
+    assert packed["0.weight"] is packed["1.weight"]
+    for name, each in packed.items():
+        assert torch.equal(lossless.unpack(each), model.get_parameter(name))
+
+
+def test_a_gpu_that_pytorch_does_not_see_is_named():
+    torch = pytest.importorskip("torch")
+    count = torch.cuda.device_count()
+    with pytest.raises(DeviceError, match=f"PyTorch sees {count} GPUs"):
+        lossless.pack(torch.ones(4, 4).bfloat16(), device=f"cuda:{count}")
+
+
+def test_the_module_refuses_weights_that_lie_on_the_cpu():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(InputError, match="lies on the CPU"):
+        lossless.Linear(lossless.pack(torch.ones(4, 4).bfloat16()))
+
+
 @pytest.mark.parametrize("fp8", [False, True])
 @pytest.mark.parametrize("k", [1024, 1021])
 def test_any_batch_with_a_bias(torch, fp8, k):
@@ -224,8 +270,6 @@ def test_the_module_replaces_a_linear_and_compiles(torch):
 
     arguments, values = weights_of(torch, 64, 512, fp8=True)
     assert_within_bound(lossless.Linear(lossless.pack(*arguments))(x), x, values)
-    with pytest.raises(InputError, match="lies on the CPU"):
-        lossless.Linear(lossless.pack(dense.weight))
 
 
 def test_a_wrong_x_is_refused(torch):

@@ -66,6 +66,33 @@ def test_views_and_tiles_and_other_ranks_give_the_values_of_a_copy(place):
             assert_same(dequantize(q), place(expected))
 
 
+def test_a_bfloat16_parameter_gives_modelopts_bytes(torch_anywhere):
+    torch = torch_anywhere
+    weight = torch.tensor(widened(MODELOPT["real_bf16.input"])).bfloat16()
+    q = quantize(torch.nn.Parameter(weight))
+    for part in "codes", "scales", "global_scale":
+        assert_same(getattr(q, part), torch.tensor(MODELOPT[f"real_bf16.{part}"]))
+
+
+def test_pytorchs_own_fp4_and_fp8_types_decode_as_their_bytes_do(torch_anywhere):
+    torch = torch_anywhere
+    codes, scales, scale, decoded = (
+        torch.tensor(MODELOPT[f"real_bf16.{x}"])
+        for x in ("codes", "scales", "global_scale", "decoded")
+    )
+    q = Quantized(codes.view(torch.float4_e2m1fn_x2), scales.view(torch.float8_e4m3fn), scale)
+    assert_same(dequantize(q), decoded)
+
+
+def test_a_tensor_without_dense_memory_or_beside_numpys_is_refused():
+    torch = pytest.importorskip("torch")
+    for x in torch.ones(2, 32, device="meta"), torch.ones(2, 32).to_sparse():
+        with pytest.raises(InputError, match="expected a dense array"):
+            quantize(x)
+    with pytest.raises(InputError, match="global_scale: it is in numpy on the CPU"):
+        quantize(torch.ones(2, 32), np.ones((), "f4"))
+
+
 def test_pytorch_captures_both_in_a_graph():
     torch = on_gpu("torch")
     x = torch.zeros(40, 192, device="cuda", dtype=torch.bfloat16)

@@ -10,7 +10,7 @@ from bounds import assert_within_bound
 from checkpoints import FIXTURES, read
 from conftest import on_gpu
 
-from perclock import InputError, nvfp4
+from perclock import DeviceError, InputError, lossless, nvfp4
 
 LAYER = "model.layers.0.mlp.down_proj"
 
@@ -162,6 +162,15 @@ except perclock.DeviceError as error:
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert "needs a GPU" in done.stdout, done.stderr
     assert done.stdout.endswith("False\n")
+
+
+@pytest.mark.parametrize("package", [nvfp4, lossless])
+def test_without_a_gpu_a_module_says_so(package):
+    torch = pytest.importorskip("torch")
+    if torch.cuda.is_available():
+        pytest.skip("there is a GPU")
+    with pytest.raises(DeviceError, match="GPU"):
+        package.Linear.from_linear(torch.nn.Linear(32, 8, dtype=torch.bfloat16))
 
 
 def test_what_is_not_a_matrix_of_weights_is_refused():
