@@ -3,22 +3,22 @@
 // Structs to JSON and back. Each struct lists its fields once, in a function `fields(visit, value)`
 // that the writer and the reader both walk, so the two cannot drift apart.
 
+#include <array>
 #include <concepts>
 #include <limits>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <type_traits>
 #include <variant>
 #include <vector>
 
+#include "core/estimate.hpp"
 #include "core/known.hpp"
 #include "core/names.hpp"
+#include "io/json_node.hpp"
 
 namespace perclock::internal {
-
-using Json = nlohmann::ordered_json;
 
 /// `T` or `const T`.
 template <class Maybe, class T>
@@ -89,88 +89,107 @@ class JsonWriter {
   Json unknown_ = Json::object();
 };
 
-/// Throws nlohmann's exceptions for a missing key or a wrong type. Ignores extra keys.
+/// Throws DamagedKey for a key that is missing, or whose value its field's type cannot hold.
+/// Ignores extra keys.
 class JsonReader {
  public:
-  explicit JsonReader(const Json& object) : object_(object) {}
+  explicit JsonReader(JsonNode object) : object_(object) {}
 
   template <class T>
   void operator()(const char* key, T& value) const {
-    decode(object_.at(key), value);
+    decode(object_[key], value);
   }
 
   template <class T>
   void operator()(const char* key, Known<T>& value) const {
-    if (object_.at(key).is_null()) {
-      value = Unknown{object_.at("unknown").at(key).get<std::string>()};
-    } else {
-      value = decoded<T>(object_.at(key));
+    const JsonNode node = object_[key];
+    if (!node.is_null()) {
+      value = decoded<T>(node);
+      return;
     }
+    const std::optional<JsonNode> reasons = object_.find("unknown");
+    if (!reasons || !reasons->find(key)) node.refuse(R"("unknown" beside it gives no reason)");
+    value = Unknown{(*reasons)[key].text()};
   }
 
   /// For a key that early files of this schema lack. Without it, the value keeps its default.
   template <class T>
   void added(const char* key, T& value) const {
-    if (object_.contains(key)) (*this)(key, value);
+    if (object_.find(key)) (*this)(key, value);
   }
 
   template <class T>
-  static T decoded(const Json& json) {
+  static T decoded(JsonNode node) {
     T value{};
-    decode(json, value);
+    decode(node, value);
     return value;
   }
 
  private:
   template <class T>
-  static void decode(const Json& json, T& value) {
+  static void decode(JsonNode node, T& value) {
+    using Limits = std::numeric_limits<T>;
     if constexpr (NamedEnum<T>) {
-      value = parse_name<T>("value", json.get<std::string>());
-    } else if constexpr (requires(JsonReader& reader) { fields(reader, value); }) {
-      JsonReader reader(json);
-      fields(reader, value);
+      value = static_cast<T>(node.choice(names(value)));
+    } else if constexpr (std::unsigned_integral<T>) {
+      value = static_cast<T>(node.unsigned_integer(Limits::max()));
+    } else if constexpr (std::signed_integral<T>) {
+      value = static_cast<T>(node.integer(Limits::min(), Limits::max()));
     } else {
-      value = json.get<T>();
+      JsonReader reader(node);
+      fields(reader, value);
     }
   }
 
+  static void decode(JsonNode node, bool& value) { value = node.flag(); }
+  static void decode(JsonNode node, double& value) { value = node.number(); }
+  static void decode(JsonNode node, std::string& value) { value = node.text(); }
+
   template <class T>
-  static void decode(const Json& json, std::optional<T>& value) {
-    value = json.is_null() ? std::nullopt : std::optional(decoded<T>(json));
+  static void decode(JsonNode node, std::optional<T>& value) {
+    value = node.is_null() ? std::nullopt : std::optional(decoded<T>(node));
   }
 
   template <class T>
-  static void decode(const Json& json, std::vector<T>& values) {
-    for (const Json& item : json.get_ref<const Json::array_t&>())
-      values.push_back(decoded<T>(item));
+  static void decode(JsonNode node, std::vector<T>& values) {
+    for (const JsonNode item : node.items()) values.push_back(decoded<T>(item));
+  }
+
+  template <class T, std::size_t Size>
+  static void decode(JsonNode node, std::array<T, Size>& values) {
+    const std::vector<JsonNode> items = node.items();
+    if (items.size() != Size) node.refuse("must be a list of " + std::to_string(Size));
+    for (std::size_t i = 0; i < Size; ++i) decode(items[i], values[i]);
   }
 
   template <class T>
-  static void decode(const Json& json, std::map<std::string, T>& values) {
-    for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
+  static void decode(JsonNode node, std::map<std::string, T>& values) {
+    for (const auto& [key, item] : node.members()) {
       // Its keys are free, so one that another tool added cannot be told from ours but by its type.
+      const Json& json = item.json();
       const bool fits =
-          std::is_same_v<T, std::string> ? item.is_string() : item.is_string() || item.is_number();
+          std::is_arithmetic_v<T>
+              ? json.is_number()
+              : json.is_string() || (json.is_number_integer() && !std::is_same_v<T, std::string>);
       if (fits) decode(item, values[key]);
     }
   }
 
-  static void decode(const Json& json, Estimate& value) {
+  static void decode(JsonNode node, Estimate& value) {
     constexpr double endless = std::numeric_limits<double>::infinity();
-    value = {json.at("value").get<double>(),
-             decoded<std::optional<double>>(json.at("low")).value_or(-endless),
-             decoded<std::optional<double>>(json.at("high")).value_or(endless)};
+    value = {node["value"].number(), decoded<std::optional<double>>(node["low"]).value_or(-endless),
+             decoded<std::optional<double>>(node["high"]).value_or(endless)};
   }
 
-  static void decode(const Json& json, std::variant<std::int64_t, std::string>& value) {
-    if (json.is_string()) {
-      value = json.get<std::string>();
+  static void decode(JsonNode node, std::variant<std::int64_t, std::string>& value) {
+    if (node.json().is_string()) {
+      value = node.text();
     } else {
-      value = json.get<std::int64_t>();
+      value = decoded<std::int64_t>(node);
     }
   }
 
-  const Json& object_;
+  JsonNode object_;
 };
 
 }  // namespace perclock::internal

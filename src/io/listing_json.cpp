@@ -6,6 +6,7 @@
 #include "analysis/probe_rates.hpp"
 #include "core/format.hpp"
 #include "io/input_file.hpp"
+#include "io/listing_checks.hpp"
 #include "io/result_json.hpp"
 
 namespace perclock::internal {
@@ -284,15 +285,18 @@ Json probe_json(const ProbeResult& probe, bool ran) {
   return std::move(write).finish();
 }
 
-PeakResult read_peak(const Json& file) {
+template <class T, void (*Validate)(JsonNode)>
+T read_checked(JsonNode file) {
+  auto value = JsonReader::decoded<T>(file);
+  Validate(file);
+  return value;
+}
+
+PeakResult read_peak(JsonNode file) {
   auto result = JsonReader::decoded<PeakResult>(file);
   JsonReader{file}("probes", result.probes);
-  for (const ProbeResult& probe : result.probes) {
-    for (const ProbeRun& run : probe.runs) {
-      if (run.cycles <= 0 || run.instructions <= 0) throw InputError("a probe ran for no time");
-    }
-  }
-  for (const Json& run : file.at("sustained"))
+  check_peak_file(file);
+  for (const JsonNode run : file["sustained"].items())
     result.sustained.push_back(analyse(read_recording(run)));
   return result;
 }
@@ -351,14 +355,14 @@ std::optional<Listing> listing_from_json(std::string_view text) {
   std::optional<Listing> listing;
   const auto attempt = [&](std::string_view schema, auto read) {
     if (mentions(text, schema))
-      read_result_file(text, [&](const Json& file) { listing = listing_of(read(file)); }, schema);
+      read_result_file(text, [&](JsonNode file) { listing = listing_of(read(file)); }, schema);
   };
   attempt(peak_schema, read_peak);
-  attempt(devices_schema, JsonReader::decoded<GpuSurvey>);
-  attempt(stalls_schema, JsonReader::decoded<StallProfile>);
-  attempt(inspect_schema, JsonReader::decoded<Inspection>);
-  attempt(diff_schema, JsonReader::decoded<Diff>);
-  attempt(fleet_schema, JsonReader::decoded<Fleet>);
+  attempt(devices_schema, read_checked<GpuSurvey, check_devices_file>);
+  attempt(stalls_schema, read_checked<StallProfile, check_stalls_file>);
+  attempt(inspect_schema, read_checked<Inspection, check_inspect_file>);
+  attempt(diff_schema, read_checked<Diff, check_diff_file>);
+  attempt(fleet_schema, read_checked<Fleet, check_fleet_file>);
   return listing;
 }
 
@@ -367,7 +371,7 @@ MeasuredPeaks load_peaks(const std::filesystem::path& path) {
   try {
     if (!mentions(text, peak_schema)) throw InputError("it is not from perclock peak --json");
     PeakResult result;
-    read_result_file(text, [&](const Json& file) { result = read_peak(file); }, peak_schema);
+    read_result_file(text, [&](JsonNode file) { result = read_peak(file); }, peak_schema);
     if (!result.environment) throw InputError("it is a list of probes, none of which ran");
     return {result.environment->device.name, measured_peaks(result)};
   } catch (const InputError& error) {

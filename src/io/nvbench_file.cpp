@@ -6,19 +6,17 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
-#include "io/result_json.hpp"
+#include "io/json_fields.hpp"
 
 namespace perclock::internal {
 namespace {
 
 // nvbench writes null for an empty list.
-const Json::array_t& list_in(const Json& object, const char* key) {
-  static const Json::array_t none;
-  const Json& list = object.at(key);
-  return list.is_null() ? none : list.get_ref<const Json::array_t&>();
+std::vector<JsonNode> list_in(JsonNode object, const char* key) {
+  return object[key].is_null() ? std::vector<JsonNode>() : object[key].items();
 }
 
-// Empty unless it is finite and not negative. nvbench stores numbers as strings, and "inf" for the
+// Empty unless it could be a measured amount. nvbench stores numbers as strings, and "inf" for the
 // noise of too few samples.
 std::optional<double> number_in(const Json& value) {
   double number = NAN;
@@ -27,25 +25,26 @@ std::optional<double> number_in(const Json& value) {
     const auto& text = value.get_ref<const std::string&>();
     std::from_chars(text.data(), text.data() + text.size(), number);
   }
-  return std::isfinite(number) && number >= 0 ? std::optional(number) : std::nullopt;
+  const bool is_amount = number == 0 || (number >= 1e-15 && number <= 1e20);
+  return is_amount ? std::optional(number) : std::nullopt;
 }
 
 class Summaries {
  public:
-  explicit Summaries(const Json& state) : summaries_(list_in(state, "summaries")) {}
+  explicit Summaries(JsonNode state) : summaries_(list_in(state, "summaries")) {}
 
   std::optional<double> operator[](std::string_view tag) const {
-    for (const Json& summary : summaries_) {
-      if (summary.at("tag").get_ref<const std::string&>() != tag) continue;
-      for (const Json& datum : list_in(summary, "data")) {
-        if (datum.at("name") == "value") return number_in(datum.at("value"));
+    for (const JsonNode summary : summaries_) {
+      if (summary["tag"].text() != tag) continue;
+      for (const JsonNode datum : list_in(summary, "data")) {
+        if (datum["name"].text() == "value") return number_in(datum["value"].json());
       }
     }
     return std::nullopt;
   }
 
  private:
-  const Json::array_t& summaries_;
+  std::vector<JsonNode> summaries_;
 };
 
 std::optional<NvbenchFigure> figure_of(const Summaries& summaries, NvbenchTime which) {
@@ -65,35 +64,38 @@ std::optional<NvbenchFigure> figure_of(const Summaries& summaries, NvbenchTime w
                        .items_per_s = get("bw/item_rate")};
 }
 
-DeviceInfo device_of(const Json& file, const Json& id) {
-  for (const Json& device : list_in(file, "devices")) {
-    if (device.at("id") != id) continue;
+DeviceInfo device_of(JsonNode file, JsonNode id) {
+  const auto wanted = JsonReader::decoded<int>(id);
+  for (const JsonNode device : list_in(file, "devices")) {
+    if (JsonReader::decoded<int>(device["id"]) != wanted) continue;
+    device.expect_within(positive_count, {"sm_version", "number_of_sms"});
     return {.kind = DeviceKind::cuda,
-            .name = device.at("name").get<std::string>(),
-            .compute_capability = device.at("sm_version").get<int>() / 10,
-            .sm_count = device.at("number_of_sms").get<int>()};
+            .name = device["name"].text(),
+            .compute_capability = JsonReader::decoded<int>(device["sm_version"]) / 10,
+            .sm_count = JsonReader::decoded<int>(device["number_of_sms"])};
   }
-  throw InputError(formatted("a state ran on device {}, which it does not list", id.dump()));
+  id.refuse("devices has no such id");
 }
 
 // A benchmark's first device is left out of the name, so that runs on two cards match.
-std::string name_of_state(const Json& benchmark, const Json& state) {
-  std::string axes = state.at("name").get<std::string>();
-  const Json::array_t& devices = list_in(benchmark, "devices");
-  if (axes.starts_with("Device=") && !devices.empty() && devices[0] == state.at("device"))
+std::string name_of_state(JsonNode benchmark, JsonNode state) {
+  std::string axes = state["name"].text();
+  const std::vector<JsonNode> devices = list_in(benchmark, "devices");
+  if (axes.starts_with("Device=") && !devices.empty() &&
+      devices[0].json() == state["device"].json())
     axes.erase(0, axes.find(' '));
-  const std::string name = benchmark.at("name").get<std::string>();
+  const std::string& name = benchmark["name"].text();
   return axes.empty() ? name : formatted("{} {}", name, trimmed(axes));
 }
 
-NvbenchState read_state(const Json& file, const Json& benchmark, const Json& state) {
+NvbenchState read_state(JsonNode file, JsonNode benchmark, JsonNode state) {
   NvbenchState found{.name = name_of_state(benchmark, state), .device = {.name = "the CPU"}};
   // A state without a device still says that it ran on device 0.
-  if (!list_in(benchmark, "devices").empty()) found.device = device_of(file, state.at("device"));
-  if (state.at("is_skipped").get<bool>()) {
+  if (!list_in(benchmark, "devices").empty()) found.device = device_of(file, state["device"]);
+  if (state["is_skipped"].flag()) {
     // nvbench skips a state that throws, too. A Python benchmark's traceback follows its message.
     constexpr std::string_view thrown = "Unexpected error: ";
-    std::string reason = state.at("skip_reason").get<std::string>();
+    std::string reason = state["skip_reason"].text();
     reason.resize(std::min(reason.size(), reason.find('\n')));
     if (reason.starts_with(thrown)) {
       found.failure = reason.substr(thrown.size());
@@ -110,16 +112,16 @@ NvbenchState read_state(const Json& file, const Json& benchmark, const Json& sta
   return found;
 }
 
-NvbenchRun read_run(const Json& file) {
-  const Json& meta = file.at("meta");
-  if (const int major = meta.at("version").at("json").at("major").get<int>(); major != 1) {
+NvbenchRun read_run(JsonNode file) {
+  const JsonNode meta = file["meta"];
+  if (const int major = JsonReader::decoded<int>(meta["version"]["json"]["major"]); major != 1) {
     throw InputError(
         formatted("it is version {} of nvbench's JSON, and this perclock reads 1", major));
   }
-  NvbenchRun run{.command = meta.at("argv").get<std::vector<std::string>>()};
+  NvbenchRun run{.command = JsonReader::decoded<std::vector<std::string>>(meta["argv"])};
   std::map<std::string, int> uses;
-  for (const Json& benchmark : list_in(file, "benchmarks")) {
-    for (const Json& each : list_in(benchmark, "states")) {
+  for (const JsonNode benchmark : list_in(file, "benchmarks")) {
+    for (const JsonNode each : list_in(benchmark, "states")) {
       NvbenchState& state = run.states.emplace_back(read_state(file, benchmark, each));
       if (const int use = ++uses[state.name]; use > 1) state.name += formatted(" #{}", use);
       if (state.device.kind == DeviceKind::cuda &&
@@ -137,8 +139,8 @@ std::optional<NvbenchRun> nvbench_from_json(std::string_view text) {
   const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
   if (!has("\"nvbench\"") || has("\"perclock/1\"")) return std::nullopt;
   std::optional<NvbenchRun> run;
-  read_json(text, "nvbench", [&](const Json& file) {
-    if (file.contains("/meta/version/nvbench"_json_pointer)) run = read_run(file);
+  read_json(text, "nvbench", [&](JsonNode file) {
+    if (file.find("meta") && file["meta"]["version"].find("nvbench")) run = read_run(file);
   });
   return run;
 }

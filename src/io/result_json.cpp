@@ -4,9 +4,8 @@
 #include <vector>
 
 #include "core/format.hpp"
-#include "core/wording.hpp"
+#include "io/result_checks.hpp"
 #include "io/summary.hpp"
-#include "perclock/error.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -42,39 +41,13 @@ void print(const Json& json, std::size_t indent, std::string& text) {
   text += '\n' + std::string(indent, ' ') + (json.is_array() ? ']' : '}');
 }
 
-void read_windows(const Json& list, std::size_t case_index, Regime regime,
-                  std::vector<NumberedWindow>& all) {
-  for (NumberedWindow numbered : JsonReader::decoded<std::vector<NumberedWindow>>(list)) {
-    numbered.window.case_index = case_index;
-    numbered.window.regime = regime;
-    all.push_back(numbered);
-  }
-}
-
-// Before parsing, since a tree that deep could overflow the stack of whatever walks it.
-void check_nesting(std::string_view text) {
-  constexpr int deepest = 64;
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (in_string) continue;
-    if (c == ']' || c == '}') --depth;
-    if ((c == '[' || c == '{') && ++depth > deepest)
-      throw InputError(formatted("it is nested over {} deep, which no result is", deepest));
-  }
-}
-
-// Analysis takes these for granted.
-void check_recording(const Recording& recording) {
-  const auto is_sound = [](const Window& each) {
-    return each.calls > 0 && each.timing.elapsed_s >= 0;
-  };
-  if (!std::ranges::all_of(recording.windows, is_sound) || recording.candidates.value_or(1) < 1 ||
-      recording.cases.empty() != recording.regimes.empty()) {
-    throw InputError("its windows, regimes and cases do not fit together");
+void read_windows(JsonNode list, std::size_t case_index, Regime regime,
+                  std::vector<StoredWindow>& all) {
+  for (const JsonNode node : list.items()) {
+    auto [index, window] = JsonReader::decoded<NumberedWindow>(node);
+    window.case_index = case_index;
+    window.regime = regime;
+    all.push_back({index, window, node});
   }
 }
 
@@ -98,9 +71,9 @@ Json comparison_json(const Recording& recording, const Comparison& comparison) {
   return std::move(write).finish();
 }
 
-Recording read_recording(const Json& file) {
+Recording read_recording(JsonNode run) {
   Recording recording;
-  const JsonReader read(file);
+  const JsonReader read(run);
   read("job", recording.job);
   read("stop", recording.stop);
   read("notes", recording.notes);
@@ -113,19 +86,19 @@ Recording read_recording(const Json& file) {
   read.added("other_work", recording.other_work);
   read("telemetry", recording.telemetry);
 
-  std::vector<NumberedWindow> windows;
-  for (const Json& measurement : file.at("measurements")) {
+  std::vector<StoredWindow> windows;
+  for (const JsonNode measurement : run["measurements"].items()) {
     const auto its_case = JsonReader::decoded<Case>(measurement);
     const auto index = static_cast<std::size_t>(
         std::ranges::find(recording.cases, its_case.name, &Case::name) - recording.cases.begin());
     if (index == recording.cases.size()) recording.cases.push_back(its_case);
-    read_windows(measurement.at("windows"), index,
-                 JsonReader::decoded<Regime>(measurement.at("regime")), windows);
+    read_windows(measurement["windows"], index, JsonReader::decoded<Regime>(measurement["regime"]),
+                 windows);
   }
-  read_windows(file.at("heater_windows"), heater_index, Regime::sustained, windows);
-  std::ranges::sort(windows, {}, &NumberedWindow::index);
-  for (const NumberedWindow& numbered : windows) recording.windows.push_back(numbered.window);
-  check_recording(recording);
+  read_windows(run["heater_windows"], heater_index, Regime::sustained, windows);
+  std::ranges::sort(windows, {}, &StoredWindow::index);
+  check_run(run, recording, windows);
+  for (const StoredWindow& stored : windows) recording.windows.push_back(stored.window);
   return recording;
 }
 
@@ -171,29 +144,11 @@ std::string pretty(const Json& json) {
   return text + '\n';
 }
 
-void read_json(std::string_view text, std::string_view format,
-               const std::function<void(const Json&)>& read) {
-  check_nesting(text);
-  try {
-    read(Json::parse(text));
-  } catch (const Json::parse_error& error) {
-    throw InputError(formatted("not a whole {} result: {}", format,
-                               error.byte > text.size()
-                                   ? "it is cut off after " + counted(text.size(), "byte")
-                                   : formatted("it stops being JSON at byte {}", error.byte)));
-  } catch (const Json::exception& error) {
-    throw InputError(formatted("not a whole {} result: {}", format, error.what()));
-  } catch (const std::logic_error& error) {
-    throw InputError(formatted("not a sound {} result: {}", format, error.what()));
-  }
-}
-
-void read_result_file(std::string_view text, const std::function<void(const Json&)>& read,
+void read_result_file(std::string_view text, const std::function<void(JsonNode)>& read,
                       std::string_view schema) {
-  read_json(text, schema, [&](const Json& file) {
-    if (const auto found = file.at("schema").get<std::string>(); found != schema) {
-      throw InputError(formatted("the schema is {}, and this perclock reads {}", found, schema));
-    }
+  read_json(text, schema, [&](JsonNode file) {
+    if (file["schema"].text() != schema)
+      file["schema"].refuse(formatted("this perclock reads {}", schema));
     read(file);
   });
 }

@@ -17,16 +17,13 @@ Json result_json(const Result& result, bool raw_data);
 Json measurement_json(const Recording& recording, const Measurement& measurement, bool raw_data);
 Json comparison_json(const Recording& recording, const Comparison& comparison);
 
-Recording read_recording(const Json& file);
+/// Throws DamagedKey unless analysis can trust it.
+Recording read_recording(JsonNode run);
 
 std::string pretty(const Json& json);
 
-/// Parses the text, and turns whatever `read` trips over into an InputError that names the format.
-void read_json(std::string_view text, std::string_view format,
-               const std::function<void(const Json&)>& read);
-
-/// The same, once it has checked the schema.
-void read_result_file(std::string_view text, const std::function<void(const Json&)>& read,
+/// `read_json`, once it has checked the schema.
+void read_result_file(std::string_view text, const std::function<void(JsonNode)>& read,
                       std::string_view schema = result_schema);
 
 }  // namespace perclock::internal

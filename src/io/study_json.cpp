@@ -4,6 +4,7 @@
 #include "analysis/effects.hpp"
 #include "analysis/tuning.hpp"
 #include "core/study_rows.hpp"
+#include "io/result_checks.hpp"
 #include "io/result_json.hpp"
 #include "io/study_summary.hpp"
 
@@ -72,8 +73,14 @@ Json group_json(const Group& group, bool raw_data) {
   return json;
 }
 
-Group read_group(const Json& json) {
-  return {json.at("experiment").get<std::size_t>(), analyse(read_recording(json))};
+Experiment read_experiment(JsonNode node) {
+  auto experiment = JsonReader::decoded<Experiment>(node);
+  check_experiment(node);
+  return experiment;
+}
+
+Group read_group(JsonNode node) {
+  return {JsonReader::decoded<std::size_t>(node["experiment"]), analyse(read_recording(node))};
 }
 
 Json placed(const Study& study, const Row& row, Json json) {
@@ -134,7 +141,7 @@ Json study_json(const Study& study, bool raw_data) {
   return std::move(write).finish();
 }
 
-Study read_study(const Json& file) {
+Study read_study(JsonNode file) {
   Study study;
   const JsonReader read(file);
   read("job", study.job);
@@ -144,25 +151,35 @@ Study read_study(const Json& file) {
   read("notes", study.notes);
   read("objective", study.objective);
   read("failures", study.failures);
-  read("experiments", study.experiments);
-  for (const Json& each : file.at("groups")) study.groups.push_back(read_group(each));
-  // Whatever refers to a case or an experiment that is not there fails now, and not in a report.
-  for (const Failure& each : study.failures) std::ignore = study.experiments.at(each.experiment);
-  for (const Experiment& each : study.experiments) std::ignore = each.cases.at(0);
-  summarise(study);
+  for (const JsonNode each : file["experiments"].items())
+    study.experiments.push_back(read_experiment(each));
+  for (const JsonNode each : file["groups"].items()) {
+    study.groups.push_back(read_group(each));
+    check_group(each, study);
+  }
+  for (const JsonNode each : file["failures"].items()) experiment_named_by(each, study);
   return study;
 }
 
 template <std::size_t Index = 0>
-Event read_event(const Json& line) {
+Event read_event(JsonNode line, const Study* so_far) {
   using Kind = std::variant_alternative_t<Index, Event>;
   if constexpr (Index + 1 < std::variant_size_v<Event>) {
-    if (!line.contains(event_names[Index])) return read_event<Index + 1>(line);
+    if (!line.find(event_names[Index])) return read_event<Index + 1>(line, so_far);
+  } else if (!line.find(event_names[Index])) {
+    line.refuse("must have one of the keys " + joined(event_names, ", "));
   }
-  const Json& body = line.at(std::string(event_names[Index]));
-  if constexpr (std::is_same_v<Kind, Group>) {
-    return read_group(body);
+  const JsonNode body = line[event_names[Index]];
+  if constexpr (std::is_same_v<Kind, Experiment>) {
+    return read_experiment(body);
+  } else if constexpr (std::is_same_v<Kind, Group>) {
+    Group group = read_group(body);
+    if (so_far != nullptr) check_group(body, *so_far);
+    return group;
   } else {
+    if constexpr (requires { &Kind::experiment; }) {
+      if (so_far != nullptr) experiment_named_by(body, *so_far);
+    }
     return JsonReader::decoded<Kind>(body);
   }
 }
@@ -181,7 +198,10 @@ Study study_from_json(std::string_view text) {
     throw InputError("it is the progress of an unfinished study; finish that with run --resume");
   }
   Study study;
-  read_result_file(text, [&](const Json& file) { study = read_study(file); });
+  read_result_file(text, [&](JsonNode file) {
+    study = read_study(file);
+    summarise(study);  // so that what no check foresaw fails here, where the file has a name
+  });
   return study;
 }
 
@@ -198,12 +218,10 @@ std::string event_to_json(const Event& event) {
   return line.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-Event event_from_json(std::string_view line) {
-  try {
-    return read_event(Json::parse(line));
-  } catch (const Json::exception& error) {
-    throw InputError(error.what());
-  }
+Event event_from_json(std::string_view line, const Study* so_far) {
+  Event event;
+  read_json(line, "perclock-progress/1", [&](JsonNode node) { event = read_event(node, so_far); });
+  return event;
 }
 
 }  // namespace perclock::internal

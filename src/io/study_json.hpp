@@ -16,8 +16,10 @@ std::string estimates_to_json(const Study& study);
 /// Reads the file of any job, and analyses it again. Throws InputError.
 Study study_from_json(std::string_view text);
 
-// One line of a journal. The second throws InputError.
+/// One line of a journal.
 std::string event_to_json(const Event& event);
-Event event_from_json(std::string_view line);
+
+/// Throws InputError, also if the event refers to an experiment or a case that `so_far` lacks.
+Event event_from_json(std::string_view line, const Study* so_far = nullptr);
 
 }  // namespace perclock::internal

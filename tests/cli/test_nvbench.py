@@ -162,7 +162,7 @@ def test_a_time_that_is_no_number_is_unknown(diff, value):
     [
         (lambda text: text[:9000], "not a whole nvbench result"),
         (lambda text: text.replace('"major": 1', '"major": 2'), "version 2 of nvbench's JSON"),
-        (lambda text: text.replace('"id": 0', '"id": 7'), "device 0, which it does not list"),
+        (lambda text: text.replace('"id": 0', '"id": 7'), "device is 0, but devices has no such"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(perclock, damage, message):

@@ -168,7 +168,7 @@ def test_csv_gives_si_figures_of_several_files_and_leaves_unknown_ones_empty(per
     [
         (lambda text: text[: len(text) // 2], "it is cut off after"),
         (lambda text: text.replace("perclock/1", "perclock/2"), "perclock/2"),
-        (lambda text: text.replace('"calls":1,', '"calls":0,'), "do not fit"),
+        (lambda text: text.replace('"calls":1,', '"calls":0,'), "].calls is 0, but must be from 1"),
         (lambda _: "[" * 100_000, "nested over 64 deep"),
     ],
 )

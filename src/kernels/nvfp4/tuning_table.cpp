@@ -70,10 +70,13 @@ json parsed(std::string_view text) {
     throw InputError("it is not UTF-8; save it as that");
   try {
     return json::parse(text);
-  } catch (const json::exception& error) {
-    const std::string_view message = error.what();  // after an identifier in brackets
-    throw InputError(
-        formatted("it is not whole JSON: {}", message.substr(message.find(' ') + 1, 200)));
+  } catch (const json::parse_error& error) {
+    const std::string_view sound = text.substr(0, error.byte - 1);
+    throw InputError(formatted("it is not whole JSON: it {} line {}",
+                               error.byte > text.size() ? "is cut off in" : "goes wrong in",
+                               1 + std::ranges::count(sound, '\n')));
+  } catch (const json::out_of_range&) {
+    throw InputError("it holds a number that is too large to read");
   }
 }
 
