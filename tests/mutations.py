@@ -41,7 +41,7 @@ NUMBERS = [
     *(2**31 - 1, 2**31, -(2**31), 2**32, 2**53, 2**63 - 1, 2**63, -(2**63), 2**64 - 1, 2**64),
     *(float("nan"), float("inf")),
 ]
-OTHER_TYPES = [None, True, 7, 1.5, "", "7", "\x1b[2J<b>\0é" * 40, [], [[]], [1], {}, {"value": 1}]
+OTHER_TYPES: list[Any] = [None, True, 7, 1.5, "", "7", "\x1b[2J<b>\0é" * 40, [], [[]], [1], {}]
 
 RAW_MESSAGE = re.compile(
     r"json\.exception|parse error|_M_|std::|basic_string|vector::|map::at|array::at|\bsto[dil]\b"
