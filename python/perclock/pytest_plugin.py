@@ -31,7 +31,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--perclock-gate", metavar="FILE", help="fail on a regression from this file")
     group.addoption("--perclock-margin", default="0.5%", help="of the gate (default %(default)s)")
     group.addoption("--perclock-spread", help="of the gate, as for perclock diff")
-    group.addoption("--perclock-allow", metavar="LIST", help="missing, incomplete or unlike")
+    group.addoption(
+        "--perclock-allow", metavar="LIST", help="missing, incomplete, unlike or inconclusive"
+    )
 
 
 class _GateTest(pytest.Item):
@@ -145,7 +147,7 @@ def _printable(line: str) -> str:
 def pytest_configure(config: pytest.Config) -> None:
     try:
         config.stash[_RECORDER] = _Recorder(config)
-    except InputError as error:
+    except (InputError, OSError) as error:
         raise pytest.UsageError(f"perclock: {error}") from None
     config.pluginmanager.register(config.stash[_RECORDER], "perclock-recorder")
 

@@ -17,6 +17,9 @@ constexpr double one_card_spread = 0.01;
 constexpr double any_clock_spread = 0.03;
 constexpr double host_spread = 0.05;
 
+// The largest slowdown that noise may hide in a case that passes, beyond the margin and the spread.
+constexpr double most_hidden_slowdown = 0.10;
+
 bool is_on_gpu(const TimedCase& x) { return x.device.kind == DeviceKind::cuda; }
 
 bool has_one_chip(const DeviceInfo& a, const DeviceInfo& b) {
@@ -94,6 +97,7 @@ class Judge {
  public:
   Judge(const TimedCase& before, const TimedCase& after, const DiffRules& rules)
       : margin_(rules.margin),
+        must_conclude_(!rules.allows(Allowance::inconclusive)),
         other_operands_(first_operand_difference(after.work, before.work)),
         sensitivity_(sensitivity_of(before, after)),
         diff_{.old_time_s = before.time_s, .new_time_s = after.time_s} {
@@ -125,6 +129,17 @@ class Judge {
     diff_.fails = diff_.change == Change::slower;
     diff_.cause = cause_of(verdict);
     diff_.explanation = explanation(verdict);
+    if (!names_a_winner(verdict) && may_hide_a_regression()) {
+      diff_.change = Change::inconclusive;
+      diff_.fails = must_conclude_;
+      diff_.cause = std::nullopt;
+      const Estimate& speedup = deciding_speedup(diff_);
+      diff_.explanation =
+          has_interval(speedup)
+              ? formatted("The runs are too noisy: it may be anything from {} to {}.",
+                          speed_gap(speedup.low), speed_gap(speedup.high))
+              : "Its cycles have no interval.";
+    }
     return std::move(diff_);
   }
 
@@ -135,6 +150,20 @@ class Judge {
 
   bool is_past_margin(double ratio, double spread = 0) const {
     return std::abs(std::log(ratio)) > std::log1p(margin_) + std::log1p(spread);
+  }
+
+  bool may_hide_a_regression() const {
+    const auto leaves_room = [&](const Estimate& speedup) {
+      return !has_interval(speedup) ||
+             1 / speedup.low - 1 > margin_ + spread_ + most_hidden_slowdown;
+    };
+    if (!leaves_room(deciding_speedup(diff_))) return false;
+    // A time that wanders while the cycles hold steady follows the clock. Where the clock is not
+    // the code's doing, the cycles then show what the code did.
+    const bool follows_the_clock =
+        other_clock_ && diff_.cycle_speedup &&
+        relative_half_width(*diff_.cycle_speedup) < relative_half_width(*diff_.speedup) / 4;
+    return !follows_the_clock || leaves_room(*diff_.cycle_speedup);
   }
 
   // An interval that allows for the spread is seldom within the margin. So this says `same` of a
@@ -222,6 +251,7 @@ class Judge {
   }
 
   double margin_;
+  bool must_conclude_;
   double spread_ = host_spread;
   std::optional<std::string> other_clock_;
   std::optional<std::string> other_operands_;

@@ -47,11 +47,21 @@ bool is_graver(const CaseDiff& a, const CaseDiff& b) {
   return gravity(a) < gravity(b);
 }
 
-// Of the regimes that both runs have, the first decides. Neither of nvbench's times is sustained,
-// and either can hide what the other shows, so the graver one decides.
+// Whether a later regime saw what the first was too noisy to see.
+bool sees_more(const CaseDiff& later, const CaseDiff& first) {
+  if (first.change == Change::inconclusive) return later.change != Change::inconclusive;
+  return (first.change == Change::same || first.change == Change::unresolved) &&
+         later.change == Change::slower &&
+         relative_half_width(*later.speedup) < relative_half_width(*first.speedup) &&
+         deciding_speedup(first).low < deciding_speedup(later).high;
+}
+
+// Of the regimes that both runs have, the first decides, unless it is too noisy. Neither of
+// nvbench's times is sustained, and either can hide what the other shows, so the graver one
+// decides.
 std::optional<CaseDiff> diff_alike(const CaseTimes& before, const CaseTimes& after,
                                    const DiffRules& rules) {
-  std::optional<CaseDiff> gravest;
+  std::optional<CaseDiff> deciding;
   for (const TimedCase& old : before.timed) {
     const auto alike = std::ranges::find(after.timed, old.way, &TimedCase::way);
     const bool is_absent = alike == after.timed.end();
@@ -59,10 +69,16 @@ std::optional<CaseDiff> diff_alike(const CaseTimes& before, const CaseTimes& aft
     CaseDiff diff = is_absent ? unjudged(Change::missing, /*fails=*/true,
                                          formatted("Only the old run has it {}.", how(old)))
                               : diff_case(old, *alike, rules);
-    if (!is_nvbenchs(old)) return diff;
-    if (!gravest || is_graver(diff, *gravest)) gravest = std::move(diff);
+    if (deciding && !(is_nvbenchs(old) ? is_graver(diff, *deciding) : sees_more(diff, *deciding)))
+      continue;
+    if (deciding && deciding->regime) {
+      diff.explanation +=
+          formatted("{}It is judged {}, as it is too noisy {}.",
+                    diff.explanation.empty() ? "" : " ", how(old), when(*deciding->regime));
+    }
+    deciding = std::move(diff);
   }
-  return gravest;
+  return deciding;
 }
 
 // Across the two tools, nvbench's batch is the nearest to a sustained run.
@@ -117,9 +133,13 @@ Diff diff_runs(const RunTimes& before, const RunTimes& after, const DiffRules& r
       diff.objections.push_back(formatted("{} is incomplete: {}.", side->source, *side->stop));
   }
   // A gate that judged nothing must not pass, whatever it allows.
-  if (std::ranges::none_of(diff.cases,
-                           [](const CaseDiff& each) { return static_cast<bool>(each.speedup); }))
+  const auto in_both = std::ranges::count_if(
+      diff.cases, [](const CaseDiff& each) { return static_cast<bool>(each.speedup); });
+  if (in_both == 0) {
     diff.objections.emplace_back("No case was measured in both runs.");
+  } else if (in_both == std::ranges::count(diff.cases, Change::inconclusive, &CaseDiff::change)) {
+    diff.objections.emplace_back("No case was measured precisely enough to show a regression.");
+  }
   return diff;
 }
 

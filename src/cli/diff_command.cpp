@@ -46,7 +46,8 @@ void add_diff_command(CLI::App& app, Invocation& invocation) {
           [flags](const std::vector<std::string>& lists) {
             for (const std::string& list : lists) allow(flags->rules, list);
           },
-          "What need not fail the gate: missing (cases), incomplete (runs), unlike (GPUs or work)")
+          "What need not fail the gate: missing (cases), incomplete (runs), unlike (GPUs or work), "
+          "inconclusive (noisy cases)")
       ->type_name("LIST")
       ->allow_extra_args(false);
   add_output_flags(command, invocation);

@@ -17,8 +17,10 @@
 namespace perclock::internal {
 
 /// What would fail the gate, but for the user's leave.
-enum class Allowance : std::uint8_t { missing, incomplete, unlike };
-constexpr auto names(Allowance /*tag*/) { return name_list("missing", "incomplete", "unlike"); }
+enum class Allowance : std::uint8_t { missing, incomplete, unlike, inconclusive };
+constexpr auto names(Allowance /*tag*/) {
+  return name_list("missing", "incomplete", "unlike", "inconclusive");
+}
 
 struct DiffRules {
   double margin = Settings{}.margin;
@@ -34,6 +36,7 @@ enum class Change : std::uint8_t {
   slower,
   missing,
   unlike,
+  inconclusive,  ///< too noisy to rule out a large regression
   unresolved,
   faster,
   added,
@@ -41,8 +44,8 @@ enum class Change : std::uint8_t {
   same
 };
 constexpr auto names(Change /*tag*/) {
-  return name_list("wrong", "slower", "missing", "unlike", "unresolved", "faster", "added",
-                   "diagnostic", "same");
+  return name_list("wrong", "slower", "missing", "unlike", "inconclusive", "unresolved", "faster",
+                   "added", "diagnostic", "same");
 }
 
 enum class Basis : std::uint8_t { time, cycles };
@@ -67,6 +70,11 @@ struct CaseDiff {
   Known<Estimate> cycle_speedup;
   Known<double> clock_ratio;
 };
+
+/// For a case that has a `judged_by`.
+inline const Estimate& deciding_speedup(const CaseDiff& x) {
+  return x.judged_by == Basis::time ? *x.speedup : *x.cycle_speedup;
+}
 
 enum class Tool : std::uint8_t { perclock, nvbench };
 constexpr auto names(Tool /*tag*/) { return name_list("perclock", "nvbench"); }

@@ -29,10 +29,6 @@ std::string counts_of(const CaseDiffs& cases) {
   return listed(parts);
 }
 
-const Estimate& deciding_speedup(const CaseDiff& x) {
-  return x.judged_by == Basis::time ? *x.speedup : *x.cycle_speedup;
-}
-
 // How much a gate that passes is worth.
 std::optional<std::string> room_left(const Diff& diff) {
   const CaseDiff* worst = nullptr;
@@ -55,7 +51,12 @@ std::optional<std::string> way_out(const Diff& diff) {
   for (const CaseDiff& each : diff.cases) {
     if (!each.fails) continue;
     if (each.change == Change::slower || each.change == Change::wrong) return std::nullopt;
-    wanted.insert(each.change == Change::unlike ? "unlike" : "missing");
+    wanted.emplace(name_of(each.change == Change::diagnostic ? Change::missing : each.change));
+  }
+  const auto is_noisy = [](const CaseDiff& x) { return x.change == Change::inconclusive; };
+  if (std::ranges::any_of(diff.cases, is_noisy)) {
+    return "Measure for longer or on a quieter machine, or widen the margin to the slowdown that "
+           "you can accept.";
   }
   if (wanted.empty() || !diff.objections.empty()) return std::nullopt;
   return formatted("If that is meant, pass --allow {}.",

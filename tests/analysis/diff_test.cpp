@@ -147,6 +147,92 @@ TEST(Diff, CyclesConfirmATimeWhoseLevelWanders) {
   EXPECT_EQ(found.change, Change::slower);
 }
 
+// At 1 GHz on one card. The intervals reach this share of the figure to each side.
+TimedCase timed_at(Regime regime, double time_s, double time_noise, double cycle_noise) {
+  const auto around = [](double x, double noise) {
+    return Estimate{x, x / (1 + noise), x * (1 + noise)};
+  };
+  return {.way = regime,
+          .device = {.kind = DeviceKind::cuda, .uuid = std::string("GPU-0")},
+          .time_s = around(time_s, time_noise),
+          .cycles = around(time_s * 1e9, cycle_noise)};
+}
+
+TimedCase sustained_at(double time_s, double noise) {
+  return timed_at(Regime::sustained, time_s, noise, noise);
+}
+
+TimedCase interleaved_at(double time_s, double noise) {
+  return timed_at(Regime::interleaved, time_s, noise, noise);
+}
+
+Diff diff_of_times(const std::vector<TimedCase>& before, const std::vector<TimedCase>& after,
+                   const DiffRules& rules = {}) {
+  return diff_runs({.cases = {{"kernel", before}}}, {.cases = {{"kernel", after}}}, rules);
+}
+
+TEST(Diff, InterleavedFiguresDecideWhereTheSustainedOnesAreTooNoisy) {
+  const std::vector before{sustained_at(1, 0.28), interleaved_at(1, 0.002)};
+  for (const double sustained_s : {0.9, 1.0, 1.3}) {
+    const Diff diff =
+        diff_of_times(before, {sustained_at(sustained_s, 0.41), interleaved_at(1.3, 0.002)});
+    EXPECT_FALSE(diff.passes());
+    EXPECT_EQ(diff.cases[0].change, Change::slower);
+    EXPECT_EQ(diff.cases[0].regime, Regime::interleaved);
+    EXPECT_THAT(diff.cases[0].explanation, HasSubstr("too noisy when sustained"));
+  }
+  EXPECT_TRUE(diff_of_times(before, {sustained_at(1.1, 0.41), interleaved_at(1, 0.002)}).passes());
+}
+
+TEST(Diff, InterleavedFiguresShowOnlyASlowdownThatTheSustainedOnesLeaveRoomFor) {
+  const auto change = [](double sustained_noise, double interleaved_s) {
+    return diff_of_times({sustained_at(1, sustained_noise), interleaved_at(1, 0.002)},
+                         {sustained_at(1, sustained_noise), interleaved_at(interleaved_s, 0.002)})
+        .cases[0]
+        .change;
+  };
+  EXPECT_EQ(change(0.06, 1.07), Change::slower);
+  EXPECT_EQ(change(0.002, 1.07), Change::same);
+  EXPECT_EQ(change(0.03, 1.3), Change::same);
+}
+
+TEST(Diff, RunsTooNoisyToShowARegressionDoNotPass) {
+  for (const double time_s : {0.9, 1.0, 1.3}) {
+    const Diff diff = diff_of_times({sustained_at(1, 0.41)}, {sustained_at(time_s, 0.41)});
+    EXPECT_EQ(diff.cases[0].change, Change::inconclusive) << time_s;
+    EXPECT_FALSE(diff.passes()) << time_s;
+  }
+  const auto change = [](double time_s, double noise, const DiffRules& rules = {}) {
+    return diff_of_times({sustained_at(1, noise)}, {sustained_at(time_s, noise)}, rules)
+        .cases[0]
+        .change;
+  };
+  EXPECT_EQ(change(1, 0.05), Change::same);
+  EXPECT_EQ(change(0.3, 0.41), Change::faster);
+  EXPECT_EQ(change(3, 0.41), Change::slower);
+  EXPECT_EQ(change(1, 0.2, {.margin = 0.25}), Change::same);
+}
+
+TEST(Diff, SteadyCyclesClearAWanderingTimeOnlyWhereTheClockIsNotTheCodes) {
+  const auto passes = [](Regime regime, double cycles) {
+    TimedCase after = timed_at(regime, 1, 0.2, 0.003);
+    after.cycles = timed_at(regime, cycles, 0.2, 0.003).cycles;
+    return diff_of_times({timed_at(regime, 1, 0.2, 0.003)}, {after}).passes();
+  };
+  EXPECT_TRUE(passes(Regime::interleaved, 1));
+  EXPECT_FALSE(passes(Regime::interleaved, 1.3));
+  EXPECT_FALSE(passes(Regime::sustained, 1));
+}
+
+TEST(Diff, ANoisyCaseMayBeAllowedButNotAGateWithNoOther) {
+  const DiffRules allowed{.allowed = {Allowance::inconclusive}};
+  RunTimes run{.cases = {{"noisy", {sustained_at(1, 0.41)}}}};
+  EXPECT_FALSE(diff_runs(run, run, allowed).passes());
+  run.cases.push_back({"steady", {sustained_at(1, 0.002)}});
+  EXPECT_FALSE(diff_runs(run, run, {}).passes());
+  EXPECT_TRUE(diff_runs(run, run, allowed).passes());
+}
+
 TEST(Diff, AFigureWithoutAnIntervalIsMissing) {
   const Study before = run_of(hot_gemm, 1);
   Study after = before;

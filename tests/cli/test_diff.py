@@ -38,10 +38,48 @@ def diff(perclock):
     return run
 
 
-@pytest.mark.parametrize("name", ["h100_read", "h100_operands", "h200_grouped", "h200_order"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"h100_{each}" for each in ("read", "operands", "self", "long_calls")),
+        *(f"h200_{each}" for each in ("grouped", "order", "cycle_spike", "warm")),
+    ],
+)
 def test_a_run_passes_against_itself(diff, name):
     done = diff(recorded(name), recorded(name))
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "The gate passes.")
+
+
+def unsteady(result, regime):
+    """That regime's blocks take turns at being slower and faster."""
+    for measurement in result["measurements"]:
+        for window in measurement["windows"] if measurement["regime"] == regime else []:
+            factor = 1.3 if window["block"] % 2 else 1 / 1.3
+            window["elapsed_s"] *= factor
+            window["cycles"] *= factor
+    return result
+
+
+def test_a_regression_that_sustained_noise_hides_fails_by_its_interleaved_figures(diff):
+    old = unsteady(recorded("h100_operands"), "sustained")
+    done = diff(old, slowed(unsteady(recorded("h100_operands"), "sustained"), 1.3), "--json", "-")
+    assert done.returncode == 1
+    for case in json.loads(done.stdout)["cases"]:
+        assert (case["change"], case["regime"]) == ("slower", "interleaved")
+        assert case["speedup"]["value"] == pytest.approx(1 / 1.3, rel=1e-3)
+    assert diff(old, old).returncode == 0
+
+
+@pytest.mark.parametrize("factor", [1, 1.3])
+def test_runs_too_noisy_to_show_a_regression_never_pass(diff, perclock, factor):
+    old, new = (unsteady(recorded("h200_sustained"), "sustained") for _ in range(2))
+    done = diff(old, slowed(new, factor), "--json", "d.json")
+    assert done.returncode == 1
+    assert done.stdout.startswith('The gate fails on "kernel" (inconclusive).')
+    assert "Measure for longer" in done.stdout
+    assert json.loads((perclock.folder / "d.json").read_text())["passes"] is False
+    assert perclock.run("report", "d.json").stdout == done.stdout
+    assert diff(old, new, "--allow", "inconclusive").returncode == 1
 
 
 def test_a_pass_says_what_it_leaves_room_for_and_a_missing_case_how_to_allow_it(diff):

@@ -58,7 +58,8 @@ def test_a_session_is_saved_as_one_result(session, tmp_path, validate, perclock)
         "test_twice",
         "test_twice #2",
     ]
-    assert len(perclock.result("diff", "run.json", "run.json")["cases"]) == 7
+    diff = perclock.run("diff", "run.json", "run.json", "--json", "-")
+    assert len(json.loads(diff.stdout)["cases"]) == 7
 
 
 def test_the_gate_fails_the_session_on_a_regression_or_a_missing_case(session, tmp_path):
@@ -90,6 +91,18 @@ def test_the_gate_counts_as_a_test_and_names_outlive_their_order(session, tmp_pa
     assert " 1 failed, 1 passed" in done.stdout.splitlines()[-1]
     (failure,) = ElementTree.parse(tmp_path / "j.xml").iter("failure")
     assert 'The gate fails on "test_it.py::test_it: a" (missing).' in failure.text
+
+
+def test_a_gate_too_noisy_to_show_a_regression_fails_the_session(session, tmp_path):
+    tests = "def test_it(perclock): perclock(int, name='int', calls=8)"
+    session("--perclock-save=old.json", tests=tests)
+    old = json.loads((tmp_path / "old.json").read_text())
+    for window in old["groups"][0]["measurements"][0]["windows"]:
+        window["elapsed_s"] *= 1e3 if window["block"] % 2 else 1e-3
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    done = session("--perclock-gate=old.json", tests=tests)
+    assert done.returncode == 1
+    assert 'The gate fails on "test_it.py::test_it: int" (inconclusive).' in done.stdout
 
 
 def test_a_wrong_output_fails_its_test(session):
