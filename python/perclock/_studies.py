@@ -1,6 +1,7 @@
 """sweep and tune."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from perclock._errors import InputError
 from perclock._options import read_options, wrong_type
 from perclock._result import Result
 from perclock._run import study
+from perclock._script import _literal
 
 Grid = Mapping[str, Iterable[Any]]
 _MOST_VALUES = 10_000
@@ -49,7 +51,7 @@ def sweep(
         device=device, stream=stream, regime=regime, budget=budget, calls=calls, margin=margin,
         cache=cache, launch=launch, seed=seed, expect_clock_hz=expect_clock_hz, peak=peak,
     )  # fmt: skip
-    grid = _grid(over)
+    grid = _grid(over, work)
     return Result(study("sweep", _maker(work, grid), _labels(grid), None, options))
 
 
@@ -112,14 +114,15 @@ def tune(
             raise InputError(
                 f"{option}: it is for a mapping of candidates; a function returns a Case"
             )
-    grid = _grid(over or {})
+    grid = _grid(over or {}, candidates)
     return Result(study("tune", _maker(candidates, grid), _labels(grid), objective, options))
 
 
-def _grid(over: Grid) -> dict[str, dict[str, Any]]:
+def _grid(over: Grid, work: object = None) -> dict[str, dict[str, Any]]:
     """Each key's values, by the labels that name their cases."""
     if not isinstance(over, Mapping):
         raise wrong_type("over", 'a mapping such as {"m": [1, 16]}', over)
+    is_script = isinstance(work, str) and work.partition(",")[0].strip().lower() == "py"
     grid: dict[str, dict[str, Any]] = {}
     for key, values in over.items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
@@ -127,12 +130,25 @@ def _grid(over: Grid) -> dict[str, dict[str, Any]]:
         labelled = grid[str(key)] = {}
         for value in values:
             label = str(getattr(value, "__name__", value)).encode(errors="replace").decode()
+            if is_script and str(key).lower() != "window":
+                label = _script_spelling(key, value, label)
             if label in labelled:
                 raise InputError(f"over[{key!r}]: two values are both written {label}")
             if len(labelled) == _MOST_VALUES:
                 raise InputError(f"over[{key!r}]: a key has at most {_MOST_VALUES:,} values")
             labelled[label] = value
     return grid
+
+
+def _script_spelling(key: str, value: object, label: str) -> str:
+    """A script gets only the label, and must read the same value from it."""
+    if isinstance(value, str) and (_literal(label) != label or label != label.strip()):
+        return repr(label)
+    if isinstance(value, float) and math.isnan(value):
+        raise InputError(f'over[{key!r}]: a script cannot be given nan; give it the string "nan"')
+    if isinstance(value, float) and math.isinf(value):
+        return "1e999" if value > 0 else "-1e999"
+    return label
 
 
 def _labels(grid: dict[str, dict[str, Any]]) -> list[tuple[str, list[str]]]:

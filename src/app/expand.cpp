@@ -1,6 +1,8 @@
 #include "app/expand.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -34,6 +36,52 @@ std::string file_key(const Spec& spec) {
   return spec.kind() == "so" ? "path" : "file";
 }
 
+// Text that a script is sure to read as that same string: a plain word, or else a Python literal.
+std::string script_string(const std::string& text) {
+  const bool is_plain = std::isalpha(static_cast<unsigned char>(text[0])) != 0 &&
+                        text == trimmed(text) && text.find_first_of("'\"(#") == std::string::npos &&
+                        lowercase(text) != "true" && lowercase(text) != "false";
+  if (is_plain || names_file(text)) return text;
+  std::string literal = "'";
+  for (const unsigned char each : text) {
+    const bool is_special = each == '\\' || each == '\'' || each < ' ';
+    literal += is_special ? formatted("\\x{:02x}", each) : std::string(1, static_cast<char>(each));
+  }
+  return literal + "'";
+}
+
+// A value as the workload is given it. A built-in key has a type of its own, and so takes 1e6 for a
+// count. The user's code has only the spelling to go by.
+std::string spelling_for(const Spec& spec, const Axis& axis, std::size_t index) {
+  const std::string& name = axis.values[index];
+  if (axis.typed.empty() || is_built_in(spec) || axis.key == file_key(spec)) return name;
+  const bool is_script = spec.kind() == "py";
+  if (const auto* const text = std::get_if<std::string>(&axis.typed[index])) {
+    const bool is_argument = is_script && axis.key != "fn" && !chooses_operands(axis.key);
+    return is_argument ? script_string(*text) : name;
+  }
+  const auto* const number = std::get_if<double>(&axis.typed[index]);
+  if (number == nullptr) return name;
+  if (is_script && std::isinf(*number)) return *number > 0 ? "1e999" : "-1e999";
+  if (is_script && std::isnan(*number)) {
+    throw InputError(formatted("{}{}=nan: a script cannot be given nan; give it the string \"nan\"",
+                               axis.origin, axis.key));
+  }
+  const std::string text = formatted("{}", *number);
+  return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
+}
+
+// To a script 1, 1.0 and "1" are three values, which need three names.
+void name_types_apart(Axis& axis, const std::vector<Spec>& workloads) {
+  const auto script = std::ranges::find(workloads, "py", &Spec::kind);
+  if (script == workloads.end()) return;
+  std::map<std::string, int> uses;
+  for (const std::string& value : axis.values) ++uses[value];
+  for (std::size_t i = 0; i < axis.values.size(); ++i) {
+    if (uses[axis.values[i]] > 1) axis.values[i] = spelling_for(*script, axis, i);
+  }
+}
+
 // Keys and values as they will name cases: in lower case, wherever case means nothing.
 Axis tidied(Axis axis, const std::vector<Spec>& workloads) {
   const bool for_callables = workloads.empty();
@@ -44,7 +92,6 @@ Axis tidied(Axis axis, const std::vector<Spec>& workloads) {
         formatted("{}{} cannot be varied; give several workloads", axis.origin, axis.key));
   }
   const bool is_size = axis.key == "bytes" || axis.key == "workspace";
-  std::set<std::string> seen;
   for (std::string& value : axis.values) {
     if (!for_callables) value = trimmed(value);
     if (!for_callables && !is_size && std::ranges::all_of(workloads, is_built_in))
@@ -54,6 +101,9 @@ Axis tidied(Axis axis, const std::vector<Spec>& workloads) {
           "{}{}={}: {}", axis.origin, axis.key, value,
           value.empty() ? "a value is missing" : "a value cannot hold a comma; give a list"));
     }
+  }
+  name_types_apart(axis, workloads);
+  for (std::set<std::string> seen; const std::string& value : axis.values) {
     if (!seen.insert(value).second) {
       throw InputError(formatted("{}{}={} is given twice", axis.origin, axis.key, value));
     }
@@ -74,11 +124,14 @@ std::vector<std::string> labels_of(const std::vector<Spec>& workloads) {
   return case_names(recipes);
 }
 
-std::string workload_with(const Spec& spec, const std::vector<Factor>& factors,
-                          const Design& design) {
+// `chosen` has the index of each axis's value.
+std::string workload_with(const Spec& spec, const std::vector<Axis>& axes,
+                          const std::vector<std::size_t>& chosen, const Design& design) {
   std::map<std::string, std::string> values = spec.values();
-  for (const auto& [key, value] : factors) {
-    if (key != window_key && key != workload_key) values[key] = value;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::string& key = axes[i].key;
+    if (key != window_key && key != workload_key)
+      values[key] = spelling_for(spec, axes[i], chosen[i]);
   }
   std::string text = spec.kind();
   for (const auto& [key, value] : values) {
@@ -117,16 +170,18 @@ std::vector<StudyCase> combinations(const Design& design, const std::vector<Spec
   std::vector<StudyCase> cases(static_cast<std::size_t>(count));
   for (std::size_t number = 0; StudyCase& each : cases) {
     std::size_t stride = cases.size();
+    std::vector<std::size_t> chosen;
     for (const Axis& axis : axes) {
       stride /= axis.values.size();
-      const std::string& value = axis.values[number / stride % axis.values.size()];
+      chosen.push_back(number / stride % axis.values.size());
+      const std::string& value = axis.values[chosen.back()];
       each.factors.push_back({axis.key, value});
       if (axis.key == window_key) each.window_s = parse_window_s(axis, value);
     }
     each.name = name_of(each.factors, axes);
     if (!workloads.empty()) {
       each.workload =
-          workload_with(workloads[number * workloads.size() / cases.size()], each.factors, design);
+          workload_with(workloads[number * workloads.size() / cases.size()], axes, chosen, design);
     }
     ++number;
   }
@@ -171,9 +226,9 @@ void refuse_idle_axes(const std::vector<StudyCase>& cases, const std::vector<Axi
 void add_fingerprints(std::vector<StudyCase>& cases) {
   std::map<std::string, std::string> known;
   for (StudyCase& each : cases) {
-    const Spec spec(each.workload.value_or(""));
-    if (!spec.has(file_key(spec))) continue;
-    const auto [place, is_new] = known.try_emplace(spec.values().at(file_key(spec)));
+    const std::optional<std::string> file = code_file_of(each.workload.value_or(""));
+    if (!file) continue;
+    const auto [place, is_new] = known.try_emplace(*file);
     if (is_new) place->second = fingerprint_of_file(place->first);
     each.file_fingerprint = place->second;
   }
@@ -203,6 +258,12 @@ void refuse_impossible(const Experiment& experiment, const Design& design,
 }
 
 }  // namespace
+
+std::optional<std::string> code_file_of(std::string_view workload) {
+  const Spec spec(workload);
+  if (!spec.has(file_key(spec))) return std::nullopt;
+  return spec.values().at(file_key(spec));
+}
 
 Axis parse_axis(std::string_view text) {
   if (lowercase(trimmed(text)) == window_key) text = "window=1ms,10ms,100ms,1s,10s";

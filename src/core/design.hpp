@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <limits>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "core/method.hpp"
@@ -13,10 +14,14 @@
 
 namespace perclock::internal {
 
+/// A study file's string or float, whose type is lost in the text that names its cases.
+using TypedValue = std::variant<std::monostate, std::string, double>;
+
 struct Axis {
   std::string key;
   std::vector<std::string> values;
-  std::string origin;  ///< such as "study.toml, line 7: ", to start an error with
+  std::string origin;             ///< such as "study.toml, line 7: ", to start an error with
+  std::vector<TypedValue> typed;  ///< one for each value, or none at all
 };
 
 struct Design {

@@ -50,6 +50,18 @@ std::vector<std::string> texts_of(const toml::node& node) {
   return texts;
 }
 
+std::vector<TypedValue> typed_values_of(const toml::node& node) {
+  const auto typed = [](const toml::node& one) -> TypedValue {
+    if (const auto* const text = one.as_string()) return text->get();
+    if (const auto* const number = one.as_floating_point()) return number->get();
+    return {};
+  };
+  if (!node.is_array()) return {typed(node)};
+  std::vector<TypedValue> values;
+  for (const toml::node& each : *node.as_array()) values.push_back(typed(each));
+  return values;
+}
+
 class Reader {
  public:
   explicit Reader(std::filesystem::path path) : path_(std::move(path)) {}
@@ -137,7 +149,8 @@ class Reader {
     for (const Entry& entry : entries_of(*over.as_table())) {
       std::erase_if(design.axes, [&](const Axis& each) { return each.key == entry.key; });
       try {
-        design.axes.push_back({entry.key, texts_of(*entry.node), origin(entry.place)});
+        design.axes.push_back(
+            {entry.key, texts_of(*entry.node), origin(entry.place), typed_values_of(*entry.node)});
       } catch (const InputError& error) {
         throw InputError(formatted("{} (line {}): {}", entry.key, entry.place.line, error.what()));
       }

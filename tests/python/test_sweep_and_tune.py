@@ -31,6 +31,17 @@ def test_sweep_hands_the_function_the_values_themselves(validate):
     assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 
+def test_sweep_hands_a_script_the_values_themselves(tmp_path):
+    script, log = tmp_path / "bench.py", tmp_path / "log"
+    script.write_text(
+        f"def make(x):\n  print(repr(x), file=open({str(log)!r}, 'a'), flush=True)\n  return int"
+    )
+    values = [1, 1.0, "1", 0.1 + 0.2, True, "true", None, "None", float("inf"), "inf", " a", "b"]
+    result = perclock.sweep(f"py,file={script}", over={"x": values}, **QUICK)
+    assert set(log.read_text().splitlines()) == {repr(each) for each in values}
+    assert result.measurement("x=b").factors == {"x": "b"}
+
+
 def test_sweep_takes_a_workload_string_and_windows():
     result = perclock.sweep("spin", over={"window": [0.001, "2ms"]}, device="host", budget=0.001)
     assert [(m.name, m.regime) for m in result.measurements] == [
