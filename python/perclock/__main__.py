@@ -12,8 +12,12 @@ def main() -> int:
     """Runs the command line, and returns its exit code."""
     words = [b"perclock", *map(os.fsencode, sys.argv[1:])]
     del sys.argv[1:]  # a script that parses its own arguments must not find ours
-    with Frameworks() as frameworks, Scripts(frameworks) as scripts:
-        return _native.command_line(words, scripts.load)
+    try:
+        with Frameworks() as frameworks, Scripts(frameworks) as scripts:
+            return _native.command_line(words, scripts.load)
+    except MemoryError:
+        print("error: too little memory on the host", file=sys.stderr)
+        return 3
 
 
 if __name__ == "__main__":

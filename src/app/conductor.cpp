@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
+#include <new>
 #include <set>
+#include <system_error>
 
 #include "analysis/analyse.hpp"
 #include "analysis/comparison.hpp"
@@ -10,6 +13,7 @@
 #include "app/grouping.hpp"
 #include "app/tune.hpp"
 #include "core/format.hpp"
+#include "io/output_file.hpp"
 #include "io/study_json.hpp"
 #include "workloads/user/script.hpp"
 
@@ -22,6 +26,15 @@ std::string why_void(const Result& result, std::size_t index) {
   const Case& each = result.recording.cases[index];
   return each.check.first_wrong ? "its output was wrong: " + *each.check.first_wrong
                                 : "it did no work";
+}
+
+std::vector<Failure> void_cases(std::size_t experiment, const Result& result) {
+  std::vector<Failure> failures;
+  for (std::size_t i = 0; i < result.recording.cases.size() && !result.recording.stop; ++i) {
+    if (is_void(result.recording, i))
+      failures.push_back({experiment, result.recording.cases[i].name, why_void(result, i)});
+  }
+  return failures;
 }
 
 Recording first_case_of(Recording recording) {
@@ -37,11 +50,15 @@ enum Inquiry : std::uint8_t { unsuspected, with_the_baseline, alone, cleared };
 std::string what_changed(const Experiment& now, const Experiment& before) {
   if (!std::ranges::equal(now.cases, before.cases, {}, &StudyCase::workload,
                           &StudyCase::workload)) {
-    return "its cases have";
+    return "its cases have changed";
   }
-  const bool same_files = std::ranges::equal(
-      now.cases, before.cases, {}, &StudyCase::file_fingerprint, &StudyCase::file_fingerprint);
-  return same_files ? "its settings or flags have" : "a plug-in or script of it has";
+  const auto other =
+      std::ranges::mismatch(now.cases, before.cases, {}, &StudyCase::file_fingerprint,
+                            &StudyCase::file_fingerprint)
+          .in1;
+  if (other == now.cases.end()) return "its settings or flags have changed";
+  return formatted("a plug-in or script of it has changed ({})",
+                   in_quotes(code_file_of(other->workload.value_or("")).value_or("")));
 }
 
 // In the words of perclock, of CUDA and the frameworks on it, of Python, and of C++.
@@ -52,15 +69,33 @@ bool is_lack_of_memory(const std::string& message) {
       [&](const char* words) { return text.find(words) != std::string::npos; });
 }
 
+// In the system's words, which Python and compilers pass on when they cannot write their caches.
+bool is_full_disk(const std::string& message) {
+  return std::ranges::any_of(lack_of_space, [&](int cause) {
+    return message.find(std::generic_category().message(cause)) != std::string::npos;
+  });
+}
+
+bool is_bad_alloc(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 class Conductor {
  public:
   Conductor(const StudyRequest& request, Progress& progress, const Observer& observer,
             const std::function<void(const Event&)>& on_event)
       : request_(request), progress_(progress), observer_(observer), on_event_(on_event) {}
 
-  void run() {
-    begin();
+  void run(const std::function<void(const Study&)>& on_plan) {
+    begin(on_plan);
     try {
+      complete_last_group();
       for (index_ = 0; index_ < study().experiments.size(); ++index_) {
         for (Members members = next_group(); !members.empty(); members = next_group())
           attempt(members);
@@ -71,9 +106,9 @@ class Conductor {
     } catch (const Interrupted& interrupt) {
       emit(Parting{Stop{Stop::Cause::interrupted, interrupt.what()}});
     } catch (const DeviceError& error) {
-      if (study().groups.empty() && study().failures.empty() && progress_.suspicions.empty()) throw;
-      emit(Parting{Stop{Stop::Cause::failed, error.what()}});
-      observer_.on_failure(std::current_exception());
+      stop_or_rethrow(error.what());
+    } catch (const std::bad_alloc&) {
+      stop_or_rethrow(no_memory_message);
     }
   }
 
@@ -81,9 +116,23 @@ class Conductor {
   const Study& study() const { return progress_.study; }
   const Experiment& experiment() const { return study().experiments[index_]; }
 
+  // Some events come from within a run, which takes any failure for a case's. So one that could
+  // not be recorded is thrown again in place of each later event, and no blame is ever recorded.
   void emit(Event event) {
-    on_event_(event);
+    if (unrecorded_) std::rethrow_exception(unrecorded_);
+    try {
+      on_event_(event);
+    } catch (...) {
+      unrecorded_ = std::current_exception();
+      throw;
+    }
     apply_event(progress_, std::move(event));
+  }
+
+  void stop_or_rethrow(const std::string& message) {
+    if (study().groups.empty() && study().failures.empty() && progress_.suspicions.empty()) throw;
+    emit(Parting{Stop{Stop::Cause::failed, message}});
+    observer_.on_failure(std::current_exception());
   }
 
   void add(const Study& more) {
@@ -91,15 +140,15 @@ class Conductor {
     for (const std::string& note : more.notes) emit(Note{note});
   }
 
-  void begin() {
+  void begin(const std::function<void(const Study&)>& on_plan) {
     Study planned = plan_study(request_);
     const std::size_t known = std::min(planned.experiments.size(), study().experiments.size());
     for (std::size_t i = 0; i < known; ++i) {
       if (event_to_json(planned.experiments[i]) == event_to_json(study().experiments[i])) continue;
-      throw InputError(
-          formatted("since the study began, {} changed; undo that, or delete its progress",
-                    what_changed(planned.experiments[i], study().experiments[i])));
+      throw InputError(formatted("since the study began, {}; undo that, or delete its progress",
+                                 what_changed(planned.experiments[i], study().experiments[i])));
     }
+    if (on_plan) on_plan(planned);
     planned.experiments.erase(planned.experiments.begin(),
                               planned.experiments.begin() + static_cast<std::ptrdiff_t>(known));
     if (known > 0) planned.notes.clear();
@@ -160,6 +209,8 @@ class Conductor {
 
   // A case that does not fit beside many others may fit beside the baseline.
   void record_failure(const Attempt& failed, const std::string& message, std::size_t members) {
+    if (unrecorded_) std::rethrow_exception(unrecorded_);
+    if (is_full_disk(message)) throw DeviceError(message);
     const bool crowded = members > 2 && is_lack_of_memory(message);
     emit(crowded ? Suspicion{failed} : blame(failed, message));
     request_.require_device(request_.common.device);  // after a GPU fault, all would be blamed
@@ -171,11 +222,20 @@ class Conductor {
     Attempt together{index_};
     for (const StudyCase* const each : members) together.suspects.push_back(each->name);
     if (inquiry >= cleared) together.suspects.resize(1);
+    // Once every case has been built and called, the memory that grows is perclock's own record.
+    bool is_timing = false;
+    bool record_is_too_large = false;
     const Observer observer{.on_progress = observer_.on_progress,
                             .stop_requested = observer_.stop_requested,
-                            .on_case = [&](std::optional<std::size_t> i) {
-                              emit(i ? Attempt{index_, {members[*i]->name}} : together);
-                            }};
+                            .on_case =
+                                [&](std::optional<std::size_t> i) {
+                                  is_timing = !i;
+                                  emit(i ? Attempt{index_, {members[*i]->name}} : together);
+                                },
+                            .on_failure =
+                                [&](const std::exception_ptr& failure) {
+                                  record_is_too_large |= is_timing && is_bad_alloc(failure);
+                                }};
 
     std::optional<Result> result;
     try {
@@ -186,9 +246,13 @@ class Conductor {
     } catch (const Interrupted&) {
       throw;
     } catch (const std::exception& error) {
-      if (!progress_.attempt || progress_.attempt->suspects.empty()) throw;
-      record_failure(*progress_.attempt, error.what(), members.size());
+      const bool lacks_memory = is_bad_alloc(std::current_exception());
+      if (!progress_.attempt || progress_.attempt->suspects.empty() || (is_timing && lacks_memory))
+        throw;
+      record_failure(*progress_.attempt, lacks_memory ? no_memory_message : error.what(),
+                     members.size());
     }
+    if (record_is_too_large) throw std::bad_alloc();
     if (!result) return;
     const std::optional<Stop>& stop = result->recording.stop;
     if (stop && stop->cause == Stop::Cause::failed) {
@@ -202,18 +266,26 @@ class Conductor {
 
   void conclude(Result result) {
     const bool stop = result.recording.stop.has_value();
-    std::vector<Failure> failures;
-    for (std::size_t i = 0; i < result.recording.cases.size() && !stop; ++i) {
-      if (is_void(result.recording, i))
-        failures.push_back({index_, result.recording.cases[i].name, why_void(result, i)});
-    }
+    std::vector<Failure> failures = void_cases(index_, result);
     // Against a void baseline nothing was learnt of the others, but its own findings must stay.
     if (!stop && is_void(result.recording, 0))
       result = analyse(first_case_of(std::move(result.recording)));
     const bool keep = !result.recording.cases.empty();
-    for (Failure& failure : failures) emit(std::move(failure));
     if (keep) emit(Group{index_, std::move(result)});
+    for (Failure& failure : failures) emit(std::move(failure));
     if (stop) throw Interrupted();
+  }
+
+  // The study may have stopped between a group and the failures that follow from it.
+  void complete_last_group() {
+    if (study().groups.empty()) return;
+    for (Failure& each :
+         void_cases(study().groups.back().experiment, study().groups.back().result)) {
+      const auto is_same = [&](const Failure& known) {
+        return known.experiment == each.experiment && known.name == each.name;
+      };
+      if (std::ranges::none_of(study().failures, is_same)) emit(std::move(each));
+    }
   }
 
   const StudyRequest& request_;
@@ -221,6 +293,7 @@ class Conductor {
   const Observer& observer_;
   const std::function<void(const Event&)>& on_event_;
   std::size_t index_ = 0;
+  std::exception_ptr unrecorded_;
 };
 
 }  // namespace
@@ -266,8 +339,9 @@ Event blame(const Attempt& attempt, const std::string& message) {
 }
 
 void conduct(const StudyRequest& request, Progress& progress, const Observer& observer,
-             const std::function<void(const Event&)>& on_event) {
-  Conductor(request, progress, observer, on_event).run();
+             const std::function<void(const Event&)>& on_event,
+             const std::function<void(const Study&)>& on_plan) {
+  Conductor(request, progress, observer, on_event).run(on_plan);
 }
 
 Study run_study(const StudyRequest& request, const Observer& observer) {

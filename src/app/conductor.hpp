@@ -36,14 +36,19 @@ Study empty_study(const StudyRequest& request);
 /// depend on it. Throws InputError or DeviceError.
 Study plan_study(const StudyRequest& request);
 
+inline constexpr const char* no_memory_message = "too little memory on the host";
+
 /// What follows from an attempt that failed.
 Event blame(const Attempt& attempt, const std::string& message);
 
 /// Runs all that is left of a study, and tells `on_event` of each step. A case that fails is
-/// recorded, and the rest go on. If the device itself fails, the study stops, and the observer
-/// is told. Until a case has been tried, a failure throws InputError or DeviceError.
+/// recorded, and the rest go on. If the device fails, or the disk or perclock's own memory runs
+/// out, the study stops, and the observer is told. Until a case has been tried, a failure throws.
+/// So does whatever `on_event` throws, after which no more events come. `on_plan` sees the plan
+/// before anything runs.
 void conduct(const StudyRequest& request, Progress& progress, const Observer& observer,
-             const std::function<void(const Event&)>& on_event);
+             const std::function<void(const Event&)>& on_event,
+             const std::function<void(const Study&)>& on_plan = {});
 
 /// The whole of one, in this process.
 Study run_study(const StudyRequest& request, const Observer& observer = {});

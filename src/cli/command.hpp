@@ -32,7 +32,8 @@ struct Invocation {
   std::string description;
   std::vector<std::string> inputs;           ///< files that no output may replace
   std::optional<std::string> progress_path;  ///< without one, it cannot be resumed
-  std::optional<std::string> table_path;     ///< for the pick of a tuning
+  std::optional<std::string> peak_path;
+  std::optional<std::string> table_path;  ///< for the pick of a tuning
   bool resume = false;
   bool dry_run = false;
 

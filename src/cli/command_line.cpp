@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
-#include <new>
+#include <exception>
 
 #include "app/audit.hpp"
 #include "app/provenance.hpp"
@@ -10,6 +10,7 @@
 #include "cli/execute.hpp"
 #include "cli/python_handover.hpp"
 #include "cli/ranks.hpp"
+#include "cli/resource_limits.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "perclock/error.hpp"
@@ -106,21 +107,22 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
 }
 
 int fail(ExitCode code, const char* message) {
-  std::fprintf(stderr, "error: %s\n", printable(message).c_str());
+  report_error(message);
   return static_cast<int>(code);
 }
 
 }  // namespace
 
 int run_command_line(const std::vector<std::string>& command, const ScriptLoader& load_script) {
+  const ResourceLimitGuard guard;
   try {
     return static_cast<int>(run(command, load_script));
   } catch (const InputError& error) {
-    return fail(ExitCode::bad_input, error.what());
-  } catch (const std::bad_alloc&) {
-    return fail(ExitCode::environment_failed, "too little memory on the host");
+    return fail(ExitCode::bad_input, printable(error.what()).c_str());
   } catch (const std::exception& error) {
-    return fail(ExitCode::environment_failed, error.what());
+    if (const char* const message = lack_of_memory_in(std::current_exception()))
+      return fail(ExitCode::environment_failed, message);
+    return fail(ExitCode::environment_failed, printable(error.what()).c_str());
   }
 }
 

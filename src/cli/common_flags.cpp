@@ -109,6 +109,7 @@ void add_common_flags(CLI::App& app, Invocation& invocation) {
   add_setting("--launch", "HOW", "graph or gated (default: graph, where it can be captured)");
   const auto read_peaks = [&](Text path) {
     invocation.request.peaks = load_peaks(path);
+    invocation.peak_path = path;
     invocation.inputs.push_back(path);
   };
   app.add_option_function<std::string>("--peak", read_peaks,

@@ -7,11 +7,13 @@
 #include <csignal>
 #include <filesystem>
 #include <functional>
+#include <new>
 #include <random>
 #include <set>
 #include <system_error>
 #include <vector>
 
+#include "app/conductor.hpp"
 #include "cli/console.hpp"
 #include "core/format.hpp"
 #include "io/output_file.hpp"
@@ -60,28 +62,32 @@ void Delivery::deliver(const Listing& listing, const std::optional<Stop>& stop) 
 
 void Delivery::deliver(const Reported& result, const std::optional<Stop>& stop) const {
   std::vector<std::string> errors;
-  const auto attempt = [&](const std::function<void()>& step) {
+  const auto attempt = [&](const std::string& what, const std::function<void()>& step) {
     try {
       step();
     } catch (const DeviceError& error) {
       errors.emplace_back(error.what());
+    } catch (const std::bad_alloc&) {
+      errors.push_back(formatted("cannot write {}: {}", what, no_memory_message));
     }
   };
   std::FILE* const reader = reserved_ != nullptr ? stderr : stdout;
-  attempt([&] { show(reader, text_for(reader, result)); });
+  attempt("the report", [&] { show(reader, text_for(reader, result)); });
   for (const auto& output : outputs_) {
-    attempt([&] {
+    attempt(in_quotes(output.second), [&] {
       const std::string text = render({&result, 1}, output.first);
       if (output.second != "-") {
         save_or_rescue(output.second, text);
       } else if (!print(reserved_, text)) {
-        throw DeviceError("cannot write to standard output");
+        throw DeviceError("cannot write to standard output: " +
+                          std::generic_category().message(errno));
       }
     });
   }
-  if (!errors.empty()) throw DeviceError(joined(errors, "; "));
-  if (stop && stop->cause == Stop::Cause::failed)
-    print(stderr, "error: " + printable(stop->message) + '\n');
+  const bool failed = stop && stop->cause == Stop::Cause::failed;
+  if (!errors.empty())
+    throw DeviceError((failed ? stop->message + "; " : "") + joined(errors, "; "));
+  if (failed) print(stderr, "error: " + printable(stop->message) + '\n');
 }
 
 std::string text_for(std::FILE* stream, const Reported& result) {
@@ -92,7 +98,7 @@ std::string text_for(std::FILE* stream, const Reported& result) {
 
 void show(std::FILE* stream, const std::string& text) {
   if (!print(stream, text) && errno != EPIPE && errno != EIO)
-    throw DeviceError("cannot write the report");
+    throw DeviceError("cannot write the report: " + std::generic_category().message(errno));
 }
 
 void save_or_rescue(const std::string& path, const std::string& text) {

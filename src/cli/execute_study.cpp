@@ -2,16 +2,15 @@
 // worker, which is this same command started again. The two share a journal, and when a worker
 // dies, the next goes on from there.
 
-#include <unistd.h>
-
 #include <filesystem>
-#include <random>
 
 #include "app/grouping.hpp"
+#include "app/study_inputs.hpp"
 #include "app/tuned_shapes.hpp"
 #include "cli/console.hpp"
 #include "cli/delivery.hpp"
 #include "cli/execute.hpp"
+#include "cli/resource_limits.hpp"
 #include "cli/worker.hpp"
 #include "core/format.hpp"
 #include "io/terminal.hpp"
@@ -73,21 +72,35 @@ void require_same_kind_of_device(const StudyRequest& request, const Study& so_fa
   }
 }
 
-ExitCode work(const StudyRequest& request, const fs::path& path) {
-  const Journal journal(path);
+// What the journal cannot take is thrown, and reaches the parent as this worker's own error.
+ExitCode work(const Invocation& invocation, const Journal& journal) {
+  const StudyRequest& request = invocation.study;
   catch_stop_signals();
   try {
     Progress progress = journal.replay(empty_study(request));
     require_same_kind_of_device(request, progress.study);
+    const auto watch_inputs = [&](const Study& plan) {
+      if (!invocation.progress_path) return;
+      const Fingerprints now = fingerprint_inputs(plan, invocation.peak_path);
+      if (progress.inputs) {
+        require_same_inputs(*progress.inputs, now);
+      } else {
+        journal.append(now);
+      }
+    };
     ProgressLine line;
-    conduct(request, progress,
-            {.on_progress =
-                 [&](const Recording& so_far) {
-                   line.update(so_far, [&] { return cases_done(progress.study); });
-                 },
-             .stop_requested = stop_signal_caught},
-            [&](const Event& event) { journal.append(event); });
+    conduct(
+        request, progress,
+        {.on_progress =
+             [&](const Recording& so_far) {
+               line.update(so_far, [&] { return cases_done(progress.study); });
+             },
+         .stop_requested = stop_signal_caught},
+        [&](const Event& event) { journal.append(event); }, watch_inputs);
+  } catch (const JournalError&) {
+    throw;
   } catch (const std::exception& error) {
+    if (lack_of_memory_in(std::current_exception()) != nullptr) throw;
     const bool refused = dynamic_cast<const InputError*>(&error) != nullptr;
     journal.append(Parting{Stop{Stop::Cause::failed, error.what()}, refused});
   }
@@ -103,41 +116,51 @@ std::size_t steps_made(const Progress& progress) {
   return steps;
 }
 
-// Starts workers for as long as each gets further than the last.
-Progress supervise(const StudyRequest& request, const Journal& journal, std::size_t steps) {
-  for (;;) {
-    journal.append(Attempt{});  // the last worker's last words are not this one's
-    const std::string death = run_worker(journal.path());
-    Progress progress = journal.replay(empty_study(request));
-    const auto add = [&](const Event& event) {
-      journal.append(event);
-      apply_event(progress, event);
-    };
-    if (!progress.parting && stop_signal_caught())
-      add(Parting{Stop{Stop::Cause::interrupted, "interrupted"}});
-    if (progress.attempt && !progress.attempt->suspects.empty()) {
-      add(blame(*progress.attempt, "the process that ran it " + death));
-    } else if (!progress.parting) {
-      add(Parting{Stop{Stop::Cause::failed, "the study's process " + death}});
-    }
-    const std::optional<Stop>& stop = progress.study.stop;
-    const bool may_recover = !progress.parting || (stop && stop->cause == Stop::Cause::failed &&
-                                                   !progress.parting->refused);
-    if (!may_recover || std::exchange(steps, steps_made(progress)) == steps_made(progress))
-      return progress;
+// Records how a worker ended, unless it did so itself. Returns whether another may get further.
+bool record_end(const WorkerEnd& end, Progress& progress, const Journal& journal) {
+  const auto add = [&](const Event& event) {
+    journal.append(event);
+    apply_event(progress, event);
+  };
+  if (!progress.parting && stop_signal_caught())
+    add(Parting{Stop{Stop::Cause::interrupted, "interrupted"}});
+  if (progress.attempt && !progress.attempt->suspects.empty()) {
+    add(blame(*progress.attempt, "the process that ran it " + end.how));
+  } else if (!progress.parting) {
+    add(Parting{Stop{Stop::Cause::failed, "the study's process " + end.how}});
   }
+  const std::optional<Stop>& stop = progress.study.stop;
+  return !progress.parting ||
+         (stop && stop->cause == Stop::Cause::failed && !progress.parting->refused);
 }
 
-fs::path journal_path(const Invocation& invocation) {
-  if (invocation.progress_path) return fs::absolute(*invocation.progress_path);
-  return fs::temp_directory_path() / formatted("perclock-{:08x}.progress", std::random_device()());
+// Starts workers for as long as each gets further than the last. A failure of perclock's own stops
+// the study, and is not recorded: a resume goes on as if it had not happened.
+Progress supervise(const StudyRequest& request, const Journal& journal, Progress progress) {
+  const auto stopped = [&](const std::string& why) {
+    apply_event(progress, Parting{Stop{Stop::Cause::failed, why}});
+    return std::move(progress);
+  };
+  try {
+    for (;;) {
+      const std::size_t steps = steps_made(progress);
+      journal.append(Attempt{});  // the last worker's last words are not this one's
+      const WorkerEnd end = run_worker(journal.descriptor());
+      progress = journal.replay(empty_study(request));
+      if (!end.error.empty()) return stopped(end.error);
+      if (!record_end(end, progress, journal) || steps_made(progress) == steps) return progress;
+    }
+  } catch (const JournalError& error) {
+    return stopped(error.what());
+  }
 }
 
 }  // namespace
 
 ExitCode execute_study(const Invocation& invocation) {
   const StudyRequest& request = invocation.study;
-  if (const std::optional<fs::path> path = journal_of_this_worker()) return work(request, *path);
+  if (const std::optional<int> descriptor = become_worker())
+    return work(invocation, Journal(invocation.progress_path, *descriptor));
   if (invocation.table_path) check_tuning_table(*invocation.table_path, request);
   if (invocation.dry_run) {
     show(stdout, render_for_terminal(plan_page(invocation), terminal_width(stdout)));
@@ -146,21 +169,27 @@ ExitCode execute_study(const Invocation& invocation) {
 
   const Delivery delivery(invocation.outputs, invocation.inputs);
   if (invocation.table_path) start_table_if_in_use(*invocation.table_path);
-  const Journal journal(journal_path(invocation));
-  journal.lock();
-  const std::size_t earlier_steps = steps_made(journal.replay(empty_study(request)));
+  const Journal journal(invocation.progress_path);
+  const auto remove_journal = [&] {
+    if (invocation.progress_path) fs::remove(*invocation.progress_path);
+  };
+  Progress progress = journal.replay(empty_study(request));
+  const std::size_t earlier_steps = steps_made(progress);
   if (earlier_steps > 0 && !invocation.resume) {
     throw InputError(
         formatted("{} holds an unfinished run of this study; pass --resume, or delete it",
                   in_quotes(invocation.progress_path.value_or(""))));
   }
-  if (earlier_steps == 0) fs::resize_file(journal.path(), 0);
+  if (earlier_steps == 0) {
+    journal.clear();
+    progress = {.study = empty_study(request)};
+  }
   catch_stop_signals();
-  Progress progress = supervise(request, journal, earlier_steps);
+  progress = supervise(request, journal, std::move(progress));
 
   Study& study = progress.study;
   const bool can_resume = invocation.progress_path && study.stop && steps_made(progress) > 0;
-  if (!can_resume && (study.stop || !invocation.progress_path)) fs::remove(journal.path());
+  if (!can_resume && study.stop) remove_journal();
   if (study.stop && progress.parting.value_or(Parting{}).refused &&
       steps_made(progress) == earlier_steps)
     throw InputError(study.stop->message);
@@ -183,7 +212,7 @@ ExitCode execute_study(const Invocation& invocation) {
   }
   delivery.deliver(study);
   if (table_fault) throw DeviceError("the pick was not entered: " + *table_fault);
-  if (!can_resume) fs::remove(journal.path());
+  if (!can_resume) remove_journal();
   return exit_code_of(study);
 }
 

@@ -15,9 +15,13 @@ constexpr const char* program = R"(
 import sys
 try:
     from perclock.__main__ import main
-except ImportError:
+except ModuleNotFoundError:
     print(f"error: py workloads need perclock's Python package, which {sys.executable} lacks; "
           "run pip install . in perclock's source", file=sys.stderr)
+    sys.exit(3)
+except (ImportError, MemoryError) as error:
+    cause = str(error) or "too little memory on the host"
+    print(f"error: cannot load perclock's Python package: {cause}", file=sys.stderr)
     sys.exit(3)
 sys.exit(main())
 )";

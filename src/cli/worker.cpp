@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -16,18 +18,46 @@
 
 #include "app/options.hpp"
 #include "cli/console.hpp"
+#include "cli/resource_limits.hpp"
 #include "core/format.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
 #include "runtime/process.hpp"
 
 namespace perclock::internal {
 namespace {
 
-constexpr const char* variable = "PERCLOCK_WORKER_JOURNAL";
+constexpr const char* variable = "PERCLOCK_WORKER";  // the descriptors of the journal and the pipe
+
+// It needs no disk, and so can say that the disk is full.
+class ErrorPipe {
+ public:
+  ErrorPipe() {
+    if (pipe2(ends_.data(), O_CLOEXEC | O_NONBLOCK) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot start a process");
+  }
+  ErrorPipe(const ErrorPipe&) = delete;
+  ErrorPipe& operator=(const ErrorPipe&) = delete;
+  ~ErrorPipe() {
+    for (const int each : ends_) close(each);
+  }
+
+  int write_end() const { return ends_[1]; }
+
+  std::string contents() const {
+    std::string text(PIPE_BUF, '\0');
+    text.resize(std::max<ssize_t>(read(ends_[0], text.data(), text.size()), 0));
+    return text;
+  }
+
+ private:
+  std::array<int, 2> ends_{};
+};
 
 }  // namespace
 
 pid_t start_again(const std::vector<std::string>& more, const char* name, const std::string& value,
-                  const std::optional<std::filesystem::path>& log) {
+                  const std::optional<std::filesystem::path>& log, const std::vector<int>& kept) {
   std::vector<std::string> words = this_command();
   words.insert(std::ranges::find(words, "--"), more.begin(), more.end());
   const std::vector<char*> arguments = argv_of(words);
@@ -37,6 +67,7 @@ pid_t start_again(const std::vector<std::string>& more, const char* name, const 
   const pid_t child = fork();
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (const int each : kept) fcntl(each, F_SETFD, 0);
     if (log) {
       dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
       dup2(open(log->c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
@@ -62,20 +93,29 @@ std::vector<int> wait_for(const std::vector<pid_t>& children) {
   return statuses;
 }
 
-std::string run_worker(const std::filesystem::path& journal) {
-  const int status = wait_for({start_again({}, variable, journal)})[0];
-  if (!WIFSIGNALED(status)) return formatted("exited with {}", WEXITSTATUS(status));
+WorkerEnd run_worker(int journal) {
+  const ErrorPipe errors;
+  const int status =
+      wait_for({start_again({}, variable, formatted("{},{}", journal, errors.write_end()), {},
+                            {journal, errors.write_end()})})[0];
+  if (!WIFSIGNALED(status))
+    return {formatted("exited with {}", WEXITSTATUS(status)), errors.contents()};
   // Whoever killed it may be about to kill this process too, and then no case is to blame.
   if (WTERMSIG(status) == SIGKILL) sleep_for(0.5);
-  return formatted("was killed: {}", strsignal(WTERMSIG(status)));
+  return {formatted("was killed: {}", strsignal(WTERMSIG(status))), errors.contents()};
 }
 
-std::optional<std::filesystem::path> journal_of_this_worker() {
+std::optional<int> become_worker() {
   const char* const value = std::getenv(variable);
   if (value == nullptr) return std::nullopt;
-  std::filesystem::path path = value;
+  std::vector<int> descriptors;
+  for (const std::string_view each : split(value, ',')) {
+    descriptors.push_back(static_cast<int>(parse_count(each, 0, INT_MAX)));
+    fcntl(descriptors.back(), F_SETFD, FD_CLOEXEC);
+  }
   unsetenv(variable);
-  return path;
+  send_errors_to(descriptors.back());
+  return descriptors.front();
 }
 
 }  // namespace perclock::internal

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <new>
 #include <optional>
 #include <system_error>
 
@@ -47,6 +48,7 @@ std::string read_input(const std::filesystem::path& path, std::size_t most_bytes
 
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"),
                                                              std::fclose);
+  if (!file && errno == ENOMEM) throw std::bad_alloc();
   if (!file) throw refusal(std::generic_category().message(errno));
   std::string text;
   std::array<char, 65536> piece{};

@@ -86,6 +86,8 @@ void check_writable(const fs::path& path) {
     }
     if (!fs::is_other(status)) const Draft trial(path);
   } catch (const std::system_error& error) {
+    if (is_lack_of_space(error.code().value()))
+      throw std::system_error(error.code(), formatted("cannot write \"{}\"", path.string()));
     throw InputError(formatted("cannot write \"{}\": {}", path.string(), error.code().message()));
   }
 }

@@ -1,11 +1,19 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cerrno>
 #include <filesystem>
 #include <string_view>
 
 namespace perclock::internal {
 
-/// Throws InputError if write_atomically would fail, so that no run is made in vain.
+/// A full disk, a full quota, and a limit on a file's size.
+inline constexpr std::array lack_of_space{ENOSPC, EDQUOT, EFBIG};
+inline bool is_lack_of_space(int cause) { return std::ranges::count(lack_of_space, cause) > 0; }
+
+/// Throws InputError if write_atomically would fail, so that no run is made in vain. For lack of
+/// space, it throws std::system_error.
 void check_writable(const std::filesystem::path& path);
 
 /// Leaves the file as it was, or whole: never in between. A link is followed, and a pipe or a

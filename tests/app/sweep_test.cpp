@@ -202,6 +202,46 @@ TEST_F(Sweep, InterruptedAtAnyMomentItReportsAndGoesOnWithoutRepeats) {
   }
 }
 
+TEST_F(Sweep, AnEventThatCannotBeRecordedBlamesNoCaseAndLosesNoWrongOutput) {
+  const StudyRequest request = numbered(
+      7, [](const std::string& name) { return FakeCase{.is_wrong = name == "2"}; },
+      only(RegimeChoice::interleaved, 0.2));
+  for (std::size_t refused = 0;; ++refused) {
+    std::vector<Event> events;
+    std::size_t offered = 0;
+    Progress first{.study = empty_study(request)};
+    try {
+      conduct(request, first, {}, [&](const Event& event) {
+        if (offered++ == refused) throw DeviceError("the disk failed, this once");
+        events.push_back(event);
+      });
+      EXPECT_EQ(offered, refused);
+      break;
+    } catch (const DeviceError&) {
+      EXPECT_EQ(events.size(), refused);
+    }
+
+    Progress second{.study = empty_study(request)};
+    for (const Event& event : events) apply_event(second, event);
+    conduct(request, second, {}, [](const Event& /*event*/) {});
+    EXPECT_THAT(members_of(second.study), ElementsAre("0 1 2 3", "0 4 5 6")) << refused;
+    EXPECT_THAT(second.study.failures, ElementsAre(testing::Field(&Failure::name, "2"))) << refused;
+  }
+}
+
+TEST_F(Sweep, StopsAndBlamesNoCaseIfItsRecordOutgrowsMemory) {
+  StudyRequest request = numbered(9, the_gemm);
+  request.run = [run = request.run](const Request& group, const Observer& observer) {
+    Result result = run(group, observer);
+    if (group.cases[1].name == "5") throw std::bad_alloc();
+    return result;
+  };
+  const Study study = run_study(request);
+  EXPECT_THAT(members_of(study), ElementsAre("0 1 2 3 4"));
+  EXPECT_TRUE(study.failures.empty());
+  EXPECT_EQ(study.stop.value_or(Stop{}).message, "too little memory on the host");
+}
+
 TEST_F(Sweep, ItsFileAnalysedAgainIsTheSameFile) {
   const std::string text = study_to_json(run_study(numbered(7, the_gemm)));
   EXPECT_TRUE(study_to_json(study_from_json(text)) == text);

@@ -93,6 +93,38 @@ def test_a_study_finds_scripts_beside_its_file(perclock):
     assert "ZeroDivisionError" in result["failures"][0]["message"]
 
 
+def test_a_script_gets_each_value_with_its_type(perclock):
+    script = "def make(x):\n  print(repr(x), file=open('log', 'a'), flush=True)\n  return int"
+    write(perclock, script, "bench.py")
+    given = {
+        **{"1": 1, "1.0": 1.0, '"1"': "1", "2.5": 2.5, "-0.0": -0.0, "1e6": 1e6, "1e22": 1e22},
+        **{"0.30000000000000004": 0.1 + 0.2, "9007199254740993": 2**53 + 1, "0x10": 16},
+        **{"-inf": float("-inf"), "true": True, '"true"': "true", '"None"': None, '"007"': "007"},
+        **{'"[2]"': "[2]", '" é "': " é ", r'"it\u0027s\\\n"': "it's\\\n", '"Word"': "Word"},
+    }
+    text = f'workload = "py,file=bench.py"\nover.x = [{", ".join(given)}]'
+    result = perclock.result("run", write(perclock, text), *QUICK)
+    log = perclock.folder / "log"
+    assert set(log.read_text().splitlines()) == {repr(each) for each in given.values()}
+    assert len(set(names(result["measurements"]))) == len(given)
+
+    log.unlink()
+    perclock.result("measure", result["measurements"][1]["workload"], *QUICK)
+    assert log.read_text() == "1.0\n"
+
+
+def test_a_whole_float_is_a_count_to_a_built_in_key_and_is_named_as_one(perclock):
+    write(perclock, "def make(steps): return int", "bench.py")
+    text = 'workload = ["spin", "py,file=bench.py"]\nover.steps = [1e3, 20.0]\nseed = 1.0'
+    (experiment,) = perclock.result("run", write(perclock, text), *QUICK)["experiments"]
+    assert [(each["name"], each["workload"]) for each in experiment["cases"]] == [
+        ("spin,steps=1000", "spin,steps=1000"),
+        ("spin,steps=20", "spin,steps=20"),
+        ("py,steps=1000", "py,file=bench.py,steps=1000.0"),
+        ("py,steps=20", "py,file=bench.py,steps=20.0"),
+    ]
+
+
 def finished_groups(path):
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [json.loads(line)["group"] for line in lines if line.startswith('{"group"')]
@@ -143,7 +175,7 @@ def test_a_resume_is_refused_once_the_script_has_changed(perclock):
     assert perclock.run("run", study, *QUICK).returncode == -signal.SIGKILL
     write(perclock, "def make(n): return float", "bench.py")
     done = perclock.run("run", study, "--resume", *QUICK)
-    assert (done.returncode, "script of it has changed" in done.stderr) == (2, True)
+    assert (done.returncode, 'script of it has changed ("bench.py")' in done.stderr) == (2, True)
     assert "run --resume" in perclock.run("report", "study.progress").stderr
 
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 
 #include "core/format.hpp"
@@ -10,25 +9,10 @@
 #include "formats/scalar.hpp"
 #include "formats/weight_values.hpp"
 #include "workloads/buffer.hpp"
+#include "workloads/operands/tensor_address.hpp"
 
 namespace perclock::internal {
 namespace {
-
-struct Address {
-  std::string path;
-  std::string name;
-};
-
-// A path may hold a # of its own.
-Address address_of(std::string place) {
-  // A shell leaves a ~ alone after file:.
-  if (const char* const home = std::getenv("HOME"); home != nullptr && place.starts_with("~/"))
-    place.replace(0, 1, home);
-  const std::size_t mark = place.rfind('#');
-  std::error_code error;
-  if (mark == std::string::npos || std::filesystem::exists(place, error)) return {place, ""};
-  return {place.substr(0, mark), place.substr(mark + 1)};
-}
 
 template <class Value>
 std::vector<std::byte> stored_as(const TensorFile& tensor, std::vector<Value> values, DType dtype,
