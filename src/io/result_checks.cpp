@@ -37,6 +37,7 @@ void check_case(JsonNode measurement) {
   measurement.expect_within(positive_amount, {"units"});
   measurement.expect_within(positive_count, {"copies"});
   measurement.expect_within(any_length_s, {"window_s", "stamp_cost_s"});
+  measurement.expect_within(any_fraction, {"dirty_share"});
   measurement["check"].expect_within(any_amount, {"elements", "wrong"});
   check_configuration(measurement["configuration"]);
   for (const JsonNode operand : measurement["operands"].items()) {
@@ -45,9 +46,9 @@ void check_case(JsonNode measurement) {
     operand.expect_within(any_count, {"distinct_values"});
   }
   if (const auto eager = measurement.find_value("eager"))
-    eager->expect_within(any_length_s, {"host_s", "overrun_s"});
+    eager->expect_within(any_length_s, {"host_s", "overrun_s", "escaped_s"});
   if (const auto trace = measurement.find_value("trace")) {
-    trace->expect_within(any_count, {"transfers", "escaped"});
+    trace->expect_within(any_count, {"transfers", "host_transfers", "escaped"});
     trace->expect_within(any_amount, {"escaped_s"});
     for (const JsonNode kernel : (*trace)["kernels"].items())
       kernel.expect_within(any_amount, {"duration_s"});
