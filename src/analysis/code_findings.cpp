@@ -194,10 +194,10 @@ Findings find_calls_overlap(const Result& result) {
 Findings find_kernels_take_longer(const Result& result) {
   constexpr double tracing_cost_s = 3e-6;
   Findings findings;
-  for (std::size_t i = 0; i < result.recording.cases.size(); ++i) {
-    const Case& each = result.recording.cases[i];
-    const Measurement& m = *find_measurement(result, i, result.recording.regimes.back().regime);
-    if (!m.time_s || !m.kernel_s || is_void(result.recording, i)) continue;
+  for (const Measurement& m : result.measurements) {
+    const Case& each = result.recording.cases[m.case_index];
+    if (m.regime != result.recording.regimes.back().regime) continue;
+    if (!m.time_s || !m.kernel_s || is_void(result.recording, m.case_index)) continue;
     const Kernel longest = std::ranges::max(each.trace->kernels, {}, &Kernel::duration_s);
     if (longest.duration_s < 2 * m.time_s->value + tracing_cost_s) continue;
     findings.push_back(

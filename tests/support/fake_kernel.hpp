@@ -57,7 +57,7 @@ class FakeKernel : public Workload {
 
   Check check_outputs(int /*copy*/) const override {
     if (poisoned_) return {.elements = 1, .wrong = 1, .first_wrong = "the poison is still there"};
-    return {.elements = 1};
+    return {.elements = 1, .depth = Checked::values};
   }
 
   KernelModel model;
