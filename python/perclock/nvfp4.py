@@ -11,8 +11,9 @@ the rest. `Linear` is a `torch.nn.Module`, and alone needs PyTorch.
 from typing import TYPE_CHECKING, Any
 
 from perclock._linear import module_class
-from perclock._nvfp4_format import Quantized, dequantize, load, quantize
+from perclock._nvfp4_format import Quantized, dequantize, quantize
 from perclock._nvfp4_linear import Choice, Prepared, choose, linear, prepare
+from perclock._nvfp4_load import load
 
 __all__ = [
     "Choice",

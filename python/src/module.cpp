@@ -24,6 +24,7 @@
 #include "io/terminal.hpp"
 #include "lossless.hpp"
 #include "nvfp4.hpp"
+#include "nvfp4_load.hpp"
 #include "python_case.hpp"
 #include "tensor.hpp"
 
@@ -190,6 +191,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("is_on_host", &Tensor::is_on_host);
   bind_outcome(module);
   bind_nvfp4(module);
+  bind_nvfp4_load(module);
   bind_lossless(module);
 
   module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());

@@ -1,6 +1,5 @@
 #include "nvfp4.hpp"
 
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -12,7 +11,6 @@
 #include "addresses.hpp"
 #include "crossing.hpp"
 #include "formats/nvfp4.hpp"
-#include "formats/weight_values.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 
@@ -62,25 +60,6 @@ void dequantize(const View& view, Address values, const Queue& queue) {
   }
   launch_nvfp4_dequantize(quantized_of(view), std::bit_cast<float*>(values),
                           std::bit_cast<Stream>(*queue));
-}
-
-template <class T>
-nb::bytearray bytes_of(const std::vector<T>& values) {
-  return nb::bytearray(values.data(), values.size() * sizeof(T));
-}
-
-nb::tuple load(const std::filesystem::path& path, const std::string& name) {
-  Extents shape;
-  Nvfp4Weight loaded;
-  {
-    const nb::gil_scoped_release unlocked;
-    const Checkpoint checkpoint(path);
-    const Weight weight = find_weight(checkpoint, name);
-    shape = weight.shape;
-    loaded = load_as_nvfp4(weight);
-  }
-  return nb::make_tuple(shape, bytes_of(loaded.codes), bytes_of(loaded.scales),
-                        bytes_of(loaded.global_scales));
 }
 
 class PreparedHandle {
@@ -141,7 +120,6 @@ void bind_nvfp4(nb::module_& module) {
   module.def("nvfp4_quantize", quantize, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none(), nb::arg().none());
   module.def("nvfp4_dequantize", dequantize, nb::arg(), nb::arg(), nb::arg().none());
-  module.def("nvfp4_load", load);
   nb::class_<PreparedHandle>(module, "Nvfp4Weights")
       .def(nb::init<const View&, const Queue&, bool>(), nb::arg(), nb::arg().none(), nb::arg())
       .def_prop_ro("rows", &PreparedHandle::rows)
