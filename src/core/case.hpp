@@ -136,8 +136,8 @@ struct Case {
   Check check;
   Known<EagerPass> eager;
   Known<Trace> trace;
-  std::optional<double> window_s;     ///< how long it runs each time, in the regime from idle
-  std::optional<double> dirty_share;  ///< of L2 after its flush, as a stream of its calls leaves it
+  std::optional<double> window_s;  ///< how long it runs each time, in the regime from idle
+  Known<double> dirty_share;       ///< of L2 after its flush, as a stream of its calls leaves it
 };
 
 inline Checked outputs_checked(const Case& each) {

@@ -200,7 +200,7 @@ WindowPlan Session::plan(std::size_t case_index, int calls, bool flush) {
                     .separated = each.separated};
   if (each.waits_at_times) window.gate_timeout_s = short_gate_timeout_s(each.host_s);
   if (case_index != heater_index)
-    window.dirty_share = recording_.cases[case_index].dirty_share.value_or(0);
+    window.dirty_share = recording_.cases[case_index].dirty_share.optional().value_or(0);
   return window;
 }
 

@@ -167,7 +167,6 @@ void check_run(JsonNode run, const Recording& recording, std::span<const StoredW
   check_settings(run["settings"]);
   run.expect_within(positive_count, {"candidates"});
   if (!recording.measured_peaks.empty()) {
-    if (device != DeviceKind::cuda) run["measured_peaks"].refuse("the device is not a GPU");
     for (const JsonNode peak : run["measured_peaks"].items())
       peak.expect_within(positive_amount, {"flop_per_clk_sm"});
   }

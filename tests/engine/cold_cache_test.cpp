@@ -44,7 +44,7 @@ TEST(WriteBack, OfOneCaseIsNeverChargedToItsRival) {
   const Result result = run_cold(
       {{.cycles = 2e3, .draw = 0.1, .write_s = 8e-6}, {.cycles = 2e3, .draw = 0.1, .read_s = 8e-6}},
       briefly);
-  EXPECT_EQ(result.recording.cases[1].dirty_share, 0);
+  EXPECT_EQ(*result.recording.cases[1].dirty_share, 0);
   EXPECT_EQ(result.comparisons[0].verdict, Verdict::same);
 }
 
@@ -53,7 +53,7 @@ TEST(WriteBack, SharesThatOnlyNoiseCouldTellApartAreMadeEqual) {
       run_cold({{.cycles = 2e3, .draw = 0.1, .read_s = 5e-6, .write_s = 5e-6},
                 {.cycles = 2e3, .draw = 0.1, .read_s = 4.9e-6, .write_s = 5.1e-6}},
                briefly);
-  EXPECT_EQ(result.recording.cases[0].dirty_share, result.recording.cases[1].dirty_share);
+  EXPECT_EQ(*result.recording.cases[0].dirty_share, *result.recording.cases[1].dirty_share);
 }
 
 TEST(Isolation, AFlushPrecedesEachSustainedTurnOfRivals) {
