@@ -130,9 +130,14 @@ install_pytorch() {
   local packages=(python=3.12 pip 'pytorch-cpu=2.10=cpu_generic*' "numpy=$numpy_version")
   say "installing from conda-forge into $venv: ${packages[*]}"
   # CMake remembers the version and the headers of the Python that it first found there.
-  rm -rf "$venv" "$deps"/{cmake,tests,linters}.installed "$root"/build/*/{CMakeCache.txt,build.ninja}
+  rm -rf "$venv" "$deps"/{cmake,tests,linters,models}.installed "$root"/build/*/{CMakeCache.txt,build.ninja}
   micromamba create --yes --quiet --prefix "$venv" --override-channels --channel conda-forge \
     "${packages[@]}" >&2 || die "micromamba could not install them"
+}
+
+# The libraries that the layers are tested inside. Without PyTorch, pip would fetch its CUDA build.
+install_model_libraries() {
+  pip_install models transformers==5.17.0 peft==0.22.0 accelerate==1.16.0
 }
 
 install_test_dependencies() {

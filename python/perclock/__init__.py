@@ -4,6 +4,7 @@ result = perclock.compare({"old": lambda: old(x), "new": lambda: new(x)})
 print(result)
 """
 
+import sys as _sys
 from pathlib import Path as _Path
 
 from perclock import _native, lossless, nvfp4
@@ -15,6 +16,10 @@ from perclock._result import Comparison, Estimate, Failure, Finding, Kernel, Mea
 from perclock._studies import sweep, tune
 
 __version__ = _native.version()
+
+# torch.export.load needs the layers' operators, and they need PyTorch 2.4.
+if hasattr(_sys.modules.get("torch.library"), "register_fake"):
+    from perclock import _operators  # noqa: F401
 
 __all__ = [
     "Case",

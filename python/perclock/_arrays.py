@@ -54,6 +54,19 @@ class Home:
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         return self._module.empty(tuple(shape), **self._options(dtype))
 
+    def zeros(self, shape: Sequence[int], dtype: str) -> Any:
+        return self._module.zeros(tuple(shape), **self._options(dtype))
+
+    def take(self, array: Any) -> Any:
+        """The array itself if it lies here, and otherwise a copy."""
+        if self.framework == "torch":
+            return self._module.as_tensor(array, device=self._options("uint8")["device"])
+        is_on_cpu = home_of(array, "array") == Home("torch", None)
+        return self._module.asarray(array.numpy() if is_on_cpu else array)
+
+    def view(self, array: Any, dtype: str) -> Any:
+        return array.view(self._options(dtype)["dtype"])
+
     def scalar(self, value: float) -> Any:
         return self._module.full((), value, **self._options("float32"))
 
@@ -75,6 +88,18 @@ class Home:
         if self.framework == "torch":
             return list(array.stride())
         return [stride / array.itemsize for stride in array.strides]
+
+
+class Allocation:
+    """Lets C++ allocate an array of bytes, once it knows the length."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.array: Any = None
+
+    def __call__(self, length: int) -> int:
+        self.array = self._home.zeros((length,), "uint8")
+        return self._home.address(self.array)
 
 
 def home_of(array: object, what: str) -> Home:

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,15 @@ def output_type(x: Any, home: Home, dtype: Any, out: Any, bias: Any) -> str:
     return "bfloat16" if home.framework == "torch" else "float16"
 
 
+def needs_gradient(x: Any, bias: Any, out: Any) -> bool:
+    if not any(getattr(each, "requires_grad", False) for each in (x, bias, out)):
+        return False
+    is_recorded: bool = sys.modules["torch"].is_grad_enabled()
+    if is_recorded and out is not None:
+        raise InputError("out: no gradient passes it; leave it out, or use torch.no_grad()")
+    return is_recorded
+
+
 def check_x(x: Any, home: Home, columns: int, gpu: int) -> None:
     if home.gpu != gpu:
         raise InputError(f"x: it is in {home}, and the weights are on cuda:{gpu}")
@@ -52,7 +62,7 @@ def outputs_of(
         workspace = home.empty((needed,), "uint8")
     if out is None:
         out = home.empty(shape, dtype)
-        bias = None if bias is None else _aligned(bias, home)
+        bias = None if bias is None else aligned(bias, home)
     arguments = (
         address_of("out", out, home, dtype, shape),
         TYPES[dtype],
@@ -62,7 +72,7 @@ def outputs_of(
     return Outputs(out, arguments, (bias, workspace))
 
 
-def _aligned(array: Any, home: Home) -> Any:
+def aligned(array: Any, home: Home) -> Any:
     array = home.contiguous(array)
     return array if home.address(array) % _ALIGNMENT == 0 else home.copy(array)
 
@@ -75,11 +85,13 @@ def rows_of(x: Any, home: Home, may_copy: bool) -> Any:
     is_usable = along == 1 and apart % 8 == 0 and apart >= x.shape[-1]
     if is_usable and home.address(rows) % _ALIGNMENT == 0:
         return rows
-    return _aligned(rows, home) if may_copy else rows
+    return aligned(rows, home) if may_copy else rows
 
 
 def matrix_view(rows: Any, home: Home) -> tuple[int, str, int, int, int]:
     apart, along = home.strides(rows) if rows.shape[0] > 0 else (0, 1)
+    if rows.shape[1] == 1:
+        along = 1  # an axis of one element may have any stride
     return home.address(rows), TYPES[dtype_of(rows)], rows.shape[0], int(apart), int(along)
 
 

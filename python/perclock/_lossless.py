@@ -8,26 +8,32 @@ from numbers import Real
 from typing import Any
 
 from perclock import _native
-from perclock._arrays import Home, dtype_of, home_of, require
+from perclock._arrays import Allocation, Home, dtype_of, home_of, require
 from perclock._errors import DeviceError, InputError
-from perclock._linear import TYPES, check_x, matrix_view, output_type, outputs_of, rows_of
+from perclock._linear import (
+    TYPES,
+    check_x,
+    matrix_view,
+    needs_gradient,
+    output_type,
+    outputs_of,
+    rows_of,
+)
 
 FP8 = "float8_e4m3fn"
 WEIGHT_TYPES = {"bfloat16": "bf16", FP8: "e4m3"}
 
 
 class Packed:
-    """A matrix that `pack` has packed, in memory of its own.
+    """A matrix that `pack` has packed, in an array of its framework.
 
-    Any stream or thread may use it. It must outlive a graph that has captured its use.
+    Any stream or thread may use it. It must outlive all work on it, a captured graph's too.
     """
 
-    def __init__(
-        self, weights: "_native.LosslessWeights", shape: tuple[int, int], dtype: str, home: Home
-    ) -> None:
-        if not isinstance(weights, _native.LosslessWeights):
-            raise InputError("a Packed comes from lossless.pack")
-        self._weights, self._shape, self._dtype, self._home = weights, shape, dtype, home
+    def __init__(self, image: Any, shape: tuple[int, int], nbytes: int | None = None) -> None:
+        self._home = home = home_of(image, "image")
+        self._image, self._shape, self._nbytes = image, shape, nbytes or len(image)
+        self._weights = _native.LosslessWeights((*shape, len(image)), home.address(image), home.gpu)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -37,12 +43,12 @@ class Packed:
     @property
     def dtype(self) -> str:
         """Either "bfloat16" or "float8_e4m3fn"."""
-        return self._dtype
+        return FP8 if self._weights.is_fp8 else "bfloat16"
 
     @property
     def nbytes(self) -> int:
         """All that it takes, with its scales and side tables."""
-        return self._weights.bytes
+        return self._nbytes
 
     @property
     def is_compressed(self) -> bool:
@@ -56,17 +62,20 @@ class Packed:
 
     @property
     def scales(self) -> Any:
-        """A copy of the N multipliers of FP8 weights, in float32; None for BF16. It waits."""
-        if self._dtype != FP8:
+        """A copy of the N multipliers of FP8 weights, in float32; None for BF16."""
+        if self.dtype != FP8:
             return None
-        home = self._home
-        with home.current():
-            scales = home.empty(self._shape[:1], "float32")
-            self._weights.copy_scales(home.address(scales), home.stream())
+        with self._home.current():
+            scales = self._home.empty(self._shape[:1], "float32")
+            scales[:] = self._distinct_scales()
         return scales
 
+    def _distinct_scales(self) -> Any:
+        """A view of one, or of N."""
+        return self._home.view(self._image[slice(*self._weights.scale_bytes)], "float32")
+
     def __repr__(self) -> str:
-        return f"<packed {self._dtype} {self._shape}, {self.nbytes} bytes, in {self._home}>"
+        return f"<packed {self.dtype} {self._shape}, {self.nbytes} bytes, in {self._home}>"
 
     def __copy__(self) -> "Packed":
         return self
@@ -92,7 +101,7 @@ def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool
 
 
 def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callable[[], Packed]:
-    """The long part of `pack`. Any thread may run it, and it keeps to this thread's stream."""
+    """The long part of `pack`. Any thread may run it, and it reads on this thread's stream."""
     home = home_of(weights, "weights")
     require("weights", weights, home, *WEIGHT_TYPES)
     if len(weights.shape) != 2:
@@ -109,15 +118,17 @@ def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callab
         if along != 1 or apart < columns or apart % 1:
             weights, apart = home.contiguous(weights), columns
         kept = None if scales is None else _row_scales(scales, home, rows)
-    with target.current():
-        stream = target.stream()
+        stream = home.stream()
 
     def run() -> Packed:
         view = home.address(weights), WEIGHT_TYPES[dtype], rows, int(apart), 1
         address = None if kept is None else home.address(kept)
+        image = Allocation(target)
         with target.current():
-            native = _native.LosslessWeights(view, columns, address, bool(compress), stream)
-        return Packed(native, (rows, columns), dtype, target)
+            nbytes = _native.lossless_pack(
+                view, columns, address, bool(compress), stream, target.stream(), image
+            )
+        return Packed(image.array, (rows, columns), nbytes)
 
     return run
 
@@ -129,6 +140,12 @@ def unpack(weights: Packed) -> Any:
         out = home.empty(weights.shape, weights.dtype)
         weights._weights.unpack(home.address(out), home.stream())
     return out
+
+
+def values_of(weights: Packed) -> Any:
+    """Of PyTorch's: BF16 as it is, and FP8 times its scales, in float32."""
+    values = unpack(weights)
+    return values.float() * weights._distinct_scales()[:, None] if weights.dtype == FP8 else values
 
 
 def workspace_bytes(x: Any, weights: Packed, bias: Any = None, *, dtype: Any = None) -> int:
@@ -146,7 +163,7 @@ def linear(
     out: Any = None,
     workspace: Any = None,
 ) -> Any:
-    """x · weightsᵀ + bias, summed in FP32, on the current stream. It has no gradient.
+    """x · weightsᵀ + bias, summed in FP32, on the current stream.
 
     Args:
         x: (..., K): bfloat16; or, with FP8 weights, float16.
@@ -156,6 +173,15 @@ def linear(
         workspace: uint8, of `workspace_bytes(...)` or more, for one stream at a time.
     """
     home = _home_of(x, weights)
+    if needs_gradient(x, bias, out):
+        from perclock._operators import with_gradient
+
+        return with_gradient(
+            x,
+            bias,
+            lambda: linear(x, weights, bias, dtype=dtype, workspace=workspace),
+            lambda: values_of(Packed(home.take(weights._image), weights.shape)),
+        )
     y_type = output_type(x, home, dtype, out, bias)
     shape = (*x.shape[:-1], weights.shape[0])
     with home.current():

@@ -1,7 +1,7 @@
 """The engine. python/src implements it."""
-
 import os
 from collections.abc import Callable, Sequence
+from typing import overload
 
 from perclock._case import Prepared
 from perclock._options import Options
@@ -73,6 +73,7 @@ def version() -> str: ...
 
 # Rows, columns, the layout, three addresses, and whether each row has a global scale.
 _Nvfp4View = tuple[int, int, str, int, int, int, bool]
+_ImageShape = tuple[int, int, int]
 
 def nvfp4_scale_bytes(rows: int, columns: int, layout: str, /) -> int: ...
 def nvfp4_quantize(
@@ -90,12 +91,48 @@ def nvfp4_load(
     path: str | os.PathLike[str], name: str, /
 ) -> tuple[list[int], bytearray, bytearray, bytearray]: ...
 
+def nvfp4_pack(
+    weights: _Nvfp4View, stream: int | None, native: bool, allocate: Callable[[int], int], /
+) -> None: ...
+def nvfp4_unpack(
+    shape: _ImageShape, image: int, out: _Nvfp4View, stream: int | None, /
+) -> None: ...
+def nvfp4_length(rows: int, columns: int, /) -> int: ...
+def nvfp4_has_row_scales(shape: _ImageShape, /) -> bool: ...
+def lossless_pack(
+    weights: tuple[int, str, int, int, int],
+    columns: int,
+    scales: int | None,
+    compress: bool,
+    stream: int | None,
+    target_stream: int | None,
+    allocate: Callable[[int], int],
+    /,
+) -> int: ...
+def lossless_length(rows: int, columns: int, is_fp8: bool, /) -> int: ...
+
+class Plan:
+    workspace_bytes: int
+    def launch(
+        self, x: int, weights: int, bias: int, y: int, workspace: int, stream: int, /
+    ) -> None: ...
+
+def nvfp4_plan(
+    gpu: int, weights: _ImageShape, call: tuple[int, str, bool], quantizes_x: bool, /
+) -> Plan: ...
+def lossless_plan(gpu: int, weights: _ImageShape, call: tuple[int, str, bool], /) -> Plan: ...
+def ready_gpu(gpu: int, /) -> None: ...
+
 class Nvfp4Weights:
     rows: int
     columns: int
     bytes: int
     gpu: int
+    image: tuple[int, int]
+    @overload
     def __init__(self, weights: _Nvfp4View, stream: int | None, native: bool, /) -> None: ...
+    @overload
+    def __init__(self, shape: _ImageShape, image: int, /) -> None: ...
     def choose(
         self, tokens: int, x_type: str, y_type: str, has_bias: bool, variant: str, /
     ) -> tuple[str, str, str, int]: ...
@@ -112,19 +149,11 @@ class Nvfp4Weights:
     ) -> None: ...
 
 class LosslessWeights:
-    bytes: int
+    is_fp8: bool
     is_compressed: bool
-    def __init__(
-        self,
-        weights: tuple[int, str, int, int, int],
-        columns: int,
-        scales: int | None,
-        compress: bool,
-        stream: int | None,
-        /,
-    ) -> None: ...
+    scale_bytes: tuple[int, int]
+    def __init__(self, shape: _ImageShape, image: int, gpu: int | None, /) -> None: ...
     def unpack(self, out: int, stream: int | None, /) -> None: ...
-    def copy_scales(self, out: int, stream: int | None, /) -> None: ...
     def workspace_bytes(self, tokens: int, x_type: str, y_type: str, has_bias: bool, /) -> int: ...
     def linear(
         self,

@@ -28,6 +28,7 @@ class Quantized:
     scales: Any
     global_scale: Any
     scale_layout: Literal["rows", "128x4"] = "rows"
+    pre_quant_scale: Any = None
 
     def __post_init__(self) -> None:
         self._check()

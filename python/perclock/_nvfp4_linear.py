@@ -1,14 +1,23 @@
 """The GEMM of NVFP4 weights. `perclock.nvfp4` is its public home."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from perclock import _native
-from perclock._arrays import Home, dtype_of, home_of, require
+from perclock._arrays import Allocation, Home, dtype_of, home_of, require
 from perclock._errors import InputError
-from perclock._linear import TYPES, check_x, matrix_view, output_type, outputs_of, rows_of
-from perclock._nvfp4_format import Quantized, dense, view_of
+from perclock._linear import (
+    TYPES,
+    aligned,
+    check_x,
+    matrix_view,
+    needs_gradient,
+    output_type,
+    outputs_of,
+    rows_of,
+)
+from perclock._nvfp4_format import Quantized, dense, dequantize, view_of
 
 
 class Prepared:
@@ -17,10 +26,13 @@ class Prepared:
     Any stream or thread may use them. They must outlive a graph that has captured their use.
     """
 
-    def __init__(self, weights: "_native.Nvfp4Weights") -> None:
+    def __init__(
+        self, weights: "_native.Nvfp4Weights", pre_quant_scale: Any = None, owner: Any = None
+    ) -> None:
         if not isinstance(weights, _native.Nvfp4Weights):
             raise InputError("a Prepared comes from nvfp4.prepare")
-        self._weights = weights
+        self._weights, self._owner, self._pre_quant_scale = weights, owner, pre_quant_scale
+        self._pre_quant_scale_in: dict[Home, Any] = {}
         self.shape: tuple[int, int] = (weights.rows, weights.columns)
         self.nbytes: int = weights.bytes
         self.gpu: int = weights.gpu
@@ -54,14 +66,48 @@ def prepare(weights: Quantized, *, native: bool = True) -> Prepared:
     They stay on their GPU. From the CPU they go to the current one. With `native`, a card with FP4
     tensor cores keeps a second copy for them, which only NVFP4 activations use.
     """
+    home = _checked_matrix(weights)
+    with home.current():
+        kept = _aligned_dense(weights, home)
+        prepared = _native.Nvfp4Weights(view_of(kept, home), home.stream(), bool(native))
+    return Prepared(prepared, weights.pre_quant_scale)
+
+
+def pack_image(weights: Quantized, native: bool) -> Any:
+    """What `prepare` makes, as an array of bytes beside the weights, on the CPU too."""
+    home = _checked_matrix(weights)
+    image = Allocation(home)
+    with home.current():
+        kept = _aligned_dense(weights, home)
+        _native.nvfp4_pack(view_of(kept, home), home.stream(), native, image)
+    return image.array
+
+
+def unpack_image(shape: tuple[int, int, int], address: int, home: Home) -> Quantized:
+    """`shape` is N, K and the image's length."""
+    rows, columns, _ = shape
+    with home.current():
+        out = Quantized(
+            home.empty((rows, columns // 2), "uint8"),
+            home.empty((rows, columns // 16), "uint8"),
+            home.empty((rows,) if _native.nvfp4_has_row_scales(shape) else (), "float32"),
+        )
+        _native.nvfp4_unpack(shape, address, view_of(out, home), home.stream())
+    return out
+
+
+def _checked_matrix(weights: Quantized) -> Home:
     if not isinstance(weights, Quantized):
         raise InputError(f"weights: expected a Quantized, and this is a {type(weights).__name__}")
     if len(weights.shape) != 2:
         raise InputError(f"weights: expected the shape (N, K), and they have {weights.shape}")
-    home = weights._check()
-    with home.current():
-        kept = dense(weights, home)
-        return Prepared(_native.Nvfp4Weights(view_of(kept, home), home.stream(), bool(native)))
+    return weights._check()
+
+
+def _aligned_dense(weights: Quantized, home: Home) -> Quantized:
+    """A tensor that is mapped from a checkpoint can start anywhere."""
+    kept = dense(weights, home)
+    return replace(kept, codes=aligned(kept.codes, home))
 
 
 def choose(
@@ -82,7 +128,7 @@ def linear(
     workspace: Any = None,
     variant: str = "auto",
 ) -> Any:
-    """x · weightsᵀ + bias, summed in FP32, on the current stream. It has no gradient.
+    """x · weightsᵀ + bias, summed in FP32, on the current stream.
 
     Args:
         x: (..., K): bfloat16 or float16, or a Quantized with one global scale.
@@ -93,6 +139,47 @@ def linear(
         variant: Forces one, in place of the dispatcher's choice.
     """
     home = _home_of(x, weights)
+    is_recorded = needs_gradient(x, bias, out)
+    if weights._pre_quant_scale is not None:
+        x = _smoothed(x, weights, home)
+    options = dtype, out, workspace, variant
+    if not is_recorded:
+        return _launch(x, weights, bias, home, *options)
+    from perclock._operators import with_gradient
+
+    length, address = weights._weights.image
+    return with_gradient(
+        _plain(x),
+        bias,
+        lambda: _launch(x, weights, bias, home, *options),
+        lambda: dequantize(unpack_image((*weights.shape, length), address, home)),
+    )
+
+
+def _smoothed(x: Any, weights: Prepared, home: Home) -> Any:
+    if isinstance(x, Quantized):
+        raise InputError(
+            "x: the weights have a pre_quant_scale, which must multiply x before it is quantized; "
+            "use nvfp4.Linear with quantize_input=True"
+        )
+    with home.current():
+        if home not in weights._pre_quant_scale_in:
+            weights._pre_quant_scale_in[home] = home.take(weights._pre_quant_scale)
+        smoothed = home.empty(x.shape, dtype_of(x))
+        smoothed[...] = x * weights._pre_quant_scale_in[home]
+    return smoothed
+
+
+def _launch(
+    x: Any,
+    weights: Prepared,
+    bias: Any,
+    home: Home,
+    dtype: Any,
+    out: Any,
+    workspace: Any,
+    variant: str,
+) -> Any:
     y_type = output_type(_plain(x), home, dtype, out, bias)
     shape = (*x.shape[:-1], weights.shape[0])
     with home.current():

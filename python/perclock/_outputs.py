@@ -97,7 +97,7 @@ class Outputs:
             with suppress(InputError):  # it does not share its memory, as a sparse one
                 tensor = tensor_of(array)
                 if 0 not in array.shape and (tensor.is_on_host or not self._on_host):
-                    tensors.append((text("check", name), tensor))
+                    tensors.append((text("check", name) or "", tensor))
         return tensors
 
 

@@ -19,6 +19,10 @@ using Address = std::uintptr_t;
 /// A stream of the current GPU; empty for the host.
 using Queue = std::optional<Address>;
 
+inline std::optional<Stream> stream_of(const Queue& queue) {
+  return queue ? std::optional(std::bit_cast<Stream>(*queue)) : std::nullopt;
+}
+
 /// The address, the type, the rows, and the strides of both axes.
 using MatrixView = std::tuple<Address, std::string, std::int64_t, std::int64_t, std::int64_t>;
 

@@ -8,52 +8,63 @@
 
 #include "addresses.hpp"
 #include "crossing.hpp"
+#include "images.hpp"
 #include "kernels/lossless/linear.hpp"
 #include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 namespace {
 
+// `queue` is where the weights lie, and `target` where they go. `allocate` takes the length of an
+// array there, and returns its address. Returns how many of its bytes are used.
+std::size_t pack_matrix(const MatrixView& view, std::int64_t columns, std::optional<Address> scales,
+                        bool compress, const Queue& queue, const Queue& target,
+                        const nb::callable& allocate) {
+  const Array weights = array_of(view, columns);
+  PackOptions options{.compress = compress};
+  if (scales) options.scales = Array{std::bit_cast<void*>(*scales), DType::f32, {weights.shape[0]}};
+  lossless::Image image;
+  {
+    const nb::gil_scoped_release unlocked;
+    image = pack_to_host(weights, stream_of(queue), options);
+  }
+  auto* const out = std::bit_cast<std::byte*>(nb::cast<Address>(allocate(length_of(image))));
+  const std::size_t bytes = image.layout.bytes();
+  const nb::gil_scoped_release unlocked;
+  if (const std::optional<Stream> stream = stream_of(target)) {
+    ready_lossless_gpu();
+    check_cuda(cudaMemcpyAsync(out, image.bytes.get(), bytes, cudaMemcpyDefault, *stream),
+               "copying packed weights");
+    check_cuda(cudaStreamSynchronize(*stream), "copying packed weights");
+  } else {
+    std::copy_n(image.bytes.get(), bytes, out);
+  }
+  return bytes;
+}
+
 class PackedHandle {
  public:
-  PackedHandle(const MatrixView& view, std::int64_t columns, std::optional<Address> scales,
-               bool compress, const Queue& queue) {
-    const Array weights = array_of(view, columns);
-    PackOptions options{.compress = compress};
-    if (scales)
-      options.scales = Array{std::bit_cast<void*>(*scales), DType::f32, {weights.shape[0]}};
-    const nb::gil_scoped_release unlocked;
-    packed_ = queue ? pack_weights(weights, std::bit_cast<Stream>(*queue), options)
-                    : pack_weights_on_host(weights, options);
-  }
+  PackedHandle(const ImageShape& shape, Address bytes, std::optional<int> gpu)
+      : packed_(gpu ? PackedWeights(lossless_image(shape, bytes), *gpu)
+                    : PackedWeights(lossless_image(shape, bytes))) {}
 
-  std::size_t bytes() const { return layout().bytes(); }
+  bool is_fp8() const { return layout().type == DType::e4m3; }
+  auto scale_bytes() const {
+    return std::tuple(layout().scales(), layout().scales() + sizeof(float) * layout().scale_count);
+  }
   bool is_compressed() const { return layout().is_coded; }
 
   void unpack(Address out, const Queue& queue) const {
     const nb::gil_scoped_release unlocked;
-    packed_->unpack({std::bit_cast<void*>(out), layout().type, {layout().rows, layout().columns}},
-                    std::bit_cast<Stream>(queue.value_or(0)));
-  }
-
-  void copy_scales(Address address, const Queue& queue) const {
-    auto* const out = std::bit_cast<float*>(address);
-    const std::vector<float> scales = packed_->scales();
-    if (!queue) {
-      std::ranges::copy(scales, out);
-      return;
-    }
-    // From pageable memory, this returns only once it has read them.
-    check_cuda(cudaMemcpyAsync(out, scales.data(), sizeof(float) * scales.size(), cudaMemcpyDefault,
-                               std::bit_cast<Stream>(*queue)),
-               "copying scales");
+    packed_.unpack({std::bit_cast<void*>(out), layout().type, {layout().rows, layout().columns}},
+                   std::bit_cast<Stream>(queue.value_or(0)));
   }
 
   std::size_t workspace(std::int64_t tokens, const std::string& x_type, const std::string& y_type,
                         bool has_bias) const {
     LosslessOptions options;
     if (has_bias) options.bias = Array{nullptr, type_of(y_type), {layout().rows}};
-    return workspace_bytes({nullptr, type_of(x_type), {tokens, layout().columns}}, *packed_,
+    return workspace_bytes({nullptr, type_of(x_type), {tokens, layout().columns}}, packed_,
                            {nullptr, type_of(y_type), {tokens, layout().rows}}, options);
   }
 
@@ -64,27 +75,34 @@ class PackedHandle {
     LosslessOptions options{.workspace = std::bit_cast<void*>(std::get<0>(room)),
                             .workspace_bytes = std::get<1>(room)};
     if (bias) options.bias = Array{std::bit_cast<void*>(*bias), type_of(y_type), {layout().rows}};
-    launch_linear(x, *packed_,
+    launch_linear(x, packed_,
                   {std::bit_cast<void*>(out), type_of(y_type), {x.shape[0], layout().rows}},
                   options, std::bit_cast<Stream>(stream));
   }
 
  private:
-  const lossless::Layout& layout() const { return packed_->layout(); }
+  const lossless::Layout& layout() const { return packed_.layout(); }
 
-  std::shared_ptr<const PackedWeights> packed_;
+  PackedWeights packed_;
 };
 
 }  // namespace
 
 void bind_lossless(nb::module_& module) {
+  module.def("lossless_pack", pack_matrix, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("lossless_length", [](std::int64_t rows, std::int64_t columns, bool is_fp8) {
+    check_packable(rows, columns);
+    return length_of(lossless::Image{{is_fp8 ? DType::e4m3 : DType::bf16, static_cast<int>(rows),
+                                      static_cast<int>(columns), is_fp8 ? 1 : 0}});
+  });
   nb::class_<PackedHandle>(module, "LosslessWeights")
-      .def(nb::init<const MatrixView&, std::int64_t, std::optional<Address>, bool, const Queue&>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
-      .def_prop_ro("bytes", &PackedHandle::bytes)
+      .def(nb::init<const ImageShape&, Address, std::optional<int>>(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def_prop_ro("is_fp8", &PackedHandle::is_fp8)
+      .def_prop_ro("scale_bytes", &PackedHandle::scale_bytes)
       .def_prop_ro("is_compressed", &PackedHandle::is_compressed)
       .def("unpack", &PackedHandle::unpack, nb::arg(), nb::arg().none())
-      .def("copy_scales", &PackedHandle::copy_scales, nb::arg(), nb::arg().none())
       .def("workspace_bytes", &PackedHandle::workspace)
       .def("linear", &PackedHandle::linear, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg(), nb::arg());

@@ -25,6 +25,7 @@
 #include "lossless.hpp"
 #include "nvfp4.hpp"
 #include "nvfp4_load.hpp"
+#include "plans.hpp"
 #include "python_case.hpp"
 #include "tensor.hpp"
 
@@ -193,6 +194,7 @@ void bind(nb::module_& module) {
   bind_nvfp4(module);
   bind_nvfp4_load(module);
   bind_lossless(module);
+  bind_plans(module);
 
   module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("study", study, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),

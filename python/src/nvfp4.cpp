@@ -11,8 +11,12 @@
 #include "addresses.hpp"
 #include "crossing.hpp"
 #include "formats/nvfp4.hpp"
+#include "images.hpp"
+#include "kernels/nvfp4/arguments.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
+#include "kernels/nvfp4/repack.hpp"
+#include "kernels/nvfp4/self_check.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -62,6 +66,27 @@ void dequantize(const View& view, Address values, const Queue& queue) {
                           std::bit_cast<Stream>(*queue));
 }
 
+// `allocate` takes the length of an array, and returns its address.
+void pack_into(const View& view, const Queue& queue, bool native, const nb::callable& allocate) {
+  const nvfp4::Quantized weights = quantized_of(view);
+  const std::optional<Stream> stream = stream_of(queue);
+  const nb::gil_scoped_release unlocked;
+  check_weights(weights);
+  if (stream) check_preparable(weights, *stream);
+  packed::pack_image(
+      weights, stream && native ? current_card().get() : nullptr, stream,
+      [&](const packed::Layout& layout) {
+        const nb::gil_scoped_acquire locked;
+        return std::bit_cast<std::byte*>(nb::cast<Address>(allocate(length_of(layout))));
+      });
+}
+
+void unpack_from(const ImageShape& shape, Address bytes, const View& out, const Queue& queue) {
+  const packed::Image image = nvfp4_image(shape, bytes);
+  const nb::gil_scoped_release unlocked;
+  unpack_tiles(image.tiles(), image.column_scales(), quantized_of(out), stream_of(queue));
+}
+
 class PreparedHandle {
  public:
   PreparedHandle(const View& view, const Queue& queue, bool native) {
@@ -71,10 +96,18 @@ class PreparedHandle {
                       : prepare_weights_from_host(weights, {native});
   }
 
-  std::int64_t rows() const { return prepared_->packed().rows; }
-  std::int64_t columns() const { return prepared_->packed().columns; }
-  std::size_t bytes() const { return prepared_->bytes(); }
+  PreparedHandle(const ImageShape& shape, Address bytes)
+      : prepared_(std::make_shared<const PreparedWeights>(current_card(), nvfp4_image(shape, bytes),
+                                                          tuning_tables())) {}
+
+  std::int64_t rows() const { return prepared_->layout().rows; }
+  std::int64_t columns() const { return prepared_->layout().columns; }
+  std::size_t bytes() const { return prepared_->layout().bytes(); }
   int gpu() const { return prepared_->card().device; }
+  auto image() const {
+    return std::tuple(length_of(prepared_->layout()),
+                      std::bit_cast<Address>(prepared_->image().bytes));
+  }
 
   auto choose(std::int64_t tokens, const std::string& x_type, const std::string& y_type,
               bool has_bias, const std::string& variant) const {
@@ -120,12 +153,22 @@ void bind_nvfp4(nb::module_& module) {
   module.def("nvfp4_quantize", quantize, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none(), nb::arg().none());
   module.def("nvfp4_dequantize", dequantize, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("nvfp4_pack", pack_into, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  module.def("nvfp4_unpack", unpack_from, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("nvfp4_length", [](std::int64_t rows, std::int64_t columns) {
+    check_weights({rows, columns});
+    return length_of(packed::Layout{static_cast<int>(rows), static_cast<int>(columns)});
+  });
+  module.def("nvfp4_has_row_scales",
+             [](const ImageShape& shape) { return nvfp4_image(shape).layout.has_column_scales; });
   nb::class_<PreparedHandle>(module, "Nvfp4Weights")
+      .def(nb::init<const ImageShape&, Address>())
       .def(nb::init<const View&, const Queue&, bool>(), nb::arg(), nb::arg().none(), nb::arg())
       .def_prop_ro("rows", &PreparedHandle::rows)
       .def_prop_ro("columns", &PreparedHandle::columns)
       .def_prop_ro("bytes", &PreparedHandle::bytes)
       .def_prop_ro("gpu", &PreparedHandle::gpu)
+      .def_prop_ro("image", &PreparedHandle::image)
       .def("choose", &PreparedHandle::choose)
       .def("linear", &PreparedHandle::linear, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg(), nb::arg(), nb::arg());

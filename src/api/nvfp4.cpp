@@ -44,9 +44,9 @@ void dequantize_on_host(const Quantized& input, float* out) {
   internal::dequantize_nvfp4(input, out);
 }
 
-std::int64_t Prepared::rows() const { return weights_->packed().rows; }
-std::int64_t Prepared::columns() const { return weights_->packed().columns; }
-std::size_t Prepared::bytes() const { return weights_->bytes(); }
+std::int64_t Prepared::rows() const { return weights_->layout().rows; }
+std::int64_t Prepared::columns() const { return weights_->layout().columns; }
+std::size_t Prepared::bytes() const { return weights_->layout().bytes(); }
 int Prepared::gpu() const { return weights_->card().device; }
 
 Prepared prepare(const Quantized& weights, Stream stream, const PrepareOptions& options) {

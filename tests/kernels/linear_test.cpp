@@ -157,9 +157,10 @@ TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
     const LinearCase it(random_inputs(tokens + 3, 331, 11 * 128 + 48, bf16, bf16, true, random_));
     const auto weights = prepare_weights(it.weights, nullptr);
     const auto& x = std::get<Array>(it.x);
-    const Product product{{weights->column_scales(), 1, x.data, bf16, tokens + 3, x.strides[0],
-                           nullptr, it.y.data, bf16, it.options.bias.value_or(Array{}).data},
-                          weights->packed()};
+    const Product product{
+        {weights->image().column_scales(), 1, x.data, bf16, tokens + 3, x.strides[0], nullptr,
+         it.y.data, bf16, it.options.bias.value_or(Array{}).data},
+        weights->image().tiles()};
     for (int i = 0; i < WgmmaPlan::most_panels(tokens) * WgmmaPlan::most_split; ++i) {
       const WgmmaPlan plan{tokens, 1 + i / WgmmaPlan::most_split, 1 + i % WgmmaPlan::most_split, 3};
       it.poison();

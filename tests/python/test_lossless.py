@@ -206,12 +206,6 @@ def test_a_gpu_that_pytorch_does_not_see_is_named():
         lossless.pack(torch.ones(4, 4).bfloat16(), device=f"cuda:{count}")
 
 
-def test_the_module_refuses_weights_that_lie_on_the_cpu():
-    torch = pytest.importorskip("torch")
-    with pytest.raises(InputError, match="lies on the CPU"):
-        lossless.Linear(lossless.pack(torch.ones(4, 4).bfloat16()))
-
-
 @pytest.mark.parametrize("fp8", [False, True])
 @pytest.mark.parametrize("k", [1024, 1021])
 def test_any_batch_with_a_bias(torch, fp8, k):
@@ -258,18 +252,20 @@ def test_a_graph_that_allocates_nothing(torch, m):
     assert_within_bound(out, x, values)
 
 
-def test_the_module_replaces_a_linear_and_compiles(torch):
-    dense = torch.nn.Linear(512, 96, dtype=torch.bfloat16)
-    layer = lossless.Linear.from_linear(dense)
-    weight, bias = (each.detach().cuda() for each in (dense.weight, dense.bias))
-    compiled = torch.compile(copy.deepcopy(layer), fullgraph=True)
-    for m in 2, 40:
-        x = torch.randn(m, 512, device="cuda", dtype=torch.bfloat16)
-        assert_within_bound(layer(x), x, weight, bias.double())
-        assert torch.equal(compiled(x), layer(x))
+@pytest.mark.parametrize("fp8", [False, True])
+def test_the_gradient_is_that_of_the_unpacked_weights(torch, fp8):
+    arguments, values = weights_of(torch, 64, 512, fp8)
+    x, grad = (torch.randn(5, each, device="cuda").bfloat16() for each in (512, 64))
+    lossless.linear(x.requires_grad_(), lossless.pack(*arguments)).backward(grad)
+    assert_within_bound(x.grad, grad, values.float().bfloat16().T)
 
-    arguments, values = weights_of(torch, 64, 512, fp8=True)
-    assert_within_bound(lossless.Linear(lossless.pack(*arguments))(x), x, values)
+
+def test_a_transposed_column_is_taken(torch):
+    w, x = (
+        torch.randn(8, 1, device="cuda").bfloat16(),
+        torch.randn(1, 5, device="cuda").bfloat16().T,
+    )
+    assert_within_bound(lossless.linear(x, lossless.pack(w)), x, w)
 
 
 def test_a_wrong_x_is_refused(torch):

@@ -1,4 +1,4 @@
-import copy
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -7,12 +7,9 @@ import sys
 import numpy as np
 import pytest
 from bounds import assert_within_bound
-from checkpoints import FIXTURES, read
 from conftest import on_gpu
 
-from perclock import DeviceError, InputError, lossless, nvfp4
-
-LAYER = "model.layers.0.mlp.down_proj"
+from perclock import InputError, nvfp4
 
 
 @pytest.fixture
@@ -108,46 +105,26 @@ def test_cupy_arrays_come_back_as_cupy_arrays():
     assert y.tolist() == (x @ weights.T).tolist()
 
 
-@pytest.mark.parametrize("dialect", ["modelopt", "compressed_tensors"])
-def test_a_checkpoints_layer_matches_what_its_own_library_decodes(torch, dialect):
-    layer = nvfp4.Linear(nvfp4.load(FIXTURES / dialect, LAYER))
-    decoded = read(FIXTURES / f"{dialect}_decoded.safetensors")[f"{LAYER}.weight"]
-    x = torch.randn(7, layer.in_features, device="cuda").bfloat16()
-    assert_within_bound(layer(x), x, torch.tensor(decoded, device="cuda"))
+def test_the_gradient_is_that_of_the_dequantized_weights(torch):
+    prepared, values = weights_of(torch, 72, 144)
+    x, bias = (torch.randn(*shape, device="cuda").bfloat16() for shape in ((5, 144), (72,)))
+    grad = torch.randn(5, 72, device="cuda").bfloat16()
+    nvfp4.linear(x.requires_grad_(), prepared, bias.requires_grad_()).backward(grad)
+    assert_within_bound(x.grad, grad, values.bfloat16().T)
+    assert torch.equal(bias.grad, grad.sum(0))
+    with pytest.raises(InputError, match="out: no gradient"):
+        nvfp4.linear(x, prepared, out=grad)
 
 
-@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_layers_of_one_shape_share_a_compiled_graph_and_keep_their_weights(torch, mode):
-    dense = [torch.nn.Linear(256, 72, device="cuda", dtype=torch.bfloat16) for _ in range(2)]
-    layers = [nvfp4.Linear.from_linear(each) for each in dense]
-    torch.compiler.reset()
-    run = torch.compile(lambda layer, x: layer(x), fullgraph=True, mode=mode)
-    with torch.no_grad(), torch._dynamo.config.patch(error_on_recompile=True):
-        for i in [0, 1] * 3:
-            x = torch.randn(5, 256, device="cuda").bfloat16()
-            values = nvfp4.dequantize(nvfp4.quantize(dense[i].weight))
-            assert_within_bound(run(layers[i], x), x, values, dense[i].bias.double())
-
-
-def test_it_compiles_behind_a_layer_that_wants_a_gradient(torch):
-    layer = nvfp4.Linear(torch.randn(32, 32, device="cuda"))
-    model = torch.nn.Sequential(torch.nn.LayerNorm(32), layer).cuda().bfloat16()
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    for m in 3, 40, 300:
-        x = torch.randn(m, 32, device="cuda").bfloat16()
-        assert torch.equal(compiled(x), model(x))
-
-
-def test_a_module_can_be_copied_and_cast_but_not_moved_or_saved(torch):
-    layer = nvfp4.Linear(torch.randn(32, 32, device="cuda"), quantize_input=True)
-    x = torch.randn(3, 32, device="cuda").half()
-    y = layer(x)
-    assert torch.equal(copy.deepcopy(layer).half()(x), y)
-    with pytest.warns(UserWarning, match="does not hold"):
-        layer.state_dict()
-    with pytest.raises(InputError, match="cannot move"):
-        layer.cpu()(x.cpu())
-    assert torch.equal(layer.cuda()(x), y)
+def test_a_pre_quant_scale_multiplies_the_input(torch):
+    q = nvfp4.quantize(np.random.default_rng(0).normal(size=(24, 32)).astype("f4"))
+    smoothing = 2 ** np.arange(32, dtype="f4").clip(max=3)
+    prepared = nvfp4.prepare(dataclasses.replace(q, pre_quant_scale=smoothing))
+    x = torch.randn(3, 32, device="cuda").bfloat16()
+    values = torch.tensor(nvfp4.dequantize(q) * smoothing, device="cuda")
+    assert_within_bound(nvfp4.linear(x, prepared), x, values)
+    with pytest.raises(InputError, match="pre_quant_scale"):
+        nvfp4.linear(nvfp4.quantize(x), prepared)
 
 
 def test_without_a_gpu_prepare_says_so_and_pytorch_is_not_imported():
@@ -162,15 +139,6 @@ except perclock.DeviceError as error:
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert "needs a GPU" in done.stdout, done.stderr
     assert done.stdout.endswith("False\n")
-
-
-@pytest.mark.parametrize("package", [nvfp4, lossless])
-def test_without_a_gpu_a_module_says_so(package):
-    torch = pytest.importorskip("torch")
-    if torch.cuda.is_available():
-        pytest.skip("there is a GPU")
-    with pytest.raises(DeviceError, match="GPU"):
-        package.Linear.from_linear(torch.nn.Linear(32, 8, dtype=torch.bfloat16))
 
 
 def test_what_is_not_a_matrix_of_weights_is_refused():

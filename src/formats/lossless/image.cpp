@@ -28,11 +28,10 @@ Matrix rows_of(Matrix weights, std::int64_t first, std::int64_t most) {
   return weights;
 }
 
-void put_scales(Image& image, const float* scales) {
+void put_scales(const Image& image, const float* scales) {
   const Layout& layout = image.layout;
   if (layout.scale_count == 0) return;
   std::memcpy(image.bytes.get() + layout.scales(), scales, sizeof(float) * layout.scale_count);
-  image.first_scale = scales[0];
 }
 
 void put_side_list(const Image& image, const std::vector<CodedPanel>& panels) {

@@ -14,9 +14,13 @@ namespace perclock::internal::lossless {
 struct Image {
   Layout layout;
   std::shared_ptr<std::byte> bytes;
-  float first_scale = 1;  ///< a copy, which saves a kernel a wait for DRAM if it is the only one
   bool has_nans = false;  ///< only plain E4M3 is searched for them
 };
+
+/// An image like that one, over memory that the caller keeps alive.
+inline Image borrowed(const Image& like, std::byte* bytes) {
+  return {like.layout, {std::shared_ptr<void>(), bytes}, like.has_nans};
+}
 
 /// Uninitialised, so pages that are never written cost nothing.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);

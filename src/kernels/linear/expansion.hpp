@@ -19,6 +19,7 @@ struct Expansion {
   std::size_t weights = 0;
   std::size_t sums = 0;
   std::size_t library = 0;
+  std::size_t factors = 0;
 };
 
 /// cuBLASLt takes only one global scale, and some of its kernels round before they add a bias. So

@@ -31,7 +31,17 @@ __global__ __launch_bounds__(threads) void finish_kernel(ProductOf<Expanded> pro
   }
 }
 
+__global__ void factors_kernel(const float* a, const float* b, float constant, float* out) {
+  out[0] = *a * (b != nullptr ? *b : 1) * constant;
+  out[1] = 0;
+}
+
 }  // namespace
+
+void launch_factors(const float* a, const float* b, float constant, float* out, Stream stream) {
+  factors_kernel<<<1, 1, 0, stream>>>(a, b, constant, out);
+  check_cuda(cudaGetLastError(), "multiplying global scales");
+}
 
 void launch_finish(const ProductOf<Expanded>& product, const float* sums, int first_column,
                    int columns, Stream stream) {

@@ -10,4 +10,7 @@ namespace perclock::internal {
 void launch_finish(const ProductOf<Expanded>& product, const float* sums, int first_column,
                    int columns, Stream stream);
 
+/// Writes a GEMM's alpha and beta: *a × *b × constant, and 0. `b` may be null.
+void launch_factors(const float* a, const float* b, float constant, float* out, Stream stream);
+
 }  // namespace perclock::internal

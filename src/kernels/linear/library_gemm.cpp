@@ -48,7 +48,12 @@ void launch_library_gemm(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation
 void launch_dense(cublasLtHandle_t handle, const DenseProduct& product, Stream stream) {
   const cudaDataType_t type = cuda_type(product.type);
   constexpr float zero = 0;
-  launch_library_gemm(handle, describe_linear().get(), &product.factor, &zero,
+  const auto operation = describe_linear();
+  const bool on_gpu = product.factors != nullptr;
+  if (on_gpu)
+    set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
+  launch_library_gemm(handle, operation.get(), on_gpu ? product.factors : &product.factor,
+                      on_gpu ? product.factors + 1 : &zero,
                       {product.weights, describe_matrix(type, product.k, product.n, product.k)},
                       {product.x, describe_matrix(type, product.k, product.m, product.x_stride)},
                       {product.y, describe_matrix(cuda_type(product.y_type), product.n, product.m,

@@ -26,6 +26,7 @@ struct DenseProduct {
   std::int64_t x_stride = 0;
   const void* weights = nullptr;
   float factor = 1;
+  const float* factors = nullptr;  ///< if set, the factor and then a zero, on the GPU
   void* y = nullptr;
   std::int64_t y_stride = 0;
   void* workspace = nullptr;  ///< of library_workspace_bytes

@@ -5,6 +5,7 @@
 #include "kernels/linear/expansion.hpp"
 #include "kernels/lossless/fused.hpp"
 #include "kernels/lossless/unpack.hpp"
+#include "runtime/cuda_handles.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -31,6 +32,26 @@ struct Call {
   std::optional<Expansion> expansion;
 };
 
+void run_call(Operands operands, const lossless::Image& weights, const Call& call, int sms,
+              lossless::Knockout without, std::byte* workspace, Stream stream) {
+  const lossless::Layout& layout = weights.layout;
+  operands.tokens = call.m;
+  if (layout.scale_count > 0) {
+    // One scale for all the weights does what one for all of x would.
+    (layout.scale_count > 1 ? operands.column_scales : operands.x_scale) =
+        reinterpret_cast<const float*>(weights.bytes.get() + layout.scales());
+  }
+  if (!call.expansion) {
+    lossless::launch_fused({operands, view_of(weights, 0, layout.rows)}, sms, without, stream);
+    return;
+  }
+  const auto expand = [&](int first_row, int rows, void* to) {
+    lossless::launch_unpack(view_of(weights, first_row, rows), operands.x_type, to, stream);
+  };
+  run_expanded({operands, {layout.rows, layout.columns}}, *call.expansion, expand,
+               shared_cublas_handle().get(), workspace, stream);
+}
+
 }  // namespace
 
 void check_token_count(std::int64_t m) {
@@ -55,26 +76,34 @@ void launch_linear(const Array& x, const PackedWeights& weights, const Array& ou
   const Workspace given{options.workspace, options.workspace_bytes};
   check_memory({checked_span("x", x, target)}, out, options.bias, given, target);
 
-  const Operands operands{.column_scales = weights.row_scales(),
-                          .global_scale = weights.image().first_scale,
-                          .x = x.data,
-                          .x_type = x.dtype,
-                          .tokens = call.m,
-                          .x_stride = row_stride_of(x),
-                          .y = out.data,
-                          .y_type = out.dtype,
-                          .bias = options.bias ? options.bias->data : nullptr};
-  if (!call.expansion) {
-    lossless::launch_fused({operands, view_of(weights.image(), 0, layout.rows)}, weights.sms(),
-                           without, stream);
-    return;
-  }
-  const auto expand = [&](int first_row, int rows, void* to) {
-    lossless::launch_unpack(view_of(weights.image(), first_row, rows), x.dtype, to, stream);
-  };
   const std::shared_ptr<std::byte> workspace = workspace_for(call.room, given, "linear", stream);
-  run_expanded({operands, {layout.rows, layout.columns}}, *call.expansion, expand,
-               shared_cublas_handle().get(), workspace.get(), stream);
+  run_call({.x = x.data,
+            .x_type = x.dtype,
+            .x_stride = row_stride_of(x),
+            .y = out.data,
+            .y_type = out.dtype,
+            .bias = options.bias ? options.bias->data : nullptr},
+           weights.image(), call, weights.sms(), without, workspace.get(), stream);
+}
+
+ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape) {
+  const lossless::Layout& layout = weights.layout;
+  LosslessOptions options;
+  if (shape.has_bias) options.bias = Array{nullptr, shape.type, {layout.rows}};
+  const Call call({nullptr, shape.type, {shape.tokens, layout.columns}}, layout,
+                  {nullptr, shape.type, {shape.tokens, layout.rows}}, options);
+  ready_lossless_gpu();
+  const int sms = device_attribute(cudaDevAttrMultiProcessorCount);
+  return {call.room.bytes, [=](const CallAddresses& at, Stream stream) {
+            run_call({.x = at.x,
+                      .x_type = shape.type,
+                      .x_stride = weights.layout.columns,
+                      .y = at.y,
+                      .y_type = shape.type,
+                      .bias = at.bias},
+                     lossless::borrowed(weights, at.weights), call, sms, lossless::Knockout::none,
+                     at.workspace, stream);
+          }};
 }
 
 }  // namespace perclock::internal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/linear/shape_plan.hpp"
 #include "kernels/lossless/knockout.hpp"
 #include "kernels/lossless/packed.hpp"
 
@@ -16,5 +17,8 @@ std::size_t workspace_bytes(const Array& x, const PackedWeights& weights, const 
 void launch_linear(const Array& x, const PackedWeights& weights, const Array& out,
                    const LosslessOptions& options, Stream stream,
                    lossless::Knockout without = lossless::Knockout::none);
+
+/// For the current GPU. It does not look at the image's bytes.
+ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape);
 
 }  // namespace perclock::internal

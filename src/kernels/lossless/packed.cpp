@@ -1,5 +1,6 @@
 #include "kernels/lossless/packed.hpp"
 
+#include <cstring>
 #include <vector>
 
 #include "core/format.hpp"
@@ -75,35 +76,41 @@ void check_packable(std::int64_t rows, std::int64_t columns) {
       columns, Layout::largest_extent, Layout::most_elements));
 }
 
-PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
-    : image_(image),
-      gpu_(current_device()),
-      sms_(device_attribute(cudaDevAttrMultiProcessorCount)) {
+void ready_lossless_gpu() {
   require_sm80("lossless.linear");
+  try {
+    shared_cublas_handle();
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a call that needs it will say so
+  }
+}
+
+PackedWeights::PackedWeights(lossless::Image image, int gpu) : image_(std::move(image)), gpu_(gpu) {
+  check_cuda(cudaDeviceGetAttribute(&sms_, cudaDevAttrMultiProcessorCount, gpu), "counting SMs");
+}
+
+PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
+    : PackedWeights(image, current_device()) {
+  ready_lossless_gpu();
   const std::shared_ptr<void> memory = allocate_on_device(layout().bytes());
   image_.bytes = std::static_pointer_cast<std::byte>(memory);
   check_cuda(
       cudaMemcpyAsync(memory.get(), image.bytes.get(), layout().bytes(), cudaMemcpyDefault, stream),
       "copying packed weights");
   check_cuda(cudaStreamSynchronize(stream), "copying packed weights");
-  try {
-    shared_cublas_handle();       // now, since the first call that needs it may be in a capture
-  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): that call will say so
-  }
-}
-
-const float* PackedWeights::row_scales() const {
-  if (layout().scale_count <= 1) return nullptr;
-  return reinterpret_cast<const float*>(image_.bytes.get() + layout().scales());
 }
 
 std::vector<float> PackedWeights::scales() const {
-  std::vector<float> all(layout().scale_count > 0 ? layout().rows : 0, image_.first_scale);
-  const float* const own = row_scales();
-  if (own == nullptr) return all;
-  if (!gpu_) return {own, own + all.size()};
-  check_cuda(cudaMemcpy(all.data(), own, sizeof(float) * all.size(), cudaMemcpyDefault),
-             "reading scales");
+  std::vector<float> all(layout().scale_count);
+  if (all.empty()) return all;
+  const std::byte* const own = image_.bytes.get() + layout().scales();
+  if (gpu_) {
+    check_cuda(cudaMemcpy(all.data(), own, sizeof(float) * all.size(), cudaMemcpyDefault),
+               "reading scales");
+  } else {
+    std::memcpy(all.data(), own, sizeof(float) * all.size());
+  }
+  const float first = all[0];
+  all.resize(layout().rows, first);
   return all;
 }
 
@@ -123,26 +130,29 @@ void PackedWeights::unpack(const Array& out, Stream stream) const {
   unpack_image(own, image_.bytes.get(), out.data);
 }
 
+lossless::Image pack_to_host(const Array& weights, std::optional<Stream> stream,
+                             const PackOptions& options) {
+  Matrix matrix = checked_matrix(weights, options);
+  const void* const given_scales = options.scales ? options.scales->data : nullptr;
+  if (!stream) return image_of(matrix, given_scales, options.compress);
+  require_gpu("pack");
+  if (is_capturing(*stream))
+    throw InputError("pack waits for the GPU, so a graph cannot capture it; call it before");
+  Matrix scales{given_scales, DType::f32, 1, matrix.rows, matrix.rows};
+  const auto own_weights = bring_to_host(matrix, *stream);
+  const auto own_scales = bring_to_host(scales, *stream);
+  check_cuda(cudaStreamSynchronize(*stream), "reading weights");
+  return image_of(matrix, scales.data, options.compress);
+}
+
 std::shared_ptr<const PackedWeights> pack_weights(const Array& weights, Stream stream,
                                                   const PackOptions& options) {
-  Matrix matrix = checked_matrix(weights, options);
-  require_gpu("pack");
-  if (is_capturing(stream))
-    throw InputError("pack waits for the GPU, so a graph cannot capture it; call it before");
-  Matrix scales{options.scales ? options.scales->data : nullptr, DType::f32, 1, matrix.rows,
-                matrix.rows};
-  const auto own_weights = bring_to_host(matrix, stream);
-  const auto own_scales = bring_to_host(scales, stream);
-  check_cuda(cudaStreamSynchronize(stream), "reading weights");
-  return std::make_shared<const PackedWeights>(image_of(matrix, scales.data, options.compress),
-                                               stream);
+  return std::make_shared<const PackedWeights>(pack_to_host(weights, stream, options), stream);
 }
 
 std::shared_ptr<const PackedWeights> pack_weights_on_host(const Array& weights,
                                                           const PackOptions& options) {
-  const Matrix matrix = checked_matrix(weights, options);
-  return std::make_shared<const PackedWeights>(
-      image_of(matrix, options.scales ? options.scales->data : nullptr, options.compress));
+  return std::make_shared<const PackedWeights>(pack_to_host(weights, std::nullopt, options));
 }
 
 }  // namespace perclock::internal

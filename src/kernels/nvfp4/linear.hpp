@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/linear/shape_plan.hpp"
 #include "kernels/nvfp4/prepared.hpp"
 #include "perclock/nvfp4.hpp"
 
@@ -10,5 +11,8 @@ nvfp4::Choice choose_linear(const nvfp4::Activations& x, const PreparedWeights& 
                             const Array& out, const nvfp4::LinearOptions& options);
 void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, const Array& out,
                    const nvfp4::LinearOptions& options, Stream stream);
+
+/// For the current GPU. With `quantizes_x`, each call first quantizes x under a scale of its own.
+ShapePlan plan_shape(const packed::Layout& weights, const CallShape& shape, bool quantizes_x);
 
 }  // namespace perclock::internal

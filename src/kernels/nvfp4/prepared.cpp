@@ -1,13 +1,9 @@
 #include "kernels/nvfp4/prepared.hpp"
 
-#include <algorithm>
-
 #include "core/format.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/repack.hpp"
 #include "kernels/nvfp4/self_check.hpp"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -26,48 +22,20 @@ Route plan_route(const Decision& decision, const LinearProblem& problem, const C
 PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const nvfp4::Quantized& weights,
                                  std::vector<TuningTable> tables, Stream stream,
                                  const nvfp4::PrepareOptions& options)
+    : card_(std::move(card)), tables_(std::move(tables)), keeps_native_(options.native) {
+  image_ = packed::pack_image(weights, options.native ? card_.get() : nullptr, stream,
+                              [&](const packed::Layout& layout) {
+                                memory_ = allocate_on_device(layout.bytes());
+                                return static_cast<std::byte*>(memory_.get());
+                              });
+}
+
+PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const packed::Image& image,
+                                 std::vector<TuningTable> tables)
     : card_(std::move(card)),
       tables_(std::move(tables)),
-      keeps_native_(options.native),
-      packed_{nullptr, static_cast<int>(weights.rows), static_cast<int>(weights.columns)},
-      bytes_(packed_.bytes() + weights.rows * sizeof(float)),
-      memory_(allocate_on_device(bytes_)),
-      column_scales_(
-          reinterpret_cast<float*>(static_cast<std::byte*>(memory_.get()) + packed_.bytes())) {
-  packed_.data = static_cast<std::byte*>(memory_.get());
-  launch_pack(weights, packed_, column_scales_, stream);
-  std::vector<float> scales(weights.rows);
-  check_cuda(cudaMemcpyAsync(scales.data(), column_scales_, scales.size() * sizeof(float),
-                             cudaMemcpyDefault, stream),
-             "preparing weights");
-  check_cuda(cudaStreamSynchronize(stream), "preparing weights");
-
-  constexpr float largest = std::numeric_limits<float>::max() / packed::unpacked_divisor;
-  const auto unsound = std::ranges::find_if(
-      scales, [](float scale) { return scale < 0 || scale > largest || !is_finite(scale); });
-  if (unsound != scales.end()) {
-    throw InputError(
-        formatted("weights: the global scale of row {} is {}, and must be from 0 to {:.1e}",
-                  unsound - scales.begin(), *unsound, largest));
-  }
-  if (std::ranges::count(scales, scales[0]) == weights.rows) global_scale_ = scales[0];
-
-  const auto can_run = [&](const auto& native) {
-    return !obstacle_to(
-        native.first, {1, packed_.rows, packed_.columns, DType::e2m1, DType::bf16, !global_scale_},
-        card_->absences);
-  };
-  if (options.native && std::ranges::any_of(card_->natives, can_run))
-    keep_native_copy(weights, stream);
-}
-
-void PreparedWeights::keep_native_copy(const nvfp4::Quantized& weights, Stream stream) {
-  const std::size_t bytes = native_bytes(weights.rows, weights.columns);
-  native_memory_ = allocate_on_device(bytes);
-  bytes_ += bytes;
-  native_ = launch_make_native(weights, native_memory_.get(), stream);
-  check_cuda(cudaStreamSynchronize(stream), "preparing weights");
-}
+      keeps_native_(image.layout.has_native),
+      image_(image) {}
 
 Route PreparedWeights::route(const LinearProblem& problem, std::optional<Variant> forced) const {
   if (const auto obstacle = forced ? obstacle_to(*forced, problem, card_->absences) : std::nullopt)
@@ -83,15 +51,19 @@ Route PreparedWeights::route(const LinearProblem& problem, std::optional<Variant
   return routes_[{problem, forced}] = plan_route(decision, problem, *card_);
 }
 
-std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& weights,
-                                                       Stream stream,
-                                                       const nvfp4::PrepareOptions& options) {
+void check_preparable(const nvfp4::Quantized& weights, Stream stream) {
   check_weights(weights);
-  std::vector<TuningTable> tables = tuning_tables();
   require_gpu("prepare");
   check_memory("weights", weights, {current_device()});
   if (is_capturing(stream))
     throw InputError("prepare waits for the GPU, so a graph cannot capture it; call it before");
+}
+
+std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& weights,
+                                                       Stream stream,
+                                                       const nvfp4::PrepareOptions& options) {
+  std::vector<TuningTable> tables = tuning_tables();
+  check_preparable(weights, stream);
   return std::make_shared<const PreparedWeights>(current_card(), weights, std::move(tables), stream,
                                                  options);
 }

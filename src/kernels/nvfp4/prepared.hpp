@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/image.hpp"
 #include "kernels/nvfp4/plan.hpp"
 #include "runtime/cuda_handles.hpp"
 
@@ -27,40 +28,32 @@ class PreparedWeights {
                   std::vector<TuningTable> tables, Stream stream,
                   const nvfp4::PrepareOptions& options);
 
+  /// Over memory that the caller keeps alive.
+  PreparedWeights(std::shared_ptr<const Card> card, const packed::Image& image,
+                  std::vector<TuningTable> tables);
+
   const Card& card() const { return *card_; }
-  const packed::Weights& packed() const { return packed_; }
-  std::size_t bytes() const { return bytes_; }
-
-  const float* column_scales() const { return column_scales_; }
-
-  /// If all columns have the same.
-  std::optional<float> global_scale() const { return global_scale_; }
-
-  /// A second copy, which exists only if a native variant can run these weights.
-  const nvfp4::Quantized& native() const { return native_; }
+  const packed::Image& image() const { return image_; }
+  const packed::Layout& layout() const { return image_.layout; }
   bool keeps_native() const { return keeps_native_; }
 
   /// Throws InputError if the variant that is forced cannot run the problem.
   Route route(const LinearProblem& problem, std::optional<Variant> forced) const;
 
  private:
-  void keep_native_copy(const nvfp4::Quantized& weights, Stream stream);
-
   std::shared_ptr<const Card> card_;
   std::vector<TuningTable> tables_;
   bool keeps_native_;
-  packed::Weights packed_;
-  std::size_t bytes_;
   DeviceMemory memory_;
-  float* column_scales_;
-  std::optional<float> global_scale_;
-  DeviceMemory native_memory_;
-  nvfp4::Quantized native_;
+  packed::Image image_;
 
   // Planning takes longer than a launch.
   mutable std::mutex mutex_;
   mutable std::map<std::pair<LinearProblem, std::optional<Variant>>, Route> routes_;
 };
+
+/// Throws unless the weights can be packed on that stream of the current GPU.
+void check_preparable(const nvfp4::Quantized& weights, Stream stream);
 
 // On the current GPU. Both throw InputError or DeviceError.
 std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& weights,

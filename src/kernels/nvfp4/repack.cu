@@ -1,3 +1,4 @@
+#include "core/parallel.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/linear/epilogue.cuh"
 #include "kernels/nvfp4/repack.hpp"
@@ -14,14 +15,14 @@ struct Block {
   std::uint8_t scale = 0;
 };
 
-__device__ Block read_block(const nvfp4::Quantized& input, const ScaleGrid& grid, std::size_t row,
-                            std::size_t column) {
+__host__ __device__ Block read_block(const nvfp4::Quantized& input, const ScaleGrid& grid,
+                                     std::size_t row, std::size_t column) {
   if (row >= grid.rows || column >= grid.columns) return {};
   return {reinterpret_cast<const std::uint64_t*>(input.codes)[row * grid.columns + column],
           input.scales[grid.offset(row, column)]};
 }
 
-__device__ std::uint64_t codes_under_unsigned_scale(const Block& block) {
+__host__ __device__ std::uint64_t codes_under_unsigned_scale(const Block& block) {
   if ((block.scale & 0x7FU) == 0) return 0;
   return (block.scale & 0x80U) != 0 ? block.codes ^ 0x8888888888888888 : block.codes;
 }
@@ -32,35 +33,89 @@ struct TilePlace {
 };
 
 // Blocks take a slab each, and their threads its tiles in order.
-__device__ TilePlace place_of(const Weights& weights, int threads_per_tile) {
-  const int slab = static_cast<int>(blockIdx.x);
-  const int tile = static_cast<int>(threadIdx.x) / threads_per_tile;
+__host__ __device__ TilePlace place_of(const Weights& weights, int slab, int tile) {
   return {slab / weights.depth() * panel_rows + tile * tile_rows, slab % weights.depth()};
 }
 
-// A thread takes one word of scales, and the codes under it.
-__global__ void pack_kernel(nvfp4::Quantized input, ScaleGrid grid, Weights out,
-                            float* row_scales) {
-  const TilePlace place = place_of(out, 32);
-  const int lane = static_cast<int>(threadIdx.x % 32);
-  std::byte* const tile = out.tile(place.row, place.depth);
-  std::uint32_t scales = 0;
-  for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
-    Words<4> words{};
-    for (int lower = 0; lower < 2; ++lower) {
-      const int row = place.row + lane / 4 * 2 + lower;
-      const Block block = read_block(input, grid, row, place.depth * tile_steps + step);
-      const std::uint64_t codes = codes_under_unsigned_scale(block);
-      for (int byte = 0; byte < 8; ++byte)
-        words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + lower);
-      scales |= pack_scale(block.scale, step, lower == 1);
-      if (place.depth == 0 && step == 0 && row < out.rows)
-        row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
+// Packs one word of a tile's scales, and the codes under it.
+struct PackLane {
+  nvfp4::Quantized input;
+  ScaleGrid grid;
+  Weights weights;
+  float* row_scales;
+
+  __host__ __device__ void operator()(const TilePlace& place, int lane) const {
+    std::byte* const tile = weights.tile(place.row, place.depth);
+    std::uint32_t scales = 0;
+    for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
+      Words<4> words{};
+      for (int lower = 0; lower < 2; ++lower) {
+        const int row = place.row + lane / 4 * 2 + lower;
+        const Block block = read_block(input, grid, row, place.depth * tile_steps + step);
+        const std::uint64_t codes = codes_under_unsigned_scale(block);
+        for (int byte = 0; byte < 8; ++byte)
+          words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + lower);
+        scales |= pack_scale(block.scale, step, lower == 1);
+        if (place.depth == 0 && step == 0 && row < weights.rows)
+          row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
+      }
+      *reinterpret_cast<uint4*>(tile + codes_offset(lane / 4, step)) = {words[0], words[1],
+                                                                        words[2], words[3]};
     }
-    *reinterpret_cast<uint4*>(tile + codes_offset(lane / 4, step)) = {words[0], words[1], words[2],
-                                                                      words[3]};
+    *reinterpret_cast<std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2)) = scales;
   }
-  *reinterpret_cast<std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2)) = scales;
+};
+
+// Its inverse.
+struct UnpackLane {
+  Weights weights;
+  const float* row_scales;
+  nvfp4::Quantized out;
+
+  __host__ __device__ void operator()(const TilePlace& place, int lane) const {
+    const std::byte* const tile = weights.tile(place.row, place.depth);
+    const std::uint32_t scales =
+        *reinterpret_cast<const std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2));
+    const int columns = weights.columns / step_columns;
+    for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
+      const auto words = cuda::std::bit_cast<Words<4>>(
+          *reinterpret_cast<const uint4*>(tile + codes_offset(lane / 4, step)));
+      for (int lower = 0; lower < 2; ++lower) {
+        const int row = place.row + lane / 4 * 2 + lower;
+        const int column = place.depth * tile_steps + step;
+        if (row >= weights.rows || column >= columns) continue;
+        std::uint64_t codes = 0;
+        for (int byte = 0; byte < 8; ++byte)
+          codes |= std::uint64_t{unpack_pair(words[byte % 4], byte / 4 * 2 + lower)} << (8 * byte);
+        const std::size_t block = static_cast<std::size_t>(row) * columns + column;
+        reinterpret_cast<std::uint64_t*>(out.codes)[block] = codes;
+        out.scales[block] = unpack_scale(scales, step, lower == 1);
+        if (column == 0 && (row == 0 || out.global_scale_per_row))
+          out.global_scale[row] = row_scales[row];
+      }
+    }
+  }
+};
+
+template <class Lane>
+__global__ void repack_kernel(Lane each) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  each(place_of(each.weights, static_cast<int>(blockIdx.x), thread / 32), thread % 32);
+}
+
+unsigned slabs_of(const Weights& weights) { return weights.bytes() / slab_bytes; }
+
+template <class Lane>
+void repack(const Lane& each, std::optional<Stream> stream) {
+  if (stream) {
+    repack_kernel<<<slabs_of(each.weights), slab_tiles * 32, 0, *stream>>>(each);
+    check_cuda(cudaGetLastError(), "repacking weights");
+    return;
+  }
+  in_parallel(slabs_of(each.weights), each.weights.bytes(), [&](std::size_t slab) {
+    for (int thread = 0; thread < slab_tiles * 32; ++thread)
+      each(place_of(each.weights, static_cast<int>(slab), thread / 32), thread % 32);
+  });
 }
 
 // A thread writes half a step of two rows, so that a warp's stores lie side by side. Each word is
@@ -70,7 +125,8 @@ constexpr int expanders_per_tile = 8 * tile_steps * 2;
 template <class Output>
 __global__ __launch_bounds__(slab_tiles* expanders_per_tile) void expand_kernel(Weights input,
                                                                                 Output* out) {
-  const TilePlace place = place_of(input, expanders_per_tile);
+  const TilePlace place = place_of(input, static_cast<int>(blockIdx.x),
+                                   static_cast<int>(threadIdx.x) / expanders_per_tile);
   const bool is_second_half = threadIdx.x % 2 == 1;
   const int step = static_cast<int>(threadIdx.x / 2 % tile_steps);
   const int row_pair = static_cast<int>(threadIdx.x / (2 * tile_steps) % 8);
@@ -129,20 +185,17 @@ __global__ void native_kernel(nvfp4::Quantized input, ScaleGrid grid, nvfp4::Qua
         codes_under_unsigned_scale(block);
 }
 
-unsigned slabs_of(const Weights& weights) { return weights.bytes() / slab_bytes; }
-
-__global__ void factors_kernel(const float* a, const float* b, float* out) {
-  out[0] = *a * *b;
-  out[1] = 0;
-}
-
 }  // namespace
 
-void launch_pack(const nvfp4::Quantized& input, const Weights& out, float* row_scales,
-                 Stream stream) {
+void pack_tiles(const nvfp4::Quantized& input, const Weights& out, float* row_scales,
+                std::optional<Stream> stream) {
   const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
-  pack_kernel<<<slabs_of(out), slab_tiles * 32, 0, stream>>>(input, grid, out, row_scales);
-  check_cuda(cudaGetLastError(), "packing weights");
+  repack(PackLane{input, grid, out, row_scales}, stream);
+}
+
+void unpack_tiles(const Weights& input, const float* row_scales, const nvfp4::Quantized& out,
+                  std::optional<Stream> stream) {
+  repack(UnpackLane{input, row_scales, out}, stream);
 }
 
 void launch_expand(const Weights& input, DType type, void* out, Stream stream) {
@@ -163,13 +216,15 @@ void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream s
 }
 
 // The scales come first, since their size keeps the codes aligned.
+nvfp4::Quantized native_view(std::int64_t rows, std::int64_t columns, void* memory) {
+  auto* const scales = static_cast<std::uint8_t*>(memory);
+  const std::size_t scale_bytes = nvfp4_grid(rows, columns, ScaleLayout::tiles_128x4).bytes();
+  return {rows, columns, scales + scale_bytes, scales, nullptr, ScaleLayout::tiles_128x4};
+}
+
 nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, Stream stream) {
-  const std::size_t scale_bytes =
-      nvfp4_grid(input.rows, input.columns, ScaleLayout::tiles_128x4).bytes();
-  auto* const scales = static_cast<std::uint8_t*>(out);
-  const nvfp4::Quantized native{input.rows, input.columns, scales + scale_bytes,
-                                scales,     nullptr,       ScaleLayout::tiles_128x4};
-  native_kernel<<<divide_up(scale_bytes, threads), threads, 0, stream>>>(
+  const nvfp4::Quantized native = native_view(input.rows, input.columns, out);
+  native_kernel<<<divide_up(native.codes - native.scales, threads), threads, 0, stream>>>(
       input, nvfp4_grid(input.rows, input.columns, input.scale_layout), native);
   check_cuda(cudaGetLastError(), "tiling scales");
   return native;
@@ -177,11 +232,6 @@ nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, St
 
 std::size_t native_bytes(std::int64_t rows, std::int64_t columns) {
   return nvfp4_grid(rows, columns, ScaleLayout::tiles_128x4).bytes() + rows * columns / 2;
-}
-
-void launch_factors(const float* a, const float* b, float* out, Stream stream) {
-  factors_kernel<<<1, 1, 0, stream>>>(a, b, out);
-  check_cuda(cudaGetLastError(), "multiplying global scales");
 }
 
 }  // namespace perclock::internal

@@ -1,15 +1,23 @@
 #pragma once
 
-// From one layout of NVFP4 to another. None of these allocates or waits.
+// From one layout of NVFP4 to another. None of these allocates, or waits for a GPU.
+
+#include <optional>
 
 #include "kernels/nvfp4/packed.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::internal {
 
-/// Writes all of `out`, and a global scale for each row. The codes are aligned to 8 bytes.
-void launch_pack(const nvfp4::Quantized& input, const packed::Weights& out, float* row_scales,
-                 Stream stream);
+// Without a stream these two run on the host. The codes are aligned to 8 bytes.
+
+/// Writes all of `out`, and a global scale for each row.
+void pack_tiles(const nvfp4::Quantized& input, const packed::Weights& out, float* row_scales,
+                std::optional<Stream> stream);
+
+/// Gives back the values, with scales by rows. The bytes too, unless a scale was negative or zero.
+void unpack_tiles(const packed::Weights& input, const float* row_scales,
+                  const nvfp4::Quantized& out, std::optional<Stream> stream);
 
 /// Writes code × scale / packed::unpacked_divisor, row-major, as bf16 or f16.
 void launch_expand(const packed::Weights& input, DType type, void* out, Stream stream);
@@ -20,9 +28,7 @@ void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream s
 /// Writes the matrix as FP4 tensor cores read it, and returns a view of that, without a global
 /// scale. `out` has `native_bytes`. The input's codes are aligned to 8 bytes.
 nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, Stream stream);
+nvfp4::Quantized native_view(std::int64_t rows, std::int64_t columns, void* memory);
 std::size_t native_bytes(std::int64_t rows, std::int64_t columns);
-
-/// Writes *a × *b, and then a zero: the factors that FP4 tensor cores take.
-void launch_factors(const float* a, const float* b, float* out, Stream stream);
 
 }  // namespace perclock::internal

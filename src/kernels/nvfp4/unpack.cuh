@@ -26,8 +26,12 @@ using ptx::Words;
 
 constexpr std::uint32_t both_halves = 0x10001;
 
-__device__ inline std::uint32_t rotate_right(std::uint32_t word, std::uint32_t bits) {
+__host__ __device__ inline std::uint32_t rotate_right(std::uint32_t word, std::uint32_t bits) {
+#ifdef __CUDA_ARCH__
   return __funnelshift_r(word, word, bits);
+#else
+  return cuda::std::rotr(word, static_cast<int>(bits));
+#endif
 }
 
 // Given two constants, the compiler would spend two instructions.
@@ -38,20 +42,39 @@ __device__ inline std::uint32_t mask_and_set(std::uint32_t word, std::uint32_t m
 }
 
 /// A byte of two codes, as its share of a word. `pair` counts the registers of an A fragment.
-__device__ inline std::uint32_t pack_pair(std::uint32_t byte, int pair) {
+__host__ __device__ inline std::uint32_t pack_pair(std::uint32_t byte, int pair) {
   const std::uint32_t codes = (byte & 15U) | byte >> 4U << 16U;
   const std::uint32_t signs = codes & 8 * both_halves;
   if (pair == 3) return signs | (codes & 6 * both_halves) >> 1U | (codes & both_halves) << 4U;
   return rotate_right(signs << 12U | (codes & 7 * both_halves) << 6U, 32 - 3 * pair);
 }
 
+__host__ __device__ inline std::uint32_t unpack_pair(std::uint32_t word, int pair) {
+  const std::uint32_t turned = rotate_right(word, 3 * pair);
+  const std::uint32_t codes =
+      pair == 3
+          ? (word & 8 * both_halves) | (word << 1U & 6 * both_halves) | (word >> 4U & both_halves)
+          : (turned >> 12U & 8 * both_halves) | (turned >> 6U & 7 * both_halves);
+  return (codes & 15U) | codes >> 16U << 4U;
+}
+
+constexpr std::uint32_t rebias = (127 - 22) << 3U;  // the largest scale gets the exponent 30
+
 /// An E4M3 scale, as its share of a word.
-__device__ inline std::uint32_t pack_scale(std::uint8_t scale, int step, bool is_lower_row) {
-  constexpr std::uint32_t rebias = (127 - 22) << 3U;  // the largest scale gets the exponent 30
+__host__ __device__ inline std::uint32_t pack_scale(std::uint8_t scale, int step,
+                                                    bool is_lower_row) {
   const float size = fabsf(decode_e4m3(scale));
   std::uint32_t byte = size == 0 ? 0 : (cuda::std::bit_cast<std::uint32_t>(size) >> 20U) - rebias;
   if (!is_finite(size)) byte = 0xFF;
   return rotate_right(byte << (is_lower_row ? 20U : 4U), 32 - 8 * (step % 2));
+}
+
+__host__ __device__ inline std::uint8_t unpack_scale(std::uint32_t word, int step,
+                                                     bool is_lower_row) {
+  const std::uint32_t byte =
+      rotate_right(word, 8 * (step % 2)) >> (is_lower_row ? 20U : 4U) & 0xFFU;
+  if (byte == 0xFF) return e4m3_nan;
+  return byte == 0 ? 0 : encode_e4m3(cuda::std::bit_cast<float>((byte + rebias) << 20U));
 }
 
 /// What a tile holds for a pair of rows at a step.

@@ -1,0 +1,66 @@
+#include "plans.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+
+#include "crossing.hpp"
+#include "images.hpp"
+#include "kernels/lossless/linear.hpp"
+#include "kernels/nvfp4/linear.hpp"
+#include "kernels/nvfp4/self_check.hpp"
+#include "runtime/cuda_error.hpp"
+
+namespace perclock::internal {
+namespace {
+
+// Tokens, their type, and whether there is a bias.
+using CallView = std::tuple<std::int64_t, std::string, bool>;
+
+CallShape call_shape_of(const CallView& view) {
+  return {std::get<0>(view), type_of(std::get<1>(view)), std::get<2>(view)};
+}
+
+// The framework has made the GPU current, but in a new thread it may not yet have told the driver.
+void attach_to(int gpu) { check_cuda(cudaSetDevice(gpu), "choosing a GPU"); }
+
+struct PlanHandle {
+  int gpu;
+  ShapePlan plan;
+
+  void launch(Address x, Address weights, Address bias, Address y, Address workspace,
+              Address stream) const {
+    if (weights == 0) throw InputError("packed_weight: its memory has been freed");
+    const nb::gil_scoped_release unlocked;  // a full queue of launches blocks
+    attach_to(gpu);
+    plan.launch(
+        {std::bit_cast<void*>(x), std::bit_cast<std::byte*>(weights), std::bit_cast<void*>(bias),
+         std::bit_cast<void*>(y), std::bit_cast<std::byte*>(workspace)},
+        std::bit_cast<Stream>(stream));
+  }
+};
+
+}  // namespace
+
+void bind_plans(nb::module_& module) {
+  nb::class_<PlanHandle>(module, "Plan")
+      .def_prop_ro("workspace_bytes",
+                   [](const PlanHandle& self) { return self.plan.workspace_bytes; })
+      .def("launch", &PlanHandle::launch);
+  module.def("nvfp4_plan",
+             [](int gpu, const ImageShape& weights, const CallView& call, bool quantizes_x) {
+               attach_to(gpu);
+               return PlanHandle{
+                   gpu, plan_shape(nvfp4_image(weights).layout, call_shape_of(call), quantizes_x)};
+             });
+  module.def("lossless_plan", [](int gpu, const ImageShape& weights, const CallView& call) {
+    attach_to(gpu);
+    return PlanHandle{gpu, plan_shape(lossless_image(weights), call_shape_of(call))};
+  });
+  // What a first call would set up, since that call may come in a capture.
+  module.def("ready_gpu", [](int gpu) {
+    attach_to(gpu);
+    current_card();
+  });
+}
+
+}  // namespace perclock::internal
