@@ -77,7 +77,7 @@ class PERCLOCK_API Prepared {
 
 struct PrepareOptions {
   /// On a card with FP4 tensor cores, keep a second copy for them. Only NVFP4 activations use it.
-  bool native = true;
+  bool native = false;
 };
 
 /// From weights on the current GPU, which may be freed afterwards. It waits for the stream.

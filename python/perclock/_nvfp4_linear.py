@@ -60,7 +60,7 @@ class Choice:
         return f"{self.variant}{f' ({self.plan})' if self.plan else ''}, because {self.reason}"
 
 
-def prepare(weights: Quantized, *, native: bool = True) -> Prepared:
+def prepare(weights: Quantized, *, native: bool = False) -> Prepared:
     """Repacks weights of shape (N, K) for `linear`, and waits for that.
 
     They stay on their GPU. From the CPU they go to the current one. With `native`, a card with FP4

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <string_view>
 
 #include "core/format.hpp"
@@ -32,7 +33,10 @@ struct Family {
 constexpr int none = 0;
 
 // Each figure is a published dense rate over SMs × boost clock, which gives a power of two. GeForce
-// cards run at half rate when they accumulate in f32. Cut-down parts (H20, H800, L40) are left out.
+// cards run at half rate when they accumulate in f32, except in Blackwell's block-scaled
+// instruction, which a plain FP8 GEMM can use. Cut-down parts (H20, H800, L40, RTX 5090 D) are left
+// out. NVIDIA publishes only GB10's FP4 rate; its BF16 and FP8 GEMMs have been measured at over 80%
+// of these.
 // clang-format off
 constexpr auto families = std::to_array<Family>({
     //                           f16/f16 f16  bf16  tf32  f32  f64  e4m3/f16 e4m3  int8   e2m1
@@ -51,18 +55,23 @@ constexpr auto families = std::to_array<Family>({
     {"Blackwell data-centre", 100, "B100|B200|GB200",
                                 {8192, 8192, 8192, 4096, 256, 128, 16384, 16384, 16384, 32768}},
     {"Blackwell Ultra", 103, "B300|GB300",
-                                {8192, 8192, 8192, 4096, 256, none, 16384, 16384, none,  none}},
+                                {8192, 8192, 8192, 4096, 256, none, 16384, 16384, none, 49152}},
     {"Blackwell GeForce", 120, "GeForce",
-                                {1024,  512,  512,  256, 256,   4,  2048,  1024,  2048,  4096}},
+                                {1024,  512,  512,  256, 256,   4,  2048,  2048,  2048,  4096}},
     {"Blackwell professional", 120, "RTX PRO",
                                 {1024, 1024, 1024,  512, 256,   4,  2048,  2048,  2048,  4096}},
+    {"GB10", 121, "GB10",
+                                {1024, 1024, 1024, none, 256, none, 2048,  2048,  none,  4096}},
 });
 // clang-format on
 
+// Its family's words are in its name, but its tensor cores are throttled.
+constexpr std::string_view throttled_cards = "5090 D|5090D";
+
 // Whole words only: an H20 is no H200, and an L40 no L4.
-bool names_card(const Family& family, std::string name) {
+bool names_card(std::string_view cards, std::string name) {
   std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
-  return std::ranges::any_of(split(family.cards, '|'), [&](std::string_view words) {
+  return std::ranges::any_of(split(cards, '|'), [&](std::string_view words) {
     return formatted(" {} ", name).find(formatted(" {} ", words)) != std::string::npos;
   });
 }
@@ -72,7 +81,7 @@ bool names_card(const Family& family, std::string name) {
 Known<Peak> nominal_peak(const DeviceInfo& device, Arithmetic arithmetic) {
   const auto* const family = std::ranges::find_if(families, [&](const Family& each) {
     return device.compute_capability.optional() == each.compute_capability &&
-           names_card(each, device.name);
+           names_card(each.cards, device.name) && !names_card(throttled_cards, device.name);
   });
   if (family == families.end()) return Unknown{"no nominal peak is known for " + device.name};
 
@@ -96,6 +105,16 @@ Known<Peak> highest_peak(const DeviceInfo& device) {
     if (peak && peak->flop_per_clk_sm > highest->flop_per_clk_sm) highest = peak;
   }
   return highest;
+}
+
+int usual_gemm_size(const DeviceInfo& device) {
+  constexpr double most_cycles = 3e6;  // well under longest_shared_call_s, at any sustained clock
+  constexpr double slowest_rate = 512;
+  constexpr int step = 1024;
+  const Known<Peak> peak = nominal_peak(device, {DType::bf16, DType::f32});
+  const double flop_per_clk = *device.sm_count * (peak ? peak->flop_per_clk_sm : slowest_rate);
+  const auto steps = static_cast<int>(std::cbrt(most_cycles * flop_per_clk / 2) / step);
+  return step * std::clamp(steps, 1, 8);
 }
 
 Known<Peak> peak_for(const Recording& recording, Arithmetic arithmetic) {

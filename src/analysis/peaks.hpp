@@ -14,6 +14,9 @@ Known<Peak> nominal_peak(const DeviceInfo& device, Arithmetic arithmetic);
 /// The highest of the card's dense peaks, whatever the type.
 Known<Peak> highest_peak(const DeviceInfo& device);
 
+/// The side, up to 8192, of a BF16 GEMM whose calls are short enough to interleave on this GPU.
+int usual_gemm_size(const DeviceInfo& device);
+
 /// What efficiency is against: the run's measured peak for the types, or else the nominal one.
 Known<Peak> peak_for(const Recording& recording, Arithmetic arithmetic);
 

@@ -1,6 +1,7 @@
 #include "analysis/probe_rates.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "analysis/flow.hpp"
@@ -79,7 +80,11 @@ std::vector<MeasuredPeak> measured_peaks(const PeakResult& result) {
   std::vector<MeasuredPeak> peaks;
   for (const ProbeResult& probe : result.probes) {
     const Known<double> rate = rates_of(probe, /*zeros=*/false).flop_per_clk_sm;
-    if (probe.fastest_for && probe.sass && rate && !result.shared_device)
+    if (!probe.fastest_for || !probe.sass || !rate) continue;
+    // A desktop has the GPU open and mostly idles. Work beside a probe would not slow two runs
+    // alike.
+    const Known<double> again = rates_of(probe, /*zeros=*/true).flop_per_clk_sm;
+    if (!result.shared_device || (again && std::abs(*again / *rate - 1) < 0.005))
       peaks.push_back({*probe.fastest_for, *rate, probe.name});
   }
   return peaks;

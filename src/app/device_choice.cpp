@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "analysis/peaks.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "device/host/host_device.hpp"
@@ -18,6 +19,19 @@ DeviceChoice parse_device(std::string_view text) {
   const bool is_uuid = (lower.starts_with("gpu-") || lower.starts_with("mig-")) && lower.size() > 4;
   if (is_uuid) return {std::string(trimmed(text))};
   throw InputError("expected host, cuda:N, or a GPU- or MIG- UUID as nvidia-smi -L prints it");
+}
+
+RecipeTarget recipe_target(const DeviceChoice& choice) {
+  RecipeTarget target = kind_of(choice);
+  if (!choice.gpu) return target;
+  target.gemm_size = [gpu = *choice.gpu, otherwise = target.gemm_size()] {
+    try {
+      return usual_gemm_size(describe_gpu(gpu_index(gpu)));
+    } catch (const DeviceError&) {
+      return otherwise;  // opening it will say so
+    }
+  };
+  return target;
 }
 
 std::unique_ptr<Device> open_device(const DeviceChoice& choice, std::optional<Stream> stream) {

@@ -6,6 +6,7 @@
 
 #include "device/cuda/cuda_device.hpp"
 #include "device/device.hpp"
+#include "workloads/recipe.hpp"
 
 namespace perclock::internal {
 
@@ -19,6 +20,9 @@ inline DeviceKind kind_of(const DeviceChoice& choice) {
 
 /// Reads "host", "cuda" (the calling thread's current GPU), "cuda:N", "GPU-uuid" or "MIG-uuid".
 DeviceChoice parse_device(std::string_view text);
+
+/// Sized to the GPU, if there is one. It is not opened.
+RecipeTarget recipe_target(const DeviceChoice& choice);
 
 std::unique_ptr<Device> open_device(const DeviceChoice& choice, std::optional<Stream> stream = {});
 

@@ -188,7 +188,7 @@ std::vector<StudyCase> combinations(const Design& design, const std::vector<Spec
   return cases;
 }
 
-Known<std::vector<std::string>> resolved(const std::string& workload, DeviceKind device) {
+Known<std::vector<std::string>> resolved(const std::string& workload, const RecipeTarget& device) {
   try {
     return read_recipe(workload, device, [](const auto&...) { return Callable(); }).terms;
   } catch (const InputError& error) {
@@ -196,14 +196,14 @@ Known<std::vector<std::string>> resolved(const std::string& workload, DeviceKind
   }
 }
 
-std::optional<std::string> fault_of(const std::string& workload, DeviceKind device) {
+std::optional<std::string> fault_of(const std::string& workload, const RecipeTarget& device) {
   const auto terms = resolved(workload, device);
   return terms ? std::nullopt : std::optional(terms.reason());
 }
 
 // As operands= is beside both a= and b=.
 void refuse_idle_axes(const std::vector<StudyCase>& cases, const std::vector<Axis>& axes,
-                      DeviceKind device) {
+                      const RecipeTarget& device) {
   for (std::size_t stride = cases.size(); const Axis& axis : axes) {
     stride /= axis.values.size();
     if (axis.key == window_key || axis.key == workload_key || axis.values.size() == 1) continue;
@@ -235,7 +235,7 @@ void add_fingerprints(std::vector<StudyCase>& cases) {
 }
 
 void refuse_impossible(const Experiment& experiment, const Design& design,
-                       const std::vector<Axis>& axes, DeviceKind device) {
+                       const std::vector<Axis>& axes, const RecipeTarget& device) {
   std::map<std::pair<std::size_t, std::string>, std::optional<std::string>> faults;  // by value
   std::optional<std::string> common = fault_of(experiment.cases[0].workload.value_or(""), device);
   for (const StudyCase& each : experiment.cases) {
@@ -300,8 +300,8 @@ Experiment expand(const Design& design, const Request& request) {
   Experiment experiment{design.name, combinations(design, workloads, axes), design.settings,
                         design.cache_given, design.group_size};
   if (workloads.empty()) return experiment;
-  refuse_impossible(experiment, design, axes, kind_of(request.device));
-  refuse_idle_axes(experiment.cases, axes, kind_of(request.device));
+  refuse_impossible(experiment, design, axes, recipe_target(request.device));
+  refuse_idle_axes(experiment.cases, axes, recipe_target(request.device));
   add_fingerprints(experiment.cases);
   return experiment;
 }

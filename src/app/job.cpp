@@ -53,7 +53,7 @@ Recipe recipe_of(const CaseRequest& wanted, const Request& request) {
   const DeviceKind kind = kind_of(request.device);
   Recipe recipe;
   if (const auto* const text = std::get_if<std::string>(&wanted.work)) {
-    recipe = read_recipe(*text, kind, request.load_script);
+    recipe = read_recipe(*text, recipe_target(request.device), request.load_script);
   } else {
     const auto& callable = std::get<Callable>(wanted.work);
     try {

@@ -36,7 +36,8 @@ Axis own_candidates(const Design& design, const Request& request) {
     throw InputError(
         "there is nothing to choose from; give several workloads, or --over KEY=V1,V2");
   }
-  read_recipe(design.workloads[0], kind_of(request.device));
+  const RecipeTarget target = recipe_target(request.device);
+  read_recipe(design.workloads[0], target);
   const std::unique_ptr<Device> device = open_device(request.device);
   if (has_variants) {
     Axis axis{"variant", nvfp4_variants(spec)};
@@ -44,7 +45,7 @@ Axis own_candidates(const Design& design, const Request& request) {
     return axis;
   }
   Axis axis{.key = "algo"};
-  for (std::size_t rank = 0, count = count_gemm_algorithms(spec); rank < count; ++rank) {
+  for (std::size_t rank = 0, count = count_gemm_algorithms(spec, target); rank < count; ++rank) {
     axis.values.push_back(std::to_string(rank));
   }
   return axis;

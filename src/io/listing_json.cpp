@@ -373,7 +373,13 @@ MeasuredPeaks load_peaks(const std::filesystem::path& path) {
     PeakResult result;
     read_result_file(text, [&](JsonNode file) { result = read_peak(file); }, peak_schema);
     if (!result.environment) throw InputError("it is a list of probes, none of which ran");
-    return {result.environment->device.name, measured_peaks(result)};
+    std::vector<MeasuredPeak> peaks = measured_peaks(result);
+    if (peaks.empty()) {
+      throw InputError(
+          "none of its probes can stand in for a peak. One must be the card's fastest instruction "
+          "for its type, have its SASS counted, and not be disturbed by another process");
+    }
+    return {result.environment->device.name, std::move(peaks)};
   } catch (const InputError& error) {
     throw InputError(path.string() + ": " + error.what());
   }

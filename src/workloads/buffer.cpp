@@ -115,7 +115,8 @@ void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes
 
 void require_memory(DeviceKind device, double bytes) {
   std::size_t free = 0;
-  if (device == DeviceKind::host) {
+  // Of memory that a GPU shares with the host, CUDA counts the page cache as taken.
+  if (device == DeviceKind::host || device_attribute(cudaDevAttrIntegrated) != 0) {
     free = available_memory_bytes();
   } else {
     std::size_t total = 0;

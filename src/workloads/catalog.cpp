@@ -38,10 +38,11 @@ constexpr auto names(Kind /*tag*/) {
                    "lossless", "so", "py");
 }
 
-Recipe recipe_of(const Spec& spec, DeviceKind device, const ScriptLoader& load_script) {
+Recipe recipe_of(const Spec& spec, const RecipeTarget& target, const ScriptLoader& load_script) {
+  const DeviceKind device = target.kind;
   switch (parse_name<Kind>("workload", spec.kind())) {
-    case Kind::gemm: return gemm_recipe(spec, device);
-    case Kind::grouped: return grouped_recipe(spec, device);
+    case Kind::gemm: return gemm_recipe(spec, target);
+    case Kind::grouped: return grouped_recipe(spec, target);
     case Kind::read: return read_memory_recipe(spec, device);
     case Kind::copy: return copy_memory_recipe(spec, device);
     case Kind::mma: return mma_recipe(spec, device);
@@ -77,9 +78,10 @@ std::string without_operands(std::vector<std::string> terms) {
 
 }  // namespace
 
-Recipe read_recipe(std::string_view text, DeviceKind device, const ScriptLoader& load_script) {
+Recipe read_recipe(std::string_view text, const RecipeTarget& target,
+                   const ScriptLoader& load_script) {
   const Spec spec(text);
-  Recipe recipe = recipe_of(spec, device, load_script);
+  Recipe recipe = recipe_of(spec, target, load_script);
   recipe.name = spec.name();
   return recipe;
 }

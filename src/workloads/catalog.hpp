@@ -12,9 +12,10 @@
 
 namespace perclock::internal {
 
-/// Reads `kind,key=value,...`. Defaults and limits depend on the kind of device, but no device is
-/// needed, so a mistake is refused (InputError) before any work.
-Recipe read_recipe(std::string_view text, DeviceKind device, const ScriptLoader& load_script = {});
+/// Reads `kind,key=value,...`. No device is opened, so a mistake is refused (InputError) before any
+/// work.
+Recipe read_recipe(std::string_view text, const RecipeTarget& target,
+                   const ScriptLoader& load_script = {});
 
 /// Errors name the workload.
 std::unique_ptr<Workload> build_workload(const Recipe& recipe, Workshop& workshop);

@@ -11,6 +11,19 @@
 
 namespace perclock::internal {
 
+/// What a workload's defaults and limits depend on.
+struct RecipeTarget {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  RecipeTarget(DeviceKind device) : kind(device) {}
+
+  DeviceKind kind;
+
+  /// The side of the default `gemm`. Asking starts CUDA, which a script may yet want to set up.
+  std::function<int()> gemm_size = [is_gpu = kind == DeviceKind::cuda] {
+    return is_gpu ? 8192 : 256;
+  };
+};
+
 /// A specification that has been read and found sound, but not yet given a device.
 struct Recipe {
   std::optional<std::string> name;

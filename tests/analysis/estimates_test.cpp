@@ -75,6 +75,13 @@ TEST(NominalPeak, ReproducesDatasheetRatesAtTheBoostClock) {
            {h100, 1.98, {DType::f64, DType::f64}, 66.9},
            {card("NVIDIA B200", 100, 148), 1.86, bf16, 2250},
            {card("NVIDIA GeForce RTX 5090", 120, 170), 2.407, bf16, 209.5},
+           // Half of the 3352 sparse FP4 TOPS, and half of that for block-scaled FP8.
+           {card("NVIDIA GeForce RTX 5090", 120, 170), 2.407, {DType::e2m1, DType::f32}, 1676},
+           {card("NVIDIA GeForce RTX 5090", 120, 170), 2.407, {DType::e4m3, DType::f32}, 838},
+           // GB300 has 2.5 PFLOPS of BF16 and 15 of FP4, at one clock.
+           {card("NVIDIA GB300", 103, 160), 1.907, bf16, 2500},
+           {card("NVIDIA GB300", 103, 160), 1.907, {DType::e2m1, DType::f32}, 15000},
+           {card("NVIDIA GB10", 121, 48), 2.525, {DType::e2m1, DType::f32}, 500},
        }) {
     const Known<Peak> peak = nominal_peak(sheet.device, sheet.arithmetic);
     ASSERT_TRUE(peak) << sheet.device.name;
@@ -92,6 +99,32 @@ TEST(NominalPeak, IsUnknownForACardOrATypeThatTheTableLacks) {
   EXPECT_FALSE(nominal_peak(card("NVIDIA GeForce RTX 9090", 150, 300), bf16));
   EXPECT_FALSE(nominal_peak(card("NVIDIA A100-PCIE-40GB", 80, 108), {DType::e4m3, DType::f32}));
   EXPECT_FALSE(nominal_peak({.name = "A CPU"}, bf16));
+  EXPECT_FALSE(nominal_peak(card("NVIDIA GeForce RTX 5090 D", 120, 170), bf16));
+  EXPECT_FALSE(nominal_peak(card("NVIDIA GeForce RTX 5090 D v2", 120, 170), bf16));
+  EXPECT_TRUE(nominal_peak(card("NVIDIA GeForce RTX 4090 D", 89, 114), bf16));
+}
+
+TEST(UsualGemm, IsLongEnoughToTimeAndShortEnoughToInterleaveOnAnyCard) {
+  struct Sheet {
+    DeviceInfo device;
+    double bf16_tflops;
+  };
+  for (const auto& [device, tflops] : std::vector<Sheet>{
+           {card("NVIDIA H100 80GB HBM3", 90, 132), 989},
+           {card("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 90, 16), 120},
+           {card("NVIDIA H20", 90, 78), 148},
+           {card("NVIDIA B200", 100, 148), 2250},
+           {card("NVIDIA A100-SXM4-80GB", 80, 108), 312},
+           {card("NVIDIA GeForce RTX 3060", 86, 28), 25.5},
+           {card("NVIDIA GeForce RTX 4070", 89, 46), 58.3},
+           {card("NVIDIA GeForce RTX 4090", 89, 128), 165},
+           {card("NVIDIA GeForce RTX 5090", 120, 170), 209.5},
+       }) {
+    const double call_s = 2 * std::pow(usual_gemm_size(device), 3) / (tflops * 1e12);
+    EXPECT_GT(call_s, 0.3e-3) << device.name;
+    EXPECT_LT(call_s, 2.5e-3) << device.name;  // so under 5 ms at half of the published rate
+  }
+  EXPECT_EQ(usual_gemm_size(card("NVIDIA H200", 90, 132)), 8192);
 }
 
 }  // namespace

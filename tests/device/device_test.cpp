@@ -21,6 +21,19 @@ TEST(Stamps, AreMatchedBySmWhateverBlockRanThere) {
   EXPECT_DOUBLE_EQ(timing.start_s, 1016e-9);
 }
 
+TEST(Stamps, OfACoarseTimerGetTheirTimesFromTheCyclesSinceItStepped) {
+  // At 2 GHz, SM 3 takes its stamp 1,500 ns after a step, and SM 5 1,300 ns before one. SM 6 has no
+  // ticks, and the counter of SM 7 has paused.
+  const std::vector<Stamp> ticks{{100, 1'024, 3},     {6'244, 4'096, 3}, {9'000, 7'168, 5},
+                                 {15'144, 10'240, 5}, {0, 1'024, 7},     {6'144, 4'096, 7}};
+  std::vector<Stamp> stamps{
+      {9'244, 5'120, 3}, {6'400, 5'120, 5}, {1, 5'120, 6}, {6'200, 5'120, 7}, {1, 5'120, 99}};
+  interpolate_times(stamps, ticks, 1'024);
+  std::vector<std::int64_t> times_ns;
+  for (const Stamp& stamp : stamps) times_ns.push_back(stamp.time_ns);
+  EXPECT_THAT(times_ns, ElementsAre(5'596, 5'868, 5'632, 5'632, 5'632));
+}
+
 TEST(Stamps, WithNoSmInCommonGiveAnErrorAndNoFigure) {
   const std::vector<Stamp> begin{{0, 0, 1}};
   const std::vector<Stamp> end{{9, 9, 2}};

@@ -43,7 +43,7 @@ class CudaLinear : public testing::Test {
 
   static void expect_right(const LinearInputs& inputs, bool bound) {
     LinearCase it(inputs);
-    const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr);
+    const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
     for (const std::string& variant : variants_for(inputs)) {
       it.options.variant = variant;
       it.poison();
@@ -99,7 +99,7 @@ TEST_F(CudaLinear, ShapesThatTheNativeVariantsTakeMeetTheBound) {
 
 TEST_F(CudaLinear, RunsFromAThreadThatHasNeverCalledCuda) {
   const LinearCase it(random_inputs(40, 72, 256, bf16, bf16, true, random_));
-  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr);
+  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
   std::async(std::launch::async, [&] {
     nvfp4::linear(it.x, weights, it.y, nullptr, it.options);
   }).get();
@@ -108,7 +108,7 @@ TEST_F(CudaLinear, RunsFromAThreadThatHasNeverCalledCuda) {
 
 TEST_F(CudaLinear, TakesMemoryThatTheCapturingGraphAllocates) {
   const LinearCase it(random_inputs(40, 72, 256, e2m1, bf16, true, random_));
-  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr);
+  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
   const CudaStream stream = create_stream();
   const CapturedGraph graph = capture_graph(stream.get(), [&] {
     constexpr std::size_t bytes = std::size_t{2} * 40 * 72;
@@ -175,7 +175,7 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
     const LinearInputs inputs = random_inputs(40, 520, 2064, x_type, bf16, false, random_);
     const std::array<LinearCase, 3> cases{LinearCase(inputs), LinearCase(inputs),
                                           LinearCase(inputs)};
-    const nvfp4::Prepared weights = nvfp4::prepare(cases[0].weights, nullptr);
+    const nvfp4::Prepared weights = nvfp4::prepare(cases[0].weights, nullptr, {.native = true});
     for (const std::string& variant : variants_for(inputs)) {
       const auto replay = [&](const LinearCase& it) {
         nvfp4::LinearOptions options{it.options.bias, variant};
@@ -205,7 +205,7 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
 
 TEST_F(CudaLinear, RefusesMemoryThatItCannotUse) {
   const LinearCase it(random_inputs(8, 32, 32, bf16, bf16, true, random_));
-  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr);
+  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
   const auto& x = std::get<Array>(it.x);
   const auto refusal = [&](void* x_data, void* y_data, const nvfp4::LinearOptions& options = {}) {
     return error_of([&] {
@@ -236,7 +236,7 @@ TEST_F(CudaLinear, RefusesAGlobalScaleThatIsNotFinite) {
   LinearInputs inputs = random_inputs(1, 3, 16, bf16, bf16, true, random_);
   inputs.weights.global_scales = {1, 1, INFINITY};
   const LinearCase it(inputs);
-  EXPECT_THAT(error_of([&] { nvfp4::prepare(it.weights, nullptr); }),
+  EXPECT_THAT(error_of([&] { nvfp4::prepare(it.weights, nullptr, {.native = true}); }),
               HasSubstr("the global scale of row 2 is inf"));
 }
 
@@ -269,7 +269,7 @@ TEST_F(CudaLinear, AWrongNativeVariantStepsAsideAndARightOneRuns) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("cublaslt steps aside")));
 
   const LinearCase it(random_inputs(130, 136, 96, e2m1, bf16, false, random_));
-  const PreparedWeights weights(checked, it.weights, {}, nullptr, {});
+  const PreparedWeights weights(checked, it.weights, {}, nullptr, {.native = true});
   EXPECT_EQ(choose_linear(it.x, weights, it.y, it.options).variant, "sm120_pingpong");
   launch_linear(it.x, weights, it.y, it.options, nullptr);
   EXPECT_EQ(it.first_wrong(/*bound=*/true), "");

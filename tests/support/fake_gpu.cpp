@@ -1,8 +1,10 @@
 #include "support/fake_gpu.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "device/cuda/stamp.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
@@ -14,15 +16,16 @@ const KernelModel& model_of(Workload& workload) {
 
 }  // namespace
 
-FakeGpu::FakeGpu() {
+FakeGpu::FakeGpu(const Datasheet& card) : timer_step_ns_(card.timer_step_ns) {
   info_.kind = DeviceKind::cuda;
-  info_.name = "Simulated H100";
+  info_.name = card.name;
   info_.uuid = std::string("GPU-00000000-0000-0000-0000-000000000000");
   info_.pci_bus_id = std::string("00000000:01:00.0");
-  info_.compute_capability = 90;
-  info_.sm_count = 132;
-  info_.cache_bytes = 50 << 20;
-  info_.dram_bytes_per_s = 3.35e12;
+  info_.compute_capability = card.compute_capability;
+  info_.sm_count = card.sms;
+  info_.cache_bytes = static_cast<std::uint64_t>(card.cache_mib) << 20U;
+  info_.dram_bytes_per_s = card.dram_bytes_per_s;
+  info_.timer_step_s = static_cast<double>(card.timer_step_ns) * 1e-9;
   info_.cycle_counter = std::string("simulated");
 }
 
@@ -69,7 +72,8 @@ std::vector<Timing> FakeGpu::collect() {
 Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
   constexpr double cache_s = 16e-6;  // to read all of L2 from DRAM, or to write it back
   idle(5e-6 + (plan.launch == Launch::gated ? host_s_per_call * plan.calls : 0));
-  Timing timing{.start_s = now_s_, .elapsed_s = stamp_cost_s, .cycles = 1980, .sms = 132};
+  Timing timing{
+      .start_s = now_s_, .elapsed_s = stamp_cost_s, .cycles = 1980, .sms = *info_.sm_count};
   if (plan.flush && plan.workload == nullptr) ++lone_flushes;
   double dirty_s = plan.dirty_share * cache_s;
   auto* const kernel = plan.calls > 0 ? dynamic_cast<FakeKernel*>(plan.workload) : nullptr;
@@ -110,7 +114,38 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
   }
   if (plan.timed == Timed::write_back) timing.elapsed_s = 2 * cache_s + dirty_s;
   idle(stamp_cost_s);
-  return timing;
+  return timer_step_ns_ > 0 ? as_the_timer_reads(timing) : timing;
+}
+
+// Through the product's own interpolation, on a few SMs. Between windows the clock is 5% higher
+// than in them, and a block sees the timer's step up to 40 ns late.
+Timing FakeGpu::as_the_timer_reads(const Timing& exact) {
+  constexpr std::uint32_t sms = 8;
+  constexpr double gap_ns = 1500;  // between a stamp and the kernel that waits for the steps
+  const auto step = static_cast<double>(timer_step_ns_);
+  const double ghz = 1.05 * *exact.cycles / exact.elapsed_s / 1e9;
+  const auto stamps_at = [&](double time_ns, double cycles, double ticks_from_ns) {
+    std::vector<Stamp> stamps;
+    std::vector<Stamp> ticks;
+    for (std::uint32_t sm = 0; sm < sms; ++sm) {
+      stamps.push_back({std::llround(cycles), std::llround(std::floor(time_ns / step) * step), sm});
+      for (const int steps : {0, 3}) {
+        const double tick_ns = (std::ceil(ticks_from_ns / step) + steps) * step;
+        const double seen_ns = tick_ns + std::uniform_real_distribution(0.0, 40.0)(jitter_);
+        ticks.push_back(
+            {std::llround(cycles + (seen_ns - time_ns) * ghz), std::llround(tick_ns), sm});
+      }
+    }
+    interpolate_times(stamps, ticks, timer_step_ns_);
+    return stamps;
+  };
+  const double start_ns = 1e9 * exact.start_s;
+  const double end_ns = 1e9 * end_s(exact);
+  Timing read = exact;
+  read.elapsed_s = timing_between(stamps_at(start_ns, 0, start_ns - gap_ns - 4 * step),
+                                  stamps_at(end_ns, *exact.cycles, end_ns + gap_ns), 0)
+                       .elapsed_s;
+  return read;
 }
 
 }  // namespace perclock::internal

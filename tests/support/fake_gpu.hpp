@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <random>
 #include <vector>
 
 #include "device/device.hpp"
@@ -8,13 +9,23 @@
 
 namespace perclock::internal {
 
-/// A Hopper card in virtual time, which runs FakeKernels. A subclass says what its clock does.
+/// The defaults are an H100's.
+struct Datasheet {
+  const char* name = "Simulated H100";
+  int compute_capability = 90;
+  int sms = 132;
+  int cache_mib = 50;
+  double dram_bytes_per_s = 3.35e12;
+  std::int64_t timer_step_ns = 0;  ///< 0 for an exact timer
+};
+
+/// A card in virtual time, which runs FakeKernels. A subclass says what its clock does.
 /// No figure from it is ever shown as measured.
 class FakeGpu : public Device {
  public:
   static constexpr double stamp_cost_s = 1e-6;
 
-  FakeGpu();
+  explicit FakeGpu(const Datasheet& card = {});
 
   const DeviceInfo& info() const override { return info_; }
   std::map<std::string, std::string> software() const override { return {}; }
@@ -45,8 +56,11 @@ class FakeGpu : public Device {
 
  private:
   Timing run(const WindowPlan& plan, double extra_cycles = 0);
+  Timing as_the_timer_reads(const Timing& exact);
 
   DeviceInfo info_;
+  std::int64_t timer_step_ns_;
+  std::minstd_rand jitter_{1};  // NOLINT(bugprone-random-generator-seed)
   int captures_ = 0;
   std::vector<Timing> finished_;
 };

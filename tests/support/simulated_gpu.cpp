@@ -12,9 +12,10 @@ constexpr double clock_step_hz = 15e6;
 }  // namespace
 
 SimulatedGpu::SimulatedGpu(std::uint64_t seed, GpuModel model)
-    : model_(model),
+    : FakeGpu(model.card),
+      model_(model),
       random_(seed),
-      period_s_(1 + 0.01 * gauss()),
+      period_s_(model.period_s * (1 + 0.01 * gauss())),
       phase_(std::uniform_real_distribution()(random_)),
       drift_per_s_(model.drift_per_s * gauss()),
       clock_hz_(model.top_clock_hz) {

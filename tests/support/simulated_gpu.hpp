@@ -16,7 +16,7 @@ struct GpuModel {
   double limit_w = 700;
   double idle_w = 120;
   double lag_s = 0.025;
-  double cycle = 0.045;       ///< the amplitude of the one-second cycle
+  double cycle = 0.045;       ///< the amplitude of the power controller's cycle
   double heat_effect = 0.02;  ///< how much faster a cold chip runs
   double heat_lag_s = 2.5;
   double drift_per_s = 1e-4;  ///< the spread of a run's own linear drift
@@ -24,7 +24,37 @@ struct GpuModel {
   double nvml_clock_ratio = 1;
   int other_processes = 0;
   double power_average_s = 0.02;  ///< what a power reading is the mean of: 1 s on some cards
+  double period_s = 1;            ///< of the cycle
+  Datasheet card = {};
 };
+
+// Cards that we lack. SMs, L2, bandwidth, boost clock and power limit are from NVIDIA's datasheets
+// and architecture whitepapers. Whatever has no source below is assumed to be as on Hopper.
+
+/// The timer's step is as users of the card report it. The hot clock is assumed.
+inline constexpr GpuModel a100_model{.top_clock_hz = 1410e6,
+                                     .hot_clock_hz = 1275e6,
+                                     .limit_w = 400,
+                                     .idle_w = 60,
+                                     .card = {"Simulated A100", 80, 108, 40, 2.039e12, 1024}};
+
+/// The timer is assumed to be Ampere's, and the hot clock is assumed.
+inline constexpr GpuModel rtx4090_model{
+    .top_clock_hz = 2520e6,
+    .hot_clock_hz = 2310e6,
+    .limit_w = 450,
+    .idle_w = 30,
+    .power_average_s = 1,
+    .card = {"Simulated GeForce RTX 4090", 89, 128, 72, 1.008e12, 1024}};
+
+/// Both clocks are those that KVTop published for an NVFP4 GEMM, on zeros and on random operands.
+inline constexpr GpuModel rtx5090_model{
+    .top_clock_hz = 2670e6,
+    .hot_clock_hz = 1830e6,
+    .limit_w = 575,
+    .idle_w = 30,
+    .power_average_s = 1,
+    .card = {"Simulated GeForce RTX 5090", 120, 170, 96, 1.792e12}};
 
 /// A power-capped GPU: its clock answers to the recent power of what ran, late and in steps, cycles
 /// once a second while it is capped, sinks as the chip warms, and wanders.

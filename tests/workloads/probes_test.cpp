@@ -82,8 +82,13 @@ TEST(MeasuredPeaks, ComeOnlyFromAnArchitecturesFastestInstructions) {
   EXPECT_THAT(peak_probes("sm_120a"), AllOf(Contains("mma.mxfp8"), Not(Contains("mma.e4m3"))));
 }
 
-TEST(MeasuredPeaks, NeedCountedSassAndACardToThemselves) {
+TEST(MeasuredPeaks, NeedCountedSassAndBesideAnotherProcessTwoRunsThatAgree) {
   PeakResult result{.probes = {ran("wgmma.bf16", "sm_90a")}, .shared_device = true};
+  result.probes[0].runs.push_back({true, 132, 4, 1, 1000, 7900});
+  EXPECT_TRUE(measured_peaks(result).empty());
+  result.probes[0].runs.back().cycles = 7990;
+  EXPECT_EQ(measured_peaks(result).size(), 1U);
+  result.probes[0].runs.pop_back();
   EXPECT_TRUE(measured_peaks(result).empty());
   result.shared_device = false;
   EXPECT_EQ(measured_peaks(result).size(), 1U);

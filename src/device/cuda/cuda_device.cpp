@@ -58,27 +58,6 @@ const NvmlGpu& nvml_of(const DeviceInfo& info) {
   return gpus->try_emplace(*info.uuid, *info.uuid, *info.pci_bus_id).first->second;
 }
 
-DeviceInfo describe_gpu(int index) {
-  const cudaDeviceProp properties = properties_of(index);
-  DeviceInfo info;
-  info.kind = DeviceKind::cuda;
-  info.name = properties.name;
-  info.uuid = "GPU-" + bare_uuid(properties);
-  info.pci_bus_id = formatted("{:08x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
-                              properties.pciDeviceID);
-  info.compute_capability = properties.major * 10 + properties.minor;
-  info.sm_count = properties.multiProcessorCount;
-  info.memory_bytes = properties.totalGlobalMem;
-  info.cache_bytes = static_cast<std::uint64_t>(properties.l2CacheSize);
-  info.dram_bytes_per_s = dram_peak_of(index, properties);
-  info.cycle_counter = std::string("clock64");
-  if (*info.compute_capability < oldest_compute_capability) {
-    throw DeviceError(formatted("{} is sm_{}, and perclock needs sm_{} or newer", info.name,
-                                *info.compute_capability, oldest_compute_capability));
-  }
-  return info;
-}
-
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, std::optional<Stream> given)
@@ -204,6 +183,27 @@ Known<int> count_gpus() {
   }
   if (status != cudaSuccess) return Unknown{cudaGetErrorString(status)};
   return count;
+}
+
+DeviceInfo describe_gpu(int index) {
+  const cudaDeviceProp properties = properties_of(index);
+  DeviceInfo info;
+  info.kind = DeviceKind::cuda;
+  info.name = properties.name;
+  info.uuid = "GPU-" + bare_uuid(properties);
+  info.pci_bus_id = formatted("{:08x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
+                              properties.pciDeviceID);
+  info.compute_capability = properties.major * 10 + properties.minor;
+  info.sm_count = properties.multiProcessorCount;
+  info.memory_bytes = properties.totalGlobalMem;
+  info.cache_bytes = static_cast<std::uint64_t>(properties.l2CacheSize);
+  info.dram_bytes_per_s = dram_peak_of(index, properties);
+  info.cycle_counter = std::string("clock64");
+  if (*info.compute_capability < oldest_compute_capability) {
+    throw DeviceError(formatted("{} is sm_{}, and perclock needs sm_{} or newer", info.name,
+                                *info.compute_capability, oldest_compute_capability));
+  }
+  return info;
 }
 
 int gpu_index(const GpuId& id) {

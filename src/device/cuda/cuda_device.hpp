@@ -19,6 +19,9 @@ Known<int> count_gpus();
 /// CUDA's index of the GPU. Throws if there is no such GPU.
 int gpu_index(const GpuId& id);
 
+/// What CUDA says of it, without making a context.
+DeviceInfo describe_gpu(int index);
+
 /// While it is open, the GPU is the calling thread's current one. Without `stream` it makes its
 /// own.
 std::unique_ptr<Device> open_cuda_device(const GpuId& id, std::optional<Stream> stream = {});

@@ -20,6 +20,21 @@ __global__ void stamp_kernel(Stamp* stamps) {
   stamp.sm = cuda::ptx::get_sreg_smid();
 }
 
+__global__ void tick_kernel(Stamp* pairs, std::int64_t step_ns, std::int64_t mask) {
+  if (threadIdx.x != 0) return;
+  const auto wait_until = [&](std::int64_t after_ns) {
+    std::int64_t time_ns = 0;
+    do {
+      time_ns = now_ns() & mask;
+    } while (time_ns <= after_ns);
+    return Stamp{clock64(), time_ns, cuda::ptx::get_sreg_smid()};
+  };
+  const Stamp first = wait_until(now_ns() & mask);
+  const Stamp second = wait_until(first.time_ns + 2 * step_ns);
+  pairs[2 * std::size_t{blockIdx.x}] = first;
+  pairs[2 * std::size_t{blockIdx.x} + 1] = second;
+}
+
 __global__ void publish_kernel(Stamp* stamps, Stamp* mapped, int count) {
   for (int i = static_cast<int>(threadIdx.x); i < count; i += static_cast<int>(blockDim.x)) {
     mapped[i] = stamps[i];
@@ -97,6 +112,12 @@ __global__ void timer_step_kernel(std::int64_t* step_ns) {
 void launch_stamp(cudaStream_t stream, Stamp* stamps, int count) {
   stamp_kernel<<<count, 32, 0, stream>>>(stamps);
   check_cuda(cudaGetLastError(), "launching a stamp");
+}
+
+void launch_ticks(cudaStream_t stream, Stamp* pairs, int blocks, std::int64_t step_ns,
+                  std::int64_t mask) {
+  tick_kernel<<<blocks, 32, 0, stream>>>(pairs, step_ns, mask);
+  check_cuda(cudaGetLastError(), "waiting for the timer's step");
 }
 
 void launch_publish(cudaStream_t stream, Stamp* stamps, Stamp* mapped, int count) {

@@ -31,6 +31,11 @@ void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, double di
 /// such line. These two kernels read the buffer that way, and then make its lines ordinary ones.
 void launch_evict_persisting(cudaStream_t stream, void* zeros, std::size_t bytes, int sm_count);
 
+/// Each block takes a pair of stamps for interpolate_times. It sees only `mask`'s bits of the
+/// timer.
+void launch_ticks(cudaStream_t stream, Stamp* pairs, int blocks, std::int64_t step_ns,
+                  std::int64_t mask);
+
 /// Writes the smallest step that %globaltimer takes.
 void launch_timer_step(cudaStream_t stream, std::int64_t* step_ns);
 

@@ -27,7 +27,8 @@ Known<Trace> read_trace(std::span<const Activity> activities) {
   Trace trace;
   for (const Activity& each : activities.subspan(&marker - activities.data())) {
     const auto ours = [&](std::string_view kernel) { return is_our(kernel, each); };
-    if (ours("stamp_kernel") || ours("gate_kernel") || ours("publish_kernel") || ours("flush_"))
+    if (ours("stamp_kernel") || ours("gate_kernel") || ours("publish_kernel") || ours("flush_") ||
+        ours("tick_kernel"))
       continue;
     if (each.kernel) {
       trace.kernels.push_back(*each.kernel);

@@ -1,6 +1,7 @@
 #include "device/cuda/window_queue.hpp"
 
 #include <atomic>
+#include <cstdlib>
 #include <limits>
 #include <memory>
 #include <span>
@@ -33,25 +34,34 @@ class GateOpener {
 WindowQueue::WindowQueue(MeasuredStream& measured, const Stopwatch& stopwatch)
     : stream_(measured),
       stopwatch_(stopwatch),
-      live_(allocate_on_device(2 * sizeof(Stamp) * sm_count_)),
-      published_(allocate_mapped(slots * 2 * sizeof(Stamp) * sm_count_)),
+      timer_step_ns_(find_timer_step()),
+      live_(allocate_on_device(sizeof(Stamp) * window_stamps_)),
+      published_(allocate_mapped(slots * sizeof(Stamp) * window_stamps_)),
       gate_(allocate_mapped(sizeof(std::uint64_t))) {
-  check_cuda(cudaMemsetAsync(live(), 0, 2 * sizeof(Stamp) * sm_count_, stream()),
+  check_cuda(cudaMemsetAsync(live(), 0, sizeof(Stamp) * window_stamps_, stream()),
              "clearing the stamps");
   load_kernels();
   align_clocks();
+}
 
+std::int64_t WindowQueue::find_timer_step() {
   const MappedMemory step = allocate_mapped(sizeof(std::int64_t));
   auto* const step_ns = static_cast<std::int64_t*>(step.get());
   launch_timer_step(stream(), step_ns);
   wait();
-  timer_step_s_ = static_cast<double>(*step_ns) * 1e-9;
+  // Lets tests on a newer card meet the timer of an older one.
+  constexpr std::int64_t rehearsed_ns = 1024;
+  if (std::getenv("PERCLOCK_REHEARSE_COARSE_TIMER") == nullptr || *step_ns > finest_coarse_step_ns)
+    return *step_ns;
+  timer_mask_ = -rehearsed_ns;
+  return rehearsed_ns;
 }
 
 // CUDA loads a kernel at its first launch, and may wait for the GPU to do so. Behind a closed gate
 // that would be a deadlock.
 void WindowQueue::load_kernels() {
   launch_stamp(stream(), live(), sm_count_);
+  launch_ticks_for(/*closing=*/false, stream());
   launch_flush(stream(), live(), 0, 0, sm_count_);
   launch_evict_persisting(stream(), live(), 0, sm_count_);
   launch_publish(stream(), live(), slot(0), 2 * sm_count_);
@@ -141,7 +151,14 @@ void WindowQueue::launch_cache_flush(const WindowPlan& plan, Stream on) {
 void WindowQueue::launch_opening_stamp(const WindowPlan& plan, Stream on) {
   // The flush evicted the stamps' own memory too, and their cost was calibrated warm.
   if (plan.flush) launch_stamp(on, live(), 2 * sm_count_);
+  launch_ticks_for(/*closing=*/false, on);
   launch_stamp(on, live(), sm_count_);
+}
+
+void WindowQueue::launch_ticks_for(bool closing, Stream on) {
+  if (!is_coarse()) return;
+  launch_ticks(on, live() + static_cast<std::ptrdiff_t>(closing ? 4 : 2) * sm_count_, sm_count_,
+               timer_step_ns_, timer_mask_);
 }
 
 void WindowQueue::launch_closing_stamp(Stream on) {
@@ -150,6 +167,7 @@ void WindowQueue::launch_closing_stamp(Stream on) {
 
 // Reads the part of the buffer that the flush left longest ago.
 void WindowQueue::launch_write_back(Stream on) {
+  launch_ticks_for(/*closing=*/false, on);
   launch_stamp(on, live(), sm_count_);
   launch_flush(on, flush_buffer_.get(), 2 * cache_bytes_, 0, sm_count_);
 }
@@ -178,6 +196,7 @@ double WindowQueue::launch_stamped(const WindowPlan& plan, Stream on) {
   }
   if (plan.timed == Timed::write_back) launch_write_back(on);
   launch_closing_stamp(on);
+  launch_ticks_for(/*closing=*/true, on);
   return host_s;
 }
 
@@ -194,16 +213,18 @@ double WindowQueue::launch_behind_gate(const WindowPlan& plan, double hold_s) {
 double WindowQueue::launch_directly(const WindowPlan& plan) {
   if (!plan.prime) launch_cache_flush(plan, stream());
   wait_for_device();
+  launch_ticks_for(/*closing=*/false, stream());
   launch_stamp(stream(), live(), sm_count_);
   const double host_s = launch_timed_calls(plan, stream());
   wait_for_device();
   if (plan.timed == Timed::write_back) launch_write_back(stream());
   launch_closing_stamp(stream());
+  launch_ticks_for(/*closing=*/true, stream());
   return host_s;
 }
 
 void WindowQueue::publish(std::optional<double> host_s) {
-  launch_publish(stream(), live(), slot(unread_.size()), 2 * sm_count_);
+  launch_publish(stream(), live(), slot(unread_.size()), window_stamps_);
   unread_.push_back(host_s);
   if (unread_.size() == slots) read_published();
 }
@@ -211,11 +232,20 @@ void WindowQueue::publish(std::optional<double> host_s) {
 void WindowQueue::read_published() {
   const std::vector<std::optional<double>> host_s = std::exchange(unread_, {});
   wait();
-  for (std::size_t i = 0; i < host_s.size(); ++i) {
-    const std::span<const Stamp> begin(slot(i), sm_count_);
-    const std::span<const Stamp> end(slot(i) + sm_count_, sm_count_);
-    finished_.emplace_back(timing_between(begin, end, origin_ns_)).host_s = host_s[i];
+  for (std::size_t i = 0; i < host_s.size(); ++i)
+    finished_.emplace_back(timing_of(slot(i))).host_s = host_s[i];
+}
+
+Timing WindowQueue::timing_of(Stamp* stamps) const {
+  const auto part = [&](std::size_t first, std::size_t count) {
+    return std::span(stamps + first * sm_count_, count * sm_count_);
+  };
+  if (is_coarse()) {
+    for (Stamp& stamp : part(0, 2)) stamp.time_ns &= timer_mask_;
+    interpolate_times(part(0, 1), part(2, 2), timer_step_ns_);
+    interpolate_times(part(1, 1), part(4, 2), timer_step_ns_);
   }
+  return timing_between(part(0, 1), part(1, 1), origin_ns_);
 }
 
 std::vector<Timing> WindowQueue::collect() {
@@ -224,7 +254,7 @@ std::vector<Timing> WindowQueue::collect() {
 }
 
 Stamp* WindowQueue::slot(std::size_t index) const {
-  return static_cast<Stamp*>(published_.get()) + index * 2 * sm_count_;
+  return static_cast<Stamp*>(published_.get()) + index * window_stamps_;
 }
 
 }  // namespace perclock::internal

@@ -23,7 +23,7 @@ class WindowQueue {
   /// Windows' start times are put on the axis of `stopwatch`.
   WindowQueue(MeasuredStream& measured, const Stopwatch& stopwatch);
 
-  double timer_step_s() const { return timer_step_s_; }
+  double timer_step_s() const { return static_cast<double>(timer_step_ns_) * 1e-9; }
 
   EnqueueWindow prepare(const WindowPlan& plan);
   std::vector<Timing> collect();
@@ -41,6 +41,7 @@ class WindowQueue {
   void launch_cache_flush(const WindowPlan& plan, Stream on);
   void launch_opening_stamp(const WindowPlan& plan, Stream on);
   void launch_closing_stamp(Stream on);
+  void launch_ticks_for(bool closing, Stream on);
   void launch_write_back(Stream on);
 
   // Each returns what the host spent in the calls.
@@ -51,9 +52,12 @@ class WindowQueue {
 
   void publish(std::optional<double> host_s = std::nullopt);
   void read_published();
+  Timing timing_of(Stamp* stamps) const;
+  std::int64_t find_timer_step();
   void load_kernels();
   void align_clocks();
 
+  bool is_coarse() const { return timer_step_ns_ > finest_coarse_step_ns; }
   Stamp* live() const { return static_cast<Stamp*>(live_.get()); }
   Stamp* slot(std::size_t index) const;
 
@@ -61,7 +65,11 @@ class WindowQueue {
   const Stopwatch& stopwatch_;
   int sm_count_ = device_attribute(cudaDevAttrMultiProcessorCount);
   std::size_t cache_bytes_ = device_attribute(cudaDevAttrL2CacheSize);
-  DeviceMemory live_;       // the running window's two stamps
+  std::int64_t timer_mask_ = -1;  // the bits of the timer that count: fewer in a rehearsal
+  std::int64_t timer_step_ns_;
+  // The opening and the closing ones; then, for a coarse timer, pairs of ticks before and after.
+  int window_stamps_ = (is_coarse() ? 6 : 2) * sm_count_;
+  DeviceMemory live_;       // the running window's stamps
   MappedMemory published_;  // a slot for each window that has been enqueued and not read
   MappedMemory gate_;       // the last ticket that may pass
   CudaEvent fence_ = create_event();
@@ -70,7 +78,6 @@ class WindowQueue {
   std::vector<std::optional<double>> unread_;  // the host's time in each such window
   std::vector<Timing> finished_;
   std::int64_t origin_ns_ = 0;
-  double timer_step_s_ = 0;
 };
 
 }  // namespace perclock::internal

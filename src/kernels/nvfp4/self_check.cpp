@@ -66,7 +66,7 @@ std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Va
 
   nvfp4::LinearOptions options{.variant = std::string(name_of(variant))};
   if (problem.has_bias) options.bias = Array{bias.get(), problem.y_type, {n}};
-  const PreparedWeights prepared(card, weights.view(), {}, nullptr, {});
+  const PreparedWeights prepared(card, weights.view(), {}, nullptr, {.native = true});
   launch_linear(x.view(), prepared, {y.get(), problem.y_type, {m, n}}, options, nullptr);
   check_cuda(cudaMemcpy(bits.data(), y.get(), bits.size() * sizeof bits[0], cudaMemcpyDefault),
              "checking a variant");

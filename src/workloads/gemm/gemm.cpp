@@ -60,11 +60,11 @@ void check_scaling(const GemmProblem& problem) {
   for (const Side side : {Side::a, Side::b}) std::ignore = ScaledOperand(problem, side);
 }
 
-GemmProblem read_gemm(const Spec& spec, DeviceKind device) {
+GemmProblem read_gemm(const Spec& spec, const RecipeTarget& target) {
   spec.allow_only({"dtype", "accumulate", "shape", "layout", "operands", "a", "b", "scaling",
                    "scales", "algo", "workspace"});
   GemmProblem problem =
-      read_problem(spec, read_type(spec, device), device == DeviceKind::cuda ? "8192" : "256");
+      read_problem(spec, read_type(spec, target.kind), std::to_string(target.gemm_size()));
   check_scaling(problem);
   return problem;
 }
@@ -140,19 +140,20 @@ Recipe recipe_for(const GemmProblem& problem, std::vector<std::string> terms, co
 
 }  // namespace
 
-Recipe gemm_recipe(const Spec& spec, DeviceKind device) {
-  const GemmProblem problem = read_gemm(spec, device);
-  return recipe_for(problem, terms_of(problem), spec, device);
+Recipe gemm_recipe(const Spec& spec, const RecipeTarget& target) {
+  const GemmProblem problem = read_gemm(spec, target);
+  return recipe_for(problem, terms_of(problem), spec, target.kind);
 }
 
-Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
+Recipe grouped_recipe(const Spec& spec, const RecipeTarget& target) {
+  const DeviceKind device = target.kind;
   spec.allow_only({"groups", "rows", "dtype", "accumulate", "shape", "layout", "operands", "a", "b",
                    "algo", "workspace"});
   const std::uint64_t groups =
       spec.get("groups", std::to_string(usual_groups(spec)),
                [](std::string_view text) { return parse_count(text, 1, most_groups); });
   GemmProblem problem =
-      read_problem(spec, read_type(spec, device), device == DeviceKind::cuda ? "4096" : "128",
+      read_problem(spec, read_type(spec, device), std::to_string(target.gemm_size() / 2),
                    spec.has("rows") ? spec.get("rows", "", parse_rows).size() : groups);
   if (problem.scaling != Scaling::none)
     throw InputError("dtype=e2m1 has scales, which only gemm takes");
@@ -175,8 +176,8 @@ Recipe grouped_recipe(const Spec& spec, DeviceKind device) {
   return recipe_for(problem, terms, spec, device);
 }
 
-std::size_t count_gemm_algorithms(const Spec& spec) {
-  return count_cublaslt_algorithms(read_gemm(spec, DeviceKind::cuda), workspace_of(spec));
+std::size_t count_gemm_algorithms(const Spec& spec, const RecipeTarget& target) {
+  return count_cublaslt_algorithms(read_gemm(spec, target), workspace_of(spec));
 }
 
 }  // namespace perclock::internal

@@ -34,7 +34,8 @@ class Nvfp4Gemm final : public CheckedGemm {
     const packed::Weights layout{nullptr, shape_.n, shape_.k};
     require_memory(DeviceKind::cuda, Buffer::footprint(layout.bytes(), work.copies));
     for (int copy = 0; copy < work.copies; ++copy)
-      weights_.push_back(prepare_weights(quantized(Side::b, copy), workshop.stream()));
+      weights_.push_back(prepare_weights(quantized(Side::b, copy), workshop.stream(),
+                                         {.native = shape_.is_w4a4()}));
 
     const nvfp4::Choice choice = choose_linear(x(0), *weights_[0], y(0), options_);
     if (choice.workspace_bytes > 0) {

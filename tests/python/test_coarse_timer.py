@@ -1,0 +1,21 @@
+"""On a GPU: an older card's timer, rehearsed, gives the times of the card's own."""
+
+import pytest
+from test_torch import QUICK, codes, pytestmark  # noqa: F401
+from test_torch_replay import out, released_early  # noqa: F401
+
+import perclock
+
+
+@pytest.mark.parametrize("launch", ["graph", "gated"])
+def test_a_short_call_and_a_small_gap_read_the_same(monkeypatch, out, launch):  # noqa: F811
+    cases = {str(n): lambda n=n: released_early[(1,)](n, out, False) for n in (550, 500)}
+    own = perclock.compare(cases, launch=launch, **QUICK)
+    monkeypatch.setenv("PERCLOCK_REHEARSE_COARSE_TIMER", "1")
+    coarse = perclock.compare(cases, launch=launch, **QUICK)
+    print(own, coarse, sep="\n")
+    assert coarse.to_dict()["environment"]["device"]["timer_step_s"] == pytest.approx(1024e-9)
+    assert codes(coarse) == codes(own)
+    for a, b in zip(own.measurements, coarse.measurements, strict=True):
+        assert b.time_s.value == pytest.approx(a.time_s.value, rel=0.01)
+        assert len(b.kernels) == len(a.kernels)
