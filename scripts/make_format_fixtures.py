@@ -140,12 +140,12 @@ def write_gpt_oss(real: Tensor) -> None:
     save("gpt_oss_decoded", {"experts.down_proj": decoded.transpose(1, 2)})
 
 
-def small_llama(weights: Tensors) -> Any:
+def small_llama(weights: Tensors, hidden_size: int = 64, intermediate_size: int = 160) -> Any:
     config = LlamaConfig(
         architectures=["LlamaForCausalLM"],
         vocab_size=32,
-        hidden_size=64,
-        intermediate_size=160,
+        hidden_size=hidden_size,
+        intermediate_size=intermediate_size,
         num_hidden_layers=1,
         num_attention_heads=2,
         num_key_value_heads=1,
