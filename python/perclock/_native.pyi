@@ -88,8 +88,13 @@ def nvfp4_quantize(
 ) -> None: ...
 def nvfp4_dequantize(quantized: _Nvfp4View, values: int, stream: int | None, /) -> None: ...
 def nvfp4_load(
-    path: str | os.PathLike[str], name: str, /
-) -> tuple[list[int], bytearray, bytearray, bytearray]: ...
+    path: str | os.PathLike[str],
+    name: str,
+    quantize: bool | None,
+    scale_layout: str | None,
+    nibble_order: str | None,
+    /,
+) -> tuple[list[int], bytearray, bytearray, bytearray, bytearray]: ...
 
 def nvfp4_pack(
     weights: _Nvfp4View, stream: int | None, native: bool, allocate: Callable[[int], int], /

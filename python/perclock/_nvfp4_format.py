@@ -22,6 +22,7 @@ class Quantized:
         scales: uint8 holding E4M3. (..., K/16) in the layout "rows"; flat and padded in "128x4".
         global_scale: A multiplier: a number, or a float32 array of one, or of one for each row.
         scale_layout: "rows", or "128x4" as cuBLASLt and CUTLASS read it.
+        pre_quant_scale: None, or float32 of shape (K,) that multiplies each column, as in AWQ.
     """
 
     codes: Any
@@ -53,6 +54,10 @@ class Quantized:
             hint = '; for tiled ones, pass scale_layout="128x4"' if len(found) == 1 else ""
             raise InputError(f"scales: codes of {self.shape} need {expected}, not {found}{hint}")
         _check_global_scale(self.global_scale, home, math.prod(self.shape[:-1]))
+        if self.pre_quant_scale is not None:
+            require("pre_quant_scale", self.pre_quant_scale, home, "float32")
+            if (found := tuple(self.pre_quant_scale.shape)) != self.shape[-1:]:
+                raise InputError(f"pre_quant_scale: expected {self.shape[-1:]}, not {found}")
         return home
 
 
@@ -98,7 +103,7 @@ def quantize(
 
 
 def dequantize(q: Quantized) -> Any:
-    """Its values, as float32."""
+    """Its values, as float32, with any `pre_quant_scale` applied."""
     if not isinstance(q, Quantized):
         raise InputError(f"expected a Quantized, and this is a {type(q).__name__}")
     home = q._check()
@@ -106,6 +111,8 @@ def dequantize(q: Quantized) -> Any:
         kept = dense(q, home)
         values = home.empty(q.shape, "float32")
         _native.nvfp4_dequantize(view_of(kept, home), home.address(values), home.stream())
+        if q.pre_quant_scale is not None:
+            values *= q.pre_quant_scale
     return values
 
 
@@ -137,6 +144,7 @@ def dense(q: Quantized, home: Home) -> Quantized:
         home.contiguous(q.scales),
         home.scalar(float(scale)) if isinstance(scale, Real) else home.contiguous(scale),
         q.scale_layout,
+        q.pre_quant_scale,
     )
 
 

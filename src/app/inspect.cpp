@@ -8,6 +8,7 @@
 #include <future>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "core/format.hpp"
 #include "core/parallel.hpp"
@@ -15,19 +16,13 @@
 #include "formats/census.hpp"
 #include "formats/lossless/packed_size.hpp"
 #include "formats/scale_faults.hpp"
-#include "formats/weights.hpp"
+#include "formats/weight_layout.hpp"
 
 namespace perclock::internal {
 namespace {
 
 constexpr std::uint64_t piece_bytes = std::uint64_t{8} << 20U;  // what a thread takes at a time
 constexpr std::size_t buffer_bytes = std::size_t{1} << 17U;     // it stays in a core's cache
-
-DType element_of(WeightFormat format) {
-  if (is_fp4(format)) return DType::e2m1;
-  if (format == WeightFormat::fp8 || format == WeightFormat::mxfp8) return DType::e4m3;
-  return parse_name<DType>("type", name_of(format));
-}
 
 WeightFacts facts_of(const Weight& weight, const Census& census, const lossless::PackedSize& size) {
   WeightFacts facts = census.facts(weight.columns());
@@ -51,7 +46,7 @@ class Survey {
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const std::uint64_t bytes = weights[i].codes->bytes;
       states_[i].size = std::make_unique<lossless::PackedSize>(weights[i]);
-      const std::uint64_t step = step_bytes(*states_[i].size);
+      const std::uint64_t step = step_bytes(weights[i], *states_[i].size);
       const std::uint64_t length = round_up(piece_bytes, step);
       states_[i].pieces_left = std::max<std::uint64_t>(divide_up(bytes, length), 1);
       for (std::uint64_t piece = 0; piece < states_[i].pieces_left; ++piece)
@@ -99,20 +94,21 @@ class Survey {
     std::unique_ptr<WeightFacts> facts;
   };
 
-  static std::uint64_t step_bytes(const lossless::PackedSize& size) {
+  static std::uint64_t step_bytes(const Weight& weight, const lossless::PackedSize& size) {
+    if (weight.is_transposed) return std::max<std::uint64_t>(matrix_bytes(weight), 1);
     const std::uint64_t panel = size.panel_bytes().value_or(buffer_bytes);
     return round_up(buffer_bytes, panel);
   }
 
   void count(const Piece& piece, std::vector<std::uint8_t>& buffer) {
     State& state = states_[piece.weight];
-    buffer.resize(step_bytes(*state.size));
     const Weight& weight = weights_[piece.weight];
+    buffer.resize(step_bytes(weight, *state.size));
     const BinaryFile file(*weight.codes->file);
-    auto census = std::make_unique<Census>(element_of(weight.format));
+    auto census = std::make_unique<Census>(weight.element);
     for (std::uint64_t at = piece.first; at < piece.end; at += buffer.size()) {
       const std::span bytes = std::span(buffer).first(std::min(buffer.size(), piece.end - at));
-      file.read(weight.codes->offset + at, std::as_writable_bytes(bytes));
+      read_along_k(weight, file, at, bytes);  // no count depends on the order of nibbles
       census->add(bytes);
       state.size->add(bytes);
     }
@@ -142,23 +138,23 @@ bool holds(const std::string& name, const std::string& pattern) {
 }
 
 Weights chosen_weights(const Checkpoint& checkpoint, const std::vector<std::string>& patterns) {
-  Weights weights = weights_of(checkpoint);
-  if (patterns.empty()) return weights;
+  std::set<std::string> matched;
+  std::string example;
+  Weights weights = weights_of(checkpoint, [&](const std::string& name) {
+    bool is_chosen = patterns.empty();
+    for (const std::string& pattern : patterns) {
+      if (!holds(name, pattern)) continue;
+      matched.insert(pattern);
+      is_chosen = true;
+    }
+    example = name;
+    return is_chosen;
+  });
   for (const std::string& pattern : patterns) {
-    const auto matches = [&](const auto& tensor) { return holds(tensor.name, pattern); };
-    if (std::ranges::any_of(weights.known, matches) ||
-        std::ranges::any_of(weights.skipped, matches))
-      continue;
-    throw InputError(
-        "no weight's name holds " + pattern +
-        (weights.known.empty() ? "" : "; one is " + in_quotes(weights.known.back().name)));
+    if (matched.contains(pattern)) continue;
+    throw InputError("no weight's name holds " + pattern +
+                     (example.empty() ? "" : "; one is " + in_quotes(example)));
   }
-  const auto is_left_out = [&](const auto& tensor) {
-    return std::ranges::none_of(patterns,
-                                [&](const std::string& each) { return holds(tensor.name, each); });
-  };
-  std::erase_if(weights.known, is_left_out);
-  std::erase_if(weights.skipped, is_left_out);
   return weights;
 }
 

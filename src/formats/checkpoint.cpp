@@ -1,6 +1,7 @@
 #include "formats/checkpoint.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <regex>
 #include <set>
@@ -54,14 +55,19 @@ fs::path snapshot_of(const fs::path& model) {
                              model.string(), snapshots.size()));
 }
 
-// Shards are named as model-00001-of-00003.safetensors is, so that one can be missed with no index.
+// As in model-00001-of-00003.safetensors.
+const std::regex& shard_pattern() {
+  static const std::regex shard(R"((.*)-(\d{5})(-of-(\d{5})\.safetensors))");
+  return shard;
+}
+
+// Their names show that one is missing, even with no index.
 void require_every_shard(const std::vector<fs::path>& files) {
-  static const std::regex shard(R"((.*-)(\d{5})(-of-(\d{5})\.safetensors))");
   std::map<std::string, std::pair<int, int>> found_and_wanted;
   for (const fs::path& file : files) {
     const std::string name = file.filename().string();
-    if (std::smatch part; std::regex_match(name, part, shard)) {
-      auto& [found, wanted] = found_and_wanted[part.str(1) + "*" + part.str(3)];
+    if (std::smatch part; std::regex_match(name, part, shard_pattern())) {
+      auto& [found, wanted] = found_and_wanted[part.str(1) + "-*" + part.str(3)];
       ++found;
       wanted = std::stoi(part.str(4));
     }
@@ -113,6 +119,22 @@ std::map<std::string, std::vector<std::string>> read_index(const BinaryFile& fil
   return shards;
 }
 
+// Where the index of a shard would be.
+fs::path index_beside(const fs::path& file) {
+  const std::string name = file.filename().string();
+  std::smatch part;
+  const std::string model = std::regex_match(name, part, shard_pattern()) ? part.str(1) : "model";
+  return file.parent_path() / (model + ".safetensors.index.json");
+}
+
+template <class Item, class Name>
+std::span<const Item> with_prefix(const std::vector<Item>& sorted, std::string_view prefix,
+                                  Name name_of_item) {
+  return std::ranges::equal_range(sorted, prefix, {}, [&](const Item& each) {
+    return std::string_view(std::invoke(name_of_item, each)).substr(0, prefix.size());
+  });
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& path) {
@@ -121,9 +143,17 @@ Checkpoint::Checkpoint(const fs::path& path) {
   for (const fs::path& file : files) {
     if (lowercase(file.extension().string()) == ".json") {
       add_index(file);
-    } else {
+    } else if (is_folder(path)) {
       add_file(file);
+    } else {
+      add_lone_file(file);
     }
+  }
+  for (const char* const name : {"hf_quant_config.json", "config.json"}) {
+    const fs::path file = files[0].parent_path() / name;
+    if (std::error_code error; !exists(fs::symlink_status(file, error))) continue;
+    config_.add_file(file);
+    files_.push_back(file);
   }
   if (is_folder(path)) {
     for (const fs::path& file : entries_of(files[0].parent_path(), ".safetensors")) {
@@ -145,9 +175,42 @@ const StoredTensor* Checkpoint::find(std::string_view name) const {
   return found != tensors_.end() && found->name == name ? &*found : nullptr;
 }
 
+std::span<const StoredTensor> Checkpoint::starting_with(std::string_view prefix) const {
+  return with_prefix(tensors_, prefix, &StoredTensor::name);
+}
+
+std::span<const std::string> Checkpoint::in_other_shards(std::string_view prefix) const {
+  return with_prefix(in_other_shards_, prefix, std::identity());
+}
+
 void Checkpoint::add_file(const fs::path& path) {
   files_.push_back(path);
-  std::ranges::move(read_safetensors(path), std::back_inserter(tensors_));
+  SafetensorsHeader header = read_safetensors(path);
+  std::ranges::move(header.tensors, std::back_inserter(tensors_));
+  for (const auto& [key, text] : header.metadata) config_.add_metadata(key, text);
+}
+
+void Checkpoint::add_lone_file(const fs::path& path) {
+  add_file(path);
+  const fs::path index = index_beside(path);
+  if (std::error_code error; !exists(index, error)) return;
+  auto shards = read_index(BinaryFile(index));
+  const auto own = shards.extract(path.filename().string());
+  if (own.empty()) return;
+  files_.push_back(index);
+  drop_stale(0, std::move(own.mapped()));
+  for (auto& [shard, names] : shards)
+    std::ranges::move(names, std::back_inserter(in_other_shards_));
+  std::ranges::sort(in_other_shards_);
+}
+
+void Checkpoint::drop_stale(std::size_t first, std::vector<std::string> indexed) {
+  std::ranges::sort(indexed);
+  const auto stale = std::ranges::partition(
+      std::span(tensors_).subspan(first),
+      [&](const StoredTensor& each) { return std::ranges::binary_search(indexed, each.name); });
+  std::ranges::move(stale, std::back_inserter(stale_));
+  tensors_.resize(tensors_.size() - stale.size());
 }
 
 void Checkpoint::add_index(const fs::path& path) {
@@ -167,6 +230,7 @@ void Checkpoint::add_index(const fs::path& path) {
                                       in_quotes(shard)));
       }
     }
+    drop_stale(first, names);
   }
 }
 

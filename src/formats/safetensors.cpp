@@ -77,6 +77,11 @@ StoredTensor tensor_of(Entry entry, std::uint64_t data_start, std::uint64_t file
     throw entry.refusal(formatted("its shape takes {} bytes, and its offsets span {}",
                                   type->second * product(*entry.shape), bytes));
   }
+  if (entry.dtype == "F4" && 2 * bytes != product(*entry.shape)) {
+    throw entry.refusal(
+        formatted("its shape has {} elements of 4 bits, and its offsets span {} bytes",
+                  product(*entry.shape), bytes));
+  }
   if (entry.offsets[1] > file_bytes - data_start) {
     throw InputError(
         formatted("it is truncated: tensor {} ends {} bytes past its end; download it again",
@@ -87,16 +92,20 @@ StoredTensor tensor_of(Entry entry, std::uint64_t data_start, std::uint64_t file
           data_start + entry.offsets[0], bytes};
 }
 
-std::vector<StoredTensor> parse_header(std::string_view header, std::uint64_t file_bytes) {
+SafetensorsHeader parse_header(std::string_view header, std::uint64_t file_bytes) {
   std::vector<StoredTensor> tensors;
+  std::map<std::string, std::string> metadata;
   std::optional<Entry> entry;
   const auto finish = [&] {
     if (entry)
       tensors.push_back(tensor_of(*std::move(entry), length_bytes + header.size(), file_bytes));
   };
   walk_json(header, [&](JsonPath path, const JsonValue& value) {
-    if (path.empty() || path[0] == "__metadata__") return;
-    if (path.size() == 1) {
+    if (path.empty()) return;
+    if (path[0] == "__metadata__") {
+      const auto* const text = std::get_if<std::string>(&value);
+      if (path.size() == 2 && text != nullptr) metadata[path[1]] = *text;
+    } else if (path.size() == 1) {
       if (path[0].size() > most_name_bytes)
         throw InputError(formatted("a tensor's name has over {} bytes", most_name_bytes));
       finish();
@@ -106,7 +115,7 @@ std::vector<StoredTensor> parse_header(std::string_view header, std::uint64_t fi
     }
   });
   finish();
-  return tensors;
+  return {std::move(tensors), std::move(metadata)};
 }
 
 void refuse_overlaps(std::vector<StoredTensor>& tensors) {
@@ -148,7 +157,7 @@ void refuse_foreign(const BinaryFile& file) {
   }
 }
 
-std::vector<StoredTensor> read_safetensors(const std::filesystem::path& path) {
+SafetensorsHeader read_safetensors(const std::filesystem::path& path) {
   const BinaryFile file(path);
   refuse_foreign(file);
   if (file.size() <= length_bytes) throw file.refusal("it is truncated: it ends before its header");
@@ -164,11 +173,11 @@ std::vector<StoredTensor> read_safetensors(const std::filesystem::path& path) {
 
   const std::string header = file.text(length_bytes, header_bytes);
   try {
-    std::vector<StoredTensor> tensors = parse_header(header, file.size());
-    refuse_overlaps(tensors);
+    SafetensorsHeader parsed = parse_header(header, file.size());
+    refuse_overlaps(parsed.tensors);
     const auto shared_path = std::make_shared<const std::filesystem::path>(path);
-    for (StoredTensor& tensor : tensors) tensor.file = shared_path;
-    return tensors;
+    for (StoredTensor& tensor : parsed.tensors) tensor.file = shared_path;
+    return parsed;
   } catch (const InputError& error) {
     throw file.refusal(error.what());
   }

@@ -46,7 +46,7 @@ std::vector<std::string> scale_faults(const Weight& weight) {
   constexpr std::uint64_t piece_bytes = std::uint64_t{1} << 18U;
   std::vector<std::string> faults;
   for (const StoredTensor* const tensor :
-       {weight.scales, weight.global_scale, weight.input_scale}) {
+       {weight.scales, weight.global_scale, weight.pre_quant_scale, weight.input_scale}) {
     if (tensor == nullptr) continue;
     const std::uint64_t scales = product(tensor->shape);
     Counts counts;
@@ -59,6 +59,7 @@ std::vector<std::string> scale_faults(const Weight& weight) {
       }
     }
     if (tensor == weight.scales) counts.zero = 0;  // some libraries give that to a block of zeros
+    if (tensor == weight.pre_quant_scale) counts = {.not_finite = counts.not_finite};
     for (const auto& [count, what] : {std::pair{counts.not_finite, "NaN or infinite"},
                                       {counts.negative, "negative"},
                                       {counts.zero, "zero"}}) {

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/inspection.hpp"
 #include "core/sizes.hpp"
 #include "formats/binary_file.hpp"
 
@@ -39,6 +40,15 @@ struct StoredTensor {
   std::uint64_t offset = 0;  ///< from the start of the file
   std::uint64_t bytes = 0;
 };
+
+/// As in: "w" is U8 64x32
+inline std::string describe(const StoredTensor& tensor) {
+  return in_quotes(tensor.name) + " is " + tensor.dtype + " " + shape_text(tensor.shape);
+}
+
+inline bool is_float(const StoredTensor& tensor) {
+  return tensor.dtype == "BF16" || tensor.dtype == "F16" || tensor.dtype == "F32";
+}
 
 /// Some of its bytes, or all from `first` on.
 inline std::vector<std::uint8_t> read_bytes(const StoredTensor& tensor, std::uint64_t first = 0,

@@ -1,17 +1,24 @@
 #include "formats/weight_values.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/format.hpp"
 #include "core/sizes.hpp"
 #include "formats/e2m1_codes.hpp"
-#include "formats/fp8.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
+#include "formats/scalar.hpp"
 #include "formats/scale_faults.hpp"
+#include "formats/weight_layout.hpp"
 
 namespace perclock::internal {
 namespace {
+
+InputError weight_refusal(const Weight& weight, const std::string& cause) {
+  return InputError{printable(
+      formatted("{}: weight {}: {}", weight.codes->file->string(), in_quotes(weight.name), cause))};
+}
 
 // Bytes are E8M0.
 std::vector<float> read_values(const StoredTensor& tensor) {
@@ -28,7 +35,7 @@ std::vector<float> read_values(const StoredTensor& tensor) {
 void refuse_unsound_scales(Weight weight) {
   weight.input_scale = nullptr;  // its values do not depend on that
   if (const std::vector<std::string> faults = scale_faults(weight); !faults.empty())
-    throw InputError(formatted("{}: {}", weight.codes->file->string(), joined(faults, "; ")));
+    throw weight_refusal(weight, joined(faults, "; "));
 }
 
 // As stored: one, or one for each row.
@@ -41,97 +48,165 @@ std::vector<float> global_scales_of(const Weight& weight) {
   return by_row;
 }
 
-std::vector<float> decode_nvfp4(const Weight& weight) {
-  const std::vector<std::uint8_t> codes = read_bytes(*weight.codes);
-  const std::vector<std::uint8_t> scales = read_bytes(*weight.scales);
+// Row-major, with any global scale in them.
+std::vector<float> multipliers_of(const Weight& weight) {
+  if (!weight.scale_grid) return read_values(*weight.scales);
+  const std::vector<std::uint8_t> bytes = read_block_scales(weight);
+  std::vector<float> scales(bytes.size());
+  if (weight.format != WeightFormat::nvfp4) {
+    std::ranges::transform(bytes, scales.begin(), decode_e8m0);
+    return scales;
+  }
   const std::vector<float> globals = global_scales_of(weight);
-  std::vector<float> values(codes.size() * 2);
-  for (std::size_t block = 0; block < scales.size(); ++block) {
-    const std::size_t first = block * nvfp4_block;
-    const float global = globals[first / weight.columns() % globals.size()];
-    const float scale = decode_e4m3(scales[block]);
-    unpack_e2m1(&codes[first / 2], weight.global_scale_divides ? scale / global : scale * global,
-                {&values[first], nvfp4_block});
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    const float global = globals[i * weight.scale_columns / weight.columns() % globals.size()];
+    const float scale = decode_e4m3(bytes[i]);
+    scales[i] = weight.global_scale_divides ? scale / global : scale * global;
+  }
+  return scales;
+}
+
+// Without its pre_quant_scale.
+std::vector<float> stored_values(const Weight& weight) {
+  if (product(weight.shape) == 0) return {};
+  if (is_float(*weight.codes)) return read_values(*weight.codes);
+  const std::vector<std::uint8_t> codes = read_codes(weight);
+  std::vector<float> values(product(weight.shape));
+  if (weight.element == DType::e2m1) {
+    unpack_e2m1(codes.data(), 1, values);
+  } else {
+    std::array<float, 256> table{};
+    for (std::size_t code = 0; code < table.size(); ++code)
+      table[code] = static_cast<float>(decode(weight.element, code));
+    std::ranges::transform(codes, values.begin(), [&](std::uint8_t code) { return table[code]; });
+  }
+  if (weight.scales == nullptr) return values;
+
+  // A stack of matrices has blocks in each, or one scale for all.
+  const std::vector<float> scales = multipliers_of(weight);
+  const std::uint64_t columns = weight.columns();
+  const std::uint64_t blocks_down = divide_up(weight.matrix_rows(), weight.scale_rows);
+  const std::uint64_t blocks_across = divide_up(columns, weight.scale_columns);
+  for (std::uint64_t row = 0; row < weight.rows(); ++row) {
+    const std::uint64_t block_row =
+        row / weight.matrix_rows() * blocks_down + row % weight.matrix_rows() / weight.scale_rows;
+    const float* scale = &scales[block_row * blocks_across % scales.size()];
+    for (std::uint64_t first = 0; first < columns; first += weight.scale_columns, ++scale) {
+      const std::uint64_t count = std::min(weight.scale_columns, columns - first);
+      for (float& value : std::span(values).subspan(row * columns + first, count)) value *= *scale;
+    }
   }
   return values;
 }
 
-// A stack of matrices has blocks in each.
-std::vector<float> decode_fp8(const Weight& weight) {
-  const std::vector<float> scales = read_values(*weight.scales);
-  const Rectangle size{weight.matrix_rows(), weight.columns()};
-  const std::size_t elements = size.rows * size.columns;
-  const std::size_t blocks =
-      divide_up(size.rows, weight.scale_rows) * divide_up(size.columns, weight.scale_columns);
-  std::vector<float> values;
-  for (std::size_t matrix = 0; values.size() < weight.codes->bytes; ++matrix) {
-    const std::span own = std::span(scales).subspan(matrix * blocks % scales.size(), blocks);
-    const std::vector<float> more =
-        dequantize_fp8({size,
-                        {weight.scale_rows, weight.scale_columns},
-                        read_bytes(*weight.codes, matrix * elements, elements),
-                        {own.begin(), own.end()}});
-    values.insert(values.end(), more.begin(), more.end());
+// A longer block is several of 16 with the same scale.
+Nvfp4Weight nvfp4_as_stored(const Weight& weight) {
+  Nvfp4Weight loaded{read_codes(weight), read_block_scales(weight), global_scales_of(weight)};
+  if (const std::uint64_t copies = weight.scale_columns / nvfp4_block; copies > 1) {
+    for (const std::uint8_t scale : std::exchange(loaded.scales, {}))
+      loaded.scales.insert(loaded.scales.end(), copies, scale);
   }
-  return values;
+  for (float& scale : loaded.global_scales) {
+    scale = weight.global_scale_divides ? 1 / scale : scale;
+    if (!is_sound_scale(scale))
+      throw weight_refusal(weight, "the reciprocal of its global scale is beyond FP32's range");
+  }
+  return loaded;
 }
 
-// E4M3 holds the powers of two from 2^-9 to 2^8. The scale of a block of zeros does not matter.
-std::optional<Nvfp4Weight> mxfp4_exactly(const Weight& weight) {
-  Nvfp4Weight loaded{read_bytes(*weight.codes)};
-  const std::vector<std::uint8_t> exponents = read_bytes(*weight.scales);
+// Gives each run of blocks a global scale. E4M3 holds the powers of two from 2^-9 to 2^8, and the
+// scale of a block of zeros does not matter. False if a run's scales lie further apart.
+bool rescale_mxfp4(Nvfp4Weight& loaded, std::span<const std::uint8_t> exponents, std::size_t run) {
   const auto is_zero = [&](std::size_t block) {
     return std::ranges::all_of(std::span(loaded.codes).subspan(block * mx_block / 2, mx_block / 2),
                                [](std::uint8_t pair) { return (pair & 0x77U) == 0; });
   };
-  int largest = 8;
-  for (std::size_t block = 0; block < exponents.size(); ++block) {
-    if (!is_zero(block)) largest = std::max<int>(largest, exponents[block]);
+  loaded.scales.clear();
+  loaded.global_scales.clear();
+  for (std::size_t first = 0; first < exponents.size(); first += run) {
+    int largest = 8;
+    for (std::size_t block = first; block < first + run; ++block) {
+      if (!is_zero(block)) largest = std::max<int>(largest, exponents[block]);
+    }
+    for (std::size_t block = first; block < first + run; ++block) {
+      const int power = is_zero(block) ? 0 : exponents[block] - largest + 8;
+      if (power < -9) return false;
+      loaded.scales.insert(loaded.scales.end(), mx_block / nvfp4_block,
+                           encode_e4m3(std::ldexp(1.0F, power)));
+    }
+    loaded.global_scales.push_back(decode_e8m0(static_cast<std::uint8_t>(largest - 8)));
   }
-  for (std::size_t block = 0; block < exponents.size(); ++block) {
-    const int power = is_zero(block) ? 0 : exponents[block] - largest + 8;
-    if (power < -9) return std::nullopt;
-    loaded.scales.insert(loaded.scales.end(), mx_block / nvfp4_block,
-                         encode_e4m3(std::ldexp(1.0F, power)));
+  return true;
+}
+
+Known<Nvfp4Weight> exactly_as_nvfp4(const Weight& weight) {
+  const std::uint64_t blocks = product(weight.shape) / nvfp4_block;
+  if (blocks == 0) return Nvfp4Weight{.global_scales = {1}};
+  if (weight.format == WeightFormat::nvfp4) return nvfp4_as_stored(weight);
+  if (weight.format == WeightFormat::fp4)
+    return Nvfp4Weight{read_codes(weight), std::vector(blocks, encode_e4m3(1)), {1}};
+  if (weight.format != WeightFormat::mxfp4) {
+    return Unknown{formatted("its checkpoint keeps it in {}, which NVFP4 cannot hold exactly",
+                             name_of(weight.format))};
   }
-  loaded.global_scales = {decode_e8m0(static_cast<std::uint8_t>(largest - 8))};
+  Nvfp4Weight loaded{read_codes(weight)};
+  const std::vector<std::uint8_t> exponents = read_block_scales(weight);
+  if (rescale_mxfp4(loaded, exponents, exponents.size()) ||
+      rescale_mxfp4(loaded, exponents, weight.columns() / mx_block))
+    return loaded;
+  return Unknown{
+      "the MXFP4 scales of one of its rows span a range of over 2^17, which NVFP4 cannot "
+      "hold exactly"};
+}
+
+Nvfp4Weight quantized_to_nvfp4(const Weight& weight, const ScaleGrid& grid) {
+  const auto rows = static_cast<std::int64_t>(weight.rows());
+  const auto columns = static_cast<std::int64_t>(weight.columns());
+  Nvfp4Weight loaded{std::vector<std::uint8_t>(grid.blocks() * nvfp4_block / 2),
+                     std::vector<std::uint8_t>(grid.bytes()),
+                     {1}};
+  quantize_nvfp4(
+      {stored_values(weight).data(), DType::f32, rows, columns, columns},
+      {rows, columns, loaded.codes.data(), loaded.scales.data(), loaded.global_scales.data()}, {});
   return loaded;
+}
+
+bool holds_nvfp4(const Checkpoint& checkpoint) {
+  const auto is_global_scale = [](const std::string& name) {
+    return name.ends_with("_scale_2") || name.ends_with("weight_global_scale");
+  };
+  return std::ranges::any_of(checkpoint.tensors(), is_global_scale, &StoredTensor::name) ||
+         std::ranges::any_of(checkpoint.in_other_shards(""), is_global_scale);
 }
 
 }  // namespace
 
 std::vector<float> decode_weight(const Weight& weight) {
   refuse_unsound_scales(weight);
-  if (weight.format == WeightFormat::nvfp4) return decode_nvfp4(weight);
-  if (weight.format == WeightFormat::fp8) return decode_fp8(weight);
-  if (weight.scales == nullptr) return read_values(*weight.codes);
-  return dequantize_mx({is_fp4(weight.format) ? MxElement::e2m1 : MxElement::e4m3,
-                        {1, weight.scales->bytes},
-                        read_bytes(*weight.codes),
-                        read_bytes(*weight.scales)});
+  std::vector<float> values = stored_values(weight);
+  if (weight.pre_quant_scale != nullptr) {
+    const std::vector<float> by_column = read_values(*weight.pre_quant_scale);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] *= by_column[i % by_column.size()];
+  }
+  return values;
 }
 
-Nvfp4Weight load_as_nvfp4(const Weight& weight) {
+Nvfp4Weight load_as_nvfp4(const Checkpoint& checkpoint, const Weight& weight,
+                          std::optional<bool> quantize) {
+  ScaleGrid grid;
+  try {
+    grid = nvfp4_grid(static_cast<std::int64_t>(weight.rows()),
+                      static_cast<std::int64_t>(weight.columns()), ScaleLayout::rows);
+  } catch (const InputError& error) {
+    throw weight_refusal(weight, error.what());
+  }
   refuse_unsound_scales(weight);
-  const auto rows = static_cast<std::int64_t>(weight.rows());
-  const auto columns = static_cast<std::int64_t>(weight.columns());
-  const ScaleGrid grid = nvfp4_grid(rows, columns, ScaleLayout::rows);
-  if (weight.format == WeightFormat::nvfp4) {
-    Nvfp4Weight loaded{read_bytes(*weight.codes), read_bytes(*weight.scales),
-                       global_scales_of(weight)};
-    for (float& scale : loaded.global_scales)
-      scale = weight.global_scale_divides ? 1 / scale : scale;
-    return loaded;
-  }
-  if (weight.format == WeightFormat::mxfp4) {
-    if (std::optional<Nvfp4Weight> exact = mxfp4_exactly(weight)) return *std::move(exact);
-  }
-  Nvfp4Weight loaded{std::vector<std::uint8_t>(grid.blocks() * nvfp4_block / 2),
-                     std::vector<std::uint8_t>(grid.bytes()),
-                     {1}};
-  quantize_nvfp4(
-      {decode_weight(weight).data(), DType::f32, rows, columns, columns},
-      {rows, columns, loaded.codes.data(), loaded.scales.data(), loaded.global_scales.data()}, {});
+  const Known<Nvfp4Weight> exact = exactly_as_nvfp4(weight);
+  if (!exact && !quantize.value_or(weight.element != DType::e2m1 && !holds_nvfp4(checkpoint)))
+    throw weight_refusal(weight, exact.reason() + "; pass quantize=True to round it");
+  Nvfp4Weight loaded = exact ? *exact : quantized_to_nvfp4(weight, grid);
+  if (weight.pre_quant_scale != nullptr)
+    loaded.pre_quant_scale = read_values(*weight.pre_quant_scale);
   return loaded;
 }
 

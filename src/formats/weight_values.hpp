@@ -3,23 +3,28 @@
 // Reads a weight that has no fault. Each throws InputError if a scale is unsound.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "formats/weights.hpp"
 
 namespace perclock::internal {
 
-/// Row-major, and rounded as the library that wrote it would round them.
+/// The layer's map, with any pre_quant_scale in it. Row-major, and rounded as the library that
+/// wrote it would round it.
 std::vector<float> decode_weight(const Weight& weight);
 
 struct Nvfp4Weight {
   std::vector<std::uint8_t> codes;
-  std::vector<std::uint8_t> scales;  ///< row-major
-  std::vector<float> global_scales;  ///< multipliers: one, or one for each row
+  std::vector<std::uint8_t> scales;    ///< row-major
+  std::vector<float> global_scales;    ///< multipliers: one, or one for each row
+  std::vector<float> pre_quant_scale;  ///< none, or a multiplier for each column
 };
 
-/// NVFP4 keeps its bytes. MXFP4 keeps its values, if its scales lie within a factor of 2^17. Any
-/// other weight is decoded and quantized.
-Nvfp4Weight load_as_nvfp4(const Weight& weight);
+/// FP4 keeps its values wherever NVFP4 can hold them. Any other weight is quantized if `quantize`
+/// is true, and refused if it is false. Left open, it is true only for a weight that is not FP4, in
+/// a checkpoint without NVFP4: there the call can mean nothing else.
+Nvfp4Weight load_as_nvfp4(const Checkpoint& checkpoint, const Weight& weight,
+                          std::optional<bool> quantize);
 
 }  // namespace perclock::internal

@@ -1,8 +1,10 @@
 #pragma once
 
-// A quantized weight is several tensors, which each library names in its own way.
+// A quantized weight is several tensors, which each library names in its own way. A weight is known
+// only if everything that could change its meaning is applied.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,29 +12,53 @@
 #include "core/inspection.hpp"
 #include "core/names.hpp"
 #include "formats/checkpoint.hpp"
+#include "formats/scale_grid.hpp"
 
 namespace perclock::internal {
 
-enum class WeightFormat : std::uint8_t { nvfp4, mxfp4, mxfp8, fp8, bf16, f16, f32 };
+enum class WeightFormat : std::uint8_t {
+  nvfp4,
+  mxfp4,
+  fp4,
+  mxfp8,
+  mxfp8_e5m2,
+  fp8,
+  fp8_e5m2,
+  bf16,
+  f16,
+  f32
+};
 constexpr auto names(WeightFormat /*tag*/) {
-  return name_list("nvfp4", "mxfp4", "mxfp8", "fp8", "bf16", "f16", "f32");
+  return name_list("nvfp4", "mxfp4", "fp4", "mxfp8", "mxfp8_e5m2", "fp8", "fp8_e5m2", "bf16", "f16",
+                   "f32");
 }
 
-constexpr bool is_fp4(WeightFormat format) {
-  return format == WeightFormat::nvfp4 || format == WeightFormat::mxfp4;
-}
+/// Which half of a byte holds the even column.
+enum class NibbleOrder : std::uint8_t { low_first, high_first };
+constexpr auto names(NibbleOrder /*tag*/) { return name_list("low_first", "high_first"); }
+
+/// What the caller knows about how FP4 and MX weights are stored. It overrides the checkpoint.
+struct StatedLayout {
+  std::optional<ScaleLayout> scales;
+  std::optional<NibbleOrder> nibbles;
+};
 
 /// Its tensors belong to a Checkpoint. One that is missing or misshapen is null, and has a fault.
 struct Weight {
   std::string name;
   WeightFormat format = WeightFormat::f32;
+  DType element = DType::f32;
   Extents shape;  ///< logical: K is last, and counts elements
   const StoredTensor* codes = nullptr;
+  NibbleOrder nibble_order = NibbleOrder::low_first;
+  bool is_transposed = false;  ///< each matrix of codes and of scales is stored with K first
   const StoredTensor* scales = nullptr;
   std::uint64_t scale_rows = 1;                ///< of one matrix's elements, that share a scale
   std::uint64_t scale_columns = 1;             ///< likewise
-  const StoredTensor* global_scale = nullptr;  ///< one, or one for each matrix or each row
+  std::optional<ScaleGrid> scale_grid;         ///< of one matrix, with its padding, in NVFP4 and MX
+  const StoredTensor* global_scale = nullptr;  ///< each serves an equal run of rows
   bool global_scale_divides = false;
+  const StoredTensor* pre_quant_scale = nullptr;  ///< a multiplier for each column
   const StoredTensor* input_scale = nullptr;
   std::vector<std::string> faults;
 
@@ -48,11 +74,19 @@ struct Weights {
   std::vector<SkippedTensor> skipped;
 };
 
-/// From the names, types and shapes alone.
-Weights weights_of(const Checkpoint& checkpoint);
+/// Of each weight it reads only the markers, and a sample that shows the layout of its scales.
+/// `is_wanted` is given the weight's name, and that of the tensor of its codes.
+Weights weights_of(
+    const Checkpoint& checkpoint,
+    const std::function<bool(const std::string&)>& is_wanted = [](auto&) { return true; },
+    const StatedLayout& stated = {});
 
 /// By its name, its layer's, or that of the tensor of its codes; with no name, the only one.
-/// Throws InputError if there is none, or if it has a fault.
-Weight find_weight(const Checkpoint& checkpoint, const std::string& name);
+/// Throws InputError if there is none, if it is not known wholly, or if it has a fault.
+Weight find_weight(const Checkpoint& checkpoint, const std::string& name,
+                   const StatedLayout& stated = {});
+
+/// The name of the weight whose codes these are.
+std::string weight_name(const StoredTensor& codes);
 
 }  // namespace perclock::internal

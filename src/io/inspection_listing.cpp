@@ -51,6 +51,8 @@ std::vector<std::string> summary_of(const Inspection& inspection) {
   if (!inspection.files_left_out.empty())
     summary.push_back(formatted("That leaves out {}, which you can inspect by name.",
                                 listed(inspection.files_left_out)));
+  if (const std::size_t count = inspection.skipped.size(); count > 0)
+    summary.push_back(formatted("It skips {}, for the reasons below.", counted(count, "tensor")));
   if (const auto faulty = std::ranges::count_if(
           inspection.tensors, [](const WeightFacts& x) { return !x.faults.empty(); });
       faulty > 0)

@@ -133,14 +133,17 @@ def test_gpt_oss_has_its_logical_shape(perclock):
     [
         ({"weight_scale": ("F8_E4M3", [[0x7F, 0xFF]])}, "NaN or infinite scales: 2 of 2"),
         ({"weight_scale": ("F8_E4M3", [[0, 0xB8]])}, "negative scales: 1 of 2"),
-        ({"weight_scale": ("F8_E4M3", [[ONE]])}, "is F8_E4M3 1x1, and not a byte for each 16"),
+        ({"pre_quant_scale": ("F32", [np.nan] + [-1] * 31)}, "NaN or infinite scales: 1 of 32"),
         ({"weight_scale": None}, 'the scale "weight_scale" is missing'),
         ({"weight_scale_2": None}, 'the global scale "weight_scale_2" is missing'),
         ({"weight_scale_2": ("F32", np.inf)}, '"weight_scale_2" is NaN or infinite'),
         ({"weight_scale_2": ("F32", 0)}, '"weight_scale_2" is zero'),
         ({"input_scale": ("F32", np.nan)}, '"input_scale" is NaN or infinite'),
         ({"weight": ("U8", [[1] * 116])}, "K is 232, and no multiple of 16"),
-        ({"weight": ("F32", [1, np.nan, -np.inf])}, "NaN or infinite values: 2 of 3"),
+        (
+            {"weight": ("F32", [1, np.nan, -np.inf]), "weight_scale": None, "weight_scale_2": None},
+            "NaN or infinite values: 2 of 3",
+        ),
         ({"weight_scale": ("U8", [[255]]), "weight_scale_2": None}, "is NaN or infinite"),
     ],
 )
@@ -269,6 +272,7 @@ def entry(shape=(2,), offsets=(0, 4)):
     [
         ({"a": entry(), "b": entry(offsets=(2, 6))}, 'tensors "a" and "b" overlap'),
         ({"a": entry(shape=(3,))}, "takes 6 bytes, and its offsets span 4"),
+        ({"a": entry(shape=(4,)) | {"dtype": "F4"}}, "4 elements of 4 bits"),
         ({"a": entry(shape=(1 << 32, 1 << 32, 0))}, "over 2^48 elements"),
         ({"a": entry(shape=(-2,))}, "shape is no list of counts"),
         ({"a": entry(offsets=(4, 0))}, "rising data_offsets"),

@@ -84,6 +84,14 @@ def test_a_changed_scale_in_another_shard_is_refused_but_not_a_tensor_that_no_ca
     assert_whole(resume())
 
 
+def test_a_config_that_changes_what_a_weights_bytes_mean_is_refused(perclock, begin):
+    checkpoints.write(perclock.folder / "w", checkpoints.nvfp4("w.weight", np.full((8, 8), 0x21)))
+    resume = begin("gemm,b=file:w#w.weight")
+    config = {"quantization_config": {"swap_weight_nibbles": True}}
+    (perclock.folder / "config.json").write_text(json.dumps(config))
+    assert_refused(resume(), '"w.weight" in "w" has changed')
+
+
 def test_a_changed_plug_in_is_refused_by_name(perclock, begin, plugins):
     shutil.copy(plugins[0], perclock.folder / "kernel.so")
     resume = begin("so,path=kernel.so,rounds=1")

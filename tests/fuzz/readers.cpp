@@ -1,4 +1,5 @@
-// A libFuzzer target for the readers of safetensors, indexes and .npy. scripts/fuzz runs it.
+// A libFuzzer target for the readers of safetensors, indexes, configs and .npy. scripts/fuzz runs
+// it.
 
 #include <unistd.h>
 
@@ -32,7 +33,8 @@ void read_everything(const fs::path& path) {
       if (decode_weight(weight).size() != product(weight.shape)) std::abort();
     });
     allowing_refusal([&] {
-      if (load_as_nvfp4(weight).codes.size() * 2 != product(weight.shape)) std::abort();
+      if (load_as_nvfp4(checkpoint, weight, true).codes.size() * 2 != product(weight.shape))
+        std::abort();
     });
   }
 }
@@ -54,6 +56,10 @@ void fuzz(std::string_view input) {
   write(folder / "shard", input.starts_with('{') ? with_length(input) : input);
   write(folder / "index.json", input);
   allowing_refusal([&] { read_everything(folder / "shard"); });
+  QuantConfig config;
+  config.add_metadata("_quantization_metadata", std::string(input));
+  config.add_metadata("quantization_config", std::string(input));
+  config.objections_to("model.layers.0.mlp.down_proj", true);
   allowing_refusal([&] { read_everything(folder / "index.json"); });
   allowing_refusal([&] { NpyFile(folder / "shard").values(); });
 }

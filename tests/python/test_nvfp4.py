@@ -181,10 +181,6 @@ def test_fp8_scales_are_told_apart_by_their_shape_where_their_number_is_the_same
     [
         (nvfp4("w", BYTES, np.inf), 'the scale "w_scale_2" is NaN or infinite'),
         (nvfp4("w", BYTES) | {"w_scale": ("F8_E4M3", np.full((2, 2), 0xB8))}, "negative scales"),
-        (
-            {k.replace("_s", "_weight_s"): v for k, v in nvfp4("w", BYTES).items()},
-            "K is not its last",
-        ),
         ({"w": ("F8_E4M3", np.ones((16, 16))), "w_scale": ("F32", [[1] * 16])}, "not a scale for"),
         (dict(list(nvfp4("w", BYTES).items())[:2]), 'the global scale "w_scale_2" is missing'),
         ({"w": ("I32", [1])}, "unknown type I32"),

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "core/format.hpp"
 #include "formats/npy.hpp"
 #include "formats/weights.hpp"
 
@@ -26,9 +27,14 @@ std::vector<StoredTensor> stored_parts(const TensorAddress& address) {
   const Checkpoint checkpoint(address.path);
   const Weight weight = find_weight(checkpoint, address.name);
   std::vector<StoredTensor> parts;
-  for (const StoredTensor* const each : {weight.codes, weight.scales, weight.global_scale}) {
+  for (const StoredTensor* const each :
+       {weight.codes, weight.scales, weight.global_scale, weight.pre_quant_scale}) {
     if (each != nullptr) parts.push_back(*each);
   }
+  // The same bytes give other values once a config says that they lie in another order.
+  parts.front().dtype +=
+      formatted(" {} {}x{} {}", name_of(weight.nibble_order), weight.scale_rows,
+                weight.scale_columns, name_of(weight.scale_grid.value_or(ScaleGrid{}).layout));
   return parts;
 }
 

@@ -16,7 +16,7 @@ struct TensorAddress {
 TensorAddress address_of(std::string place);
 
 /// The bytes from which its values are decoded: a weight's codes and scales, or all of a .npy file,
-/// without a name. Throws InputError.
+/// without a name. The codes' dtype also spells their layout. Throws InputError.
 std::vector<StoredTensor> stored_parts(const TensorAddress& address);
 
 }  // namespace perclock::internal
