@@ -144,12 +144,15 @@ def write_modelopt_swizzled(real: Tensor) -> None:
         tensors[f"{layer}.weight_scale_2"] = global_scale
     save("modelopt_unprocessed/model", tensors)
     config = json.loads((formats.OUT / "modelopt/config.json").read_text())["quantization_config"]
-    marked = {"enable_layerwise_quant_metadata": True}
+    swizzled: dict[str, Any] = {"enable_swizzle_layout": True}
+    marked: dict[str, Any] = {
+        "enable_layerwise_quant_metadata": True,
+        "padding_strategy": "row_col",
+    }
     for folder, options in {
-        "modelopt_swizzled": {"enable_swizzle_layout": True},
-        "modelopt_swizzled_marked": {"enable_swizzle_layout": True, "padding_strategy": "row_col"}
-        | marked,
-        "modelopt_unswizzled_marked": {"padding_strategy": "row_col"} | marked,
+        "modelopt_swizzled": swizzled,
+        "modelopt_swizzled_marked": swizzled | marked,
+        "modelopt_unswizzled_marked": marked,
     }.items():
         save(f"{folder}/model", tensors)
         _postprocess_safetensors(OUT / folder, hf_quant_config=config, **options)

@@ -189,7 +189,7 @@ bool Layer::may_matter(const std::string& sibling, const Weight& weight) const {
   });
 }
 
-std::vector<std::string> Layer::objections(const Weight& weight) const {
+std::vector<std::string> Layer::objections_to_siblings(const Weight& weight) const {
   std::vector<std::string> here;
   std::vector<std::string> elsewhere;
   for (const std::string& start :
@@ -214,6 +214,12 @@ std::vector<std::string> Layer::objections(const Weight& weight) const {
     reasons.push_back("the index puts " + some_of(elsewhere) +
                       " in another shard; give the whole model's folder");
   }
+  return reasons;
+}
+
+std::vector<std::string> Layer::objections(const Weight& weight) const {
+  std::vector<std::string> reasons = objections_to_siblings(weight);
+  const bool is_quantized = !is_float(codes_);
   if (marker() != nullptr && is_quantized)
     std::ranges::copy(marker()->objections, std::back_inserter(reasons));
   if (is_quantized || (is_module_ && codes_.shape.size() >= 2)) {

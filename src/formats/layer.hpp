@@ -33,6 +33,7 @@ class Layer {
 
  private:
   const StoredTensor* take_first(const std::vector<std::string>& names);
+  std::vector<std::string> objections_to_siblings(const Weight& weight) const;
   bool may_matter(const std::string& sibling, const Weight& weight) const;
 
   const Checkpoint& checkpoint_;

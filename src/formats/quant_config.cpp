@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "core/format.hpp"
 #include "core/names.hpp"
 #include "formats/binary_file.hpp"
 #include "formats/json_walk.hpp"
+#include "formats/layer_patterns.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -49,7 +49,8 @@ constexpr auto harmless_prefixes = name_list("activation_", "kv_", "calib", "obs
 constexpr auto layout_words = name_list("swizzl", "nibble", "scale_layout", "hadamard", "convrot");
 
 bool is_unset(const Json& value) {
-  return value.empty() || value == false || value == 0 || value == "";
+  if (value.is_string()) return value.get_ref<const std::string&>().empty();
+  return value.empty() || value == false || value == 0;
 }
 
 std::string text_in(const Json& value) {
@@ -104,69 +105,12 @@ LayerMarker marker_in(const Json& entry, const std::string& place) {
   return marker;
 }
 
-}  // namespace
-
-/// A pattern is a layer's name, "re:" and a regular expression, or a class of module. Where it
-/// cannot be evaluated, the layer counts as covered.
-class LayerPatterns {
- public:
-  explicit LayerPatterns(const Json& entry)
-      : targets_(member(entry, "targets")), ignored_(member(entry, "ignore")) {}
-
-  bool covers(std::string_view layer) const {
-    const bool is_linear = layer.find("embed") == std::string_view::npos;
-    return !ignored_.holds(layer) &&
-           (targets_.is_open || targets_.holds(layer) || (is_linear && targets_.holds("Linear")));
-  }
-
- private:
-  struct List {
-    std::set<std::string, std::less<>> names;
-    std::vector<std::regex> expressions;
-    bool is_open = false;
-
-    explicit List(const Json& patterns) : is_open(patterns.empty()) {
-      for (const Json& each : patterns) add(each.is_string() ? each.get<std::string>() : "");
-    }
-
-    // Counted repeats and look-aheads multiply the work.
-    static bool is_costly(const std::string& pattern) {
-      return pattern.size() > 1000 ||
-             std::ranges::any_of(name_list("{", "(?=", "(?!"),
-                                 [&](auto x) { return pattern.find(x) != std::string::npos; });
-    }
-
-    void add(const std::string& pattern) {
-      const bool is_class = pattern.empty() || (pattern[0] >= 'A' && pattern[0] <= 'Z');
-      if (!pattern.starts_with("re:")) {
-        names.insert(pattern);
-        is_open = is_open || (is_class && pattern != "Linear");
-      } else if (is_costly(pattern) || expressions.size() == 100) {
-        is_open = true;
-      } else {
-        try {
-          // This mode of libstdc++ never backtracks, so no expression takes exponential time.
-          expressions.emplace_back(pattern.substr(3), std::regex_constants::__polynomial);
-        } catch (const std::regex_error&) {
-          is_open = true;
-        }
-      }
-    }
-
-    bool holds(std::string_view layer) const {
-      return names.contains(layer) ||
-             (layer != "Linear" && std::ranges::any_of(expressions, [&](const std::regex& each) {
-                return std::regex_search(layer.begin(), layer.end(), each,
-                                         std::regex_constants::match_continuous);
-              }));
-    }
-  };
-
-  List targets_;
-  List ignored_;
-};
-
-namespace {
+// One pattern, or a list of them.
+std::vector<std::string> patterns_in(const Json& list) {
+  std::vector<std::string> patterns;
+  for (const Json& each : list) patterns.push_back(each.is_string() ? each.get<std::string>() : "");
+  return patterns;
+}
 
 // Reads one quantization config, or the part of one that is about some layers.
 class ConfigReader {
@@ -191,7 +135,10 @@ class ConfigReader {
     if (layer_) {
       config_.objections_by_layer.emplace(*layer_, std::move(reason));
     } else if (config_.objections.size() < most_objections) {
-      if (scope_ != nullptr && !patterns_) patterns_ = std::make_shared<LayerPatterns>(*scope_);
+      if (scope_ != nullptr && !patterns_) {
+        patterns_ = std::make_shared<LayerPatterns>(patterns_in(member(*scope_, "targets")),
+                                                    patterns_in(member(*scope_, "ignore")));
+      }
       config_.objections.push_back({std::move(reason), patterns_, covers_floats});
     } else {
       config_.objections.back() = {std::move(reason), nullptr, true};

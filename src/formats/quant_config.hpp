@@ -28,7 +28,6 @@ struct LayerMarker {
 /// From the text of a comfy_quant tensor. `place` names it in an objection.
 LayerMarker parse_marker(std::string_view text, const std::string& place);
 
-/// The layers that an entry covers, as compressed-tensors writes them.
 class LayerPatterns;
 
 struct QuantConfig {
