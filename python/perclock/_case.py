@@ -106,14 +106,17 @@ class Prepared:
 
 
 def _needs_an_argument(function: Callable[..., object]) -> bool:
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # many built-in functions have none
-        return False
-    try:
-        signature.bind()
-    except TypeError:
-        return True
+    # A wrapper's own parameters count, if it shows them. Many built-in functions show none.
+    for follow_wrapped in False, True:
+        try:
+            signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+        except (TypeError, ValueError):
+            continue
+        try:
+            signature.bind()
+        except TypeError:
+            return True
+        break
     return False
 
 

@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from perclock import _native
@@ -28,10 +28,14 @@ class _Torch:
         stream = self._cuda.ExternalStream(handle) if handle else self._cuda.default_stream()
         return self._cuda.stream(stream)
 
-    def in_own_pool(self) -> Any:
+    @contextmanager
+    def in_own_pool(self) -> Iterator[None]:
         if self._pool is None:
             self._pool = self._cuda.MemPool()
-        return self._cuda.use_mem_pool(self._pool)
+        # The pool takes only this thread's allocations, and backward has a thread of its own.
+        one_thread = self._torch.autograd.set_multithreading_enabled(False)
+        with one_thread, self._cuda.use_mem_pool(self._pool):
+            yield
 
     def captured_bytes_in_use(self) -> int:
         segments = [] if self._pool is None else self._pool.snapshot()
@@ -85,7 +89,7 @@ class _Torch:
         """
         for _ in range(4096):
             with suppress(RuntimeError):
-                self._torch.empty(1, pin_memory=True)
+                self._torch.empty(1, device="cpu", pin_memory=True)
                 return
 
 

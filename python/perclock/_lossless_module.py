@@ -8,7 +8,7 @@ from torch import Tensor
 from perclock import _native
 from perclock._errors import InputError
 from perclock._lossless import Packed, pack, unpack
-from perclock._module import PackedLinear, Tensors, plain_tensor
+from perclock._module import PackedLinear, Tensors, check_convertible, plain_tensor
 from perclock._operators import LOSSLESS, image_of
 
 _FP8 = torch.float8_e4m3fn
@@ -42,6 +42,7 @@ class Linear(PackedLinear):
     @classmethod
     def from_linear(cls, layer: torch.nn.Linear, *, device: Any = None) -> "Linear":
         """Packs a layer's weights. The layer itself is left as it is."""
+        check_convertible(layer)
         weight = (isinstance(layer, Linear) and layer.packed) or layer.weight
         made = cls(weight, layer.bias, device=device)
         made.training = layer.training

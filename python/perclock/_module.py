@@ -12,8 +12,8 @@ from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
-from perclock._operators import compute, is_differentiated, linear
-from perclock._weight_view import WeightView
+from perclock._operators import LOSSLESS, compute, is_differentiated, linear
+from perclock._weight_view import WeightView, refuse_writing
 
 Tensors = dict[str, Tensor]
 
@@ -22,6 +22,18 @@ def plain_tensor(weight: Any) -> Any:
     if isinstance(weight, WeightView):
         return weight.clone()
     return weight.detach() if isinstance(weight, Tensor) else weight
+
+
+def check_convertible(layer: Any) -> None:
+    """Its `weight` and `bias` must be all that it computes with."""
+    is_plain = getattr(type(layer), "forward", None) is torch.nn.Linear.forward
+    if not (is_plain or isinstance(layer, PackedLinear)):
+        raise InputError(
+            f"layer: expected a torch.nn.Linear, and a {type(layer).__name__} has a forward of its "
+            "own; pass Linear its weight as (out_features, in_features). Conv1D's is weight.T"
+        )
+    if layer.weight.is_meta and "forward" in vars(layer):
+        raise InputError("layer: its weights are offloaded; convert the model before that")
 
 
 class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
@@ -72,7 +84,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         """The weights have come to a device."""
         if self.packed_weight.is_cuda:
             with torch.cuda.device(self.packed_weight.device):
-                _native.ready_gpu(self.packed_weight.device.index)
+                _native.ready_gpu(self.packed_weight.device.index, self._format != LOSSLESS)
 
     # Computing.
 
@@ -100,6 +112,19 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
             return self._values()
         shape = self.out_features, self.in_features
         return WeightView(self._values, shape, self._dtype, self.packed_weight.device)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            refuse_writing()
+        super().__setattr__(name, value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        if requires_grad:
+            warnings.warn(
+                "a packed layer's weights cannot be trained; leave this one unconverted",
+                stacklevel=2,
+            )
+        return super().requires_grad_(requires_grad)
 
     def _values(self) -> Tensor:
         return torch.ops.perclock.dequantize(

@@ -10,7 +10,7 @@ from torch import Tensor
 from perclock import _native
 from perclock._arrays import home_of
 from perclock._errors import InputError
-from perclock._module import PackedLinear, Tensors, plain_tensor
+from perclock._module import PackedLinear, Tensors, check_convertible, plain_tensor
 from perclock._nvfp4_format import Quantized, quantize
 from perclock._nvfp4_linear import Prepared, pack_image, unpack_image
 from perclock._operators import NVFP4, NVFP4_W4A4, image_of
@@ -37,7 +37,9 @@ class Linear(PackedLinear):
         if getattr(weight, "is_meta", False) and weight.ndim == 2:
             image = _meta_image(*weight.shape)
         else:
-            weight = weight if isinstance(weight, Quantized) else quantize(weight)
+            if not isinstance(weight, Quantized):
+                home_of(weight, "weight")
+                weight = quantize(weight)
             device = _device_of(weight.codes) if device is None else device
             image = _image_on(device, weight, quantize_input)
             if weight.pre_quant_scale is not None:
@@ -52,6 +54,7 @@ class Linear(PackedLinear):
         cls, layer: torch.nn.Linear, *, quantize_input: bool = False, device: Any = None
     ) -> "Linear":
         """Quantizes a layer's weights. The layer itself is left as it is."""
+        check_convertible(layer)
         is_quantized = isinstance(layer, Linear) and layer._holds_values()
         weight = layer._quantized() if is_quantized else layer.weight
         made = cls(weight, layer.bias, quantize_input=quantize_input, device=device)

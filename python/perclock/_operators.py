@@ -183,13 +183,17 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(inputs[2])
-        ctx.about = inputs[3]
+        _, _, weight, ctx.about = inputs
+        # Autograd refuses to save what was made under inference_mode, as a conversion may be.
+        ctx.unsaved = (weight,) if weight.is_inference() else ()
+        if not ctx.unsaved:
+            ctx.save_for_backward(weight)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         def values() -> Tensor:
-            return torch.ops.perclock.dequantize(*ctx.saved_tensors, *ctx.about, grad.dtype)
+            (weight,) = ctx.unsaved or ctx.saved_tensors
+            return torch.ops.perclock.dequantize(weight, *ctx.about, grad.dtype)
 
         return *_gradients(ctx, grad, values), None, None
 

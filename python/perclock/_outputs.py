@@ -125,8 +125,8 @@ def _arrays_in(name: str, value: Any, depth: int = 3) -> Iterator[tuple[str, Any
             yield from _arrays_in(f"{name}[{key!r}]", part, depth - 1)
 
 
-def _arrays_known_to(function: Any) -> Iterator[tuple[str, Any]]:
-    """Those in its variables, and in the attributes of them that its code names."""
+def _arrays_known_to(function: Any, depth: int = 2) -> Iterator[tuple[str, Any]]:
+    """Those in its variables, in the attributes of them that its code names, and in its helpers."""
     variables: dict[str, Any] = {}
     while isinstance(function, functools.partial):
         variables |= {f"argument {i + 1}": each for i, each in enumerate(function.args)}
@@ -135,6 +135,7 @@ def _arrays_known_to(function: Any) -> Iterator[tuple[str, Any]]:
     if inspect.ismethod(function):
         variables["self"], function = function.__self__, function.__func__
     attributes: tuple[str, ...] = ()
+    home = getattr(function, "__module__", None)
     if inspect.isfunction(function):
         attributes = function.__code__.co_names
         with suppress(ValueError):  # a variable of its closure is not yet assigned
@@ -144,6 +145,8 @@ def _arrays_known_to(function: Any) -> Iterator[tuple[str, Any]]:
         variables = {name: each.default for name, each in parameters.items()} | variables
     for name, value in variables.items():
         yield from _arrays_in(name, value, depth=1)
+        if depth > 0 and inspect.isfunction(value) and value.__module__ == home:
+            yield from _arrays_known_to(value, depth - 1)
         for attribute in attributes:
             held = inspect.getattr_static(value, attribute, None)
             yield from _arrays_in(f"{name}.{attribute}", held, depth=1)

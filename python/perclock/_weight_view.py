@@ -9,10 +9,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from perclock._errors import InputError
 
 
-def _refuse_writing() -> NoReturn:
+def refuse_writing() -> NoReturn:
     raise InputError(
-        "a packed layer's weight is read-only; make a new layer from the changed weights, "
-        "or load them with load_state_dict"
+        "a packed layer's weight is read-only, so it cannot be trained, tied or changed; "
+        "leave the layer unconverted, or load new weights with load_state_dict"
     )
 
 
@@ -37,8 +37,11 @@ class WeightView(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "__set__" and func.__self__.__name__ == "data":
-            _refuse_writing()
+        if name == "__set__":
+            name = func.__self__.__name__ + "_"
+        wants_gradient = name == "requires_grad_" and all((*args[1:], *(kwargs or {}).values()))
+        if name == "data_" or wants_gradient:
+            refuse_writing()
         if name in ("__repr__", "tolist", "numpy", "__reduce_ex__", "__deepcopy__"):
             return func(args[0]._values(), *args[1:], **(kwargs or {}))
         with torch._C.DisableTorchFunctionSubclass():
@@ -51,7 +54,7 @@ class WeightView(torch.Tensor):  # type: ignore[misc]
             if formal.alias_info is not None and formal.alias_info.is_write:
                 given = args[i] if i < len(args) else kwargs.get(formal.name)
                 if any(isinstance(each, cls) for each in tree_leaves(given)):
-                    _refuse_writing()
+                    refuse_writing()
         if func is torch.ops.aten.detach.default:
             return cls(args[0]._values, args[0].shape, args[0].dtype, args[0].device)
         args, kwargs = tree_map_only(cls, lambda view: view._values(), (args, kwargs))

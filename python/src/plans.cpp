@@ -57,9 +57,13 @@ void bind_plans(nb::module_& module) {
     return PlanHandle{gpu, plan_shape(lossless_image(weights), call_shape_of(call))};
   });
   // What a first call would set up, since that call may come in a capture.
-  module.def("ready_gpu", [](int gpu) {
+  module.def("ready_gpu", [](int gpu, bool for_nvfp4) {
     attach_to(gpu);
-    current_card();
+    if (for_nvfp4) {
+      current_card();
+    } else {
+      ready_lossless_gpu();
+    }
   });
 }
 

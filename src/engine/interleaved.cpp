@@ -24,6 +24,9 @@ constexpr double interleaved_batch_s = 0.05;
 // The clock steps only now and then, and fewer blocks than this can miss its steps altogether.
 constexpr int first_look = 40;
 
+// Nor does a shorter time show how a case's own figure wanders, however many tiny windows it holds.
+constexpr double first_look_s = 0.15;
+
 constexpr int rounds_per_block = 2;
 
 // Runs the blocks of one phase, and counts them.
@@ -110,7 +113,8 @@ Ending Interleaved::run(std::optional<double> budget_s) {
         formatted("The interleaved regime ended early, at its limit of {} windows.", most_windows));
     return Ending::cap;
   }
-  for (int look = first_look;; look = next_look(look)) {
+  blocks.run(session_.device().now_s() + first_look_s, min_blocks, most_blocks / 2);
+  for (int look = std::max(first_look, blocks.count());; look = next_look(look)) {
     blocks.run(deadline_s, min_blocks, std::min(look, most_blocks));
     if (blocks.count() < look) return Ending::cap;
     if (precision_reached(session_.recording(), Regime::interleaved)) return Ending::precision;

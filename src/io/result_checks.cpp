@@ -72,6 +72,8 @@ void check_measurements(JsonNode run, const Recording& recording) {
       each["regime"].refuse(run["regimes"].path() + " does not list that regime");
     if (!seen.emplace(each["name"].text(), regime).second)
       each["name"].refuse("an earlier measurement has that name and regime");
+    if (!recording.stop && each["windows"].items().empty())
+      each["windows"].refuse("only a run that stopped early lacks them");
     check_case(each);
   }
   const std::size_t cases = recording.cases.size();

@@ -25,9 +25,9 @@ void apply_to_context(const char* function, const CudaEvent& event) {
 
 }  // namespace
 
-CudaStream create_stream(unsigned flags) {
+CudaStream create_stream() {
   cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&stream, flags), "creating a stream");
+  check_cuda(cudaStreamCreate(&stream), "creating a stream");
   return CudaStream(stream);
 }
 

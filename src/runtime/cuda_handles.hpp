@@ -28,8 +28,8 @@ using CudaGraph = Owner<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Owner<void*, cudaFree>;
 using MappedMemory = Owner<void*, cudaFreeHost>;
 
-/// Without flags it takes turns with the default stream.
-CudaStream create_stream(unsigned flags = cudaStreamDefault);
+/// A stream that takes turns with the default stream, so work sent there by mistake is still timed.
+CudaStream create_stream();
 
 /// One that orders work, and takes no time.
 CudaEvent create_event();

@@ -74,6 +74,9 @@ class Workshop {
   /// Scratch memory. Calls never overlap, so all workloads share it.
   Buffer scratch(std::uint64_t bytes);
 
+  /// The user's arrays that some case was seen to write, though none named them as outputs.
+  std::vector<ArrayView>& written_arrays() { return written_arrays_; }
+
   /// The versions of the libraries that workloads called on.
   std::map<std::string, std::string>& software() { return software_; }
 
@@ -98,6 +101,7 @@ class Workshop {
   Stream stream_;
   std::vector<Operand> operands_;
   std::vector<std::pair<ArrayView, OperandContents>> inspected_;
+  std::vector<ArrayView> written_arrays_;
   bool timing_is_over_ = false;
   std::vector<std::pair<ArrayView, std::string>> fingerprints_;  // as each case recorded them
   std::map<std::pair<std::uint64_t, int>, Buffer> outputs_;      // by bytes and copies

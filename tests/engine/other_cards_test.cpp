@@ -21,15 +21,16 @@ INSTANTIATE_TEST_SUITE_P(Simulated, OtherCard,
 
 // A cold callable has one call in each window, which is the hardest case for a coarse timer.
 TEST_P(OtherCard, TimesATwoMicrosecondCallAndAFivePercentGap) {
+  constexpr double flush_s = 100e-6;
   const double cycles = 2e-6 * GetParam().top_clock_hz;
   const Description about{.bytes = std::nullopt, .user_code = true, .user_buffers = true};
-  Settings settings = only(RegimeChoice::interleaved, 0.04);
+  Settings settings = only(RegimeChoice::interleaved);
   int time_covered = 0;
   int gap_covered = 0;
   for (settings.seed = 0; settings.seed < other_card_runs; ++settings.seed) {
     SimulatedGpu gpu(settings.seed, GetParam());
-    FakeKernel longer({.cycles = 1.05 * cycles, .draw = 0.1}, about);
-    FakeKernel shorter({.cycles = cycles, .draw = 0.1}, about);
+    FakeKernel longer({.cycles = 1.05 * cycles, .draw = 0.1, .setup_s = flush_s}, about);
+    FakeKernel shorter({.cycles = cycles, .draw = 0.1, .setup_s = flush_s}, about);
     const Result result = run_workloads(gpu, {&longer, &shorter}, settings);
     ASSERT_EQ(result.recording.windows.back().calls, 1);
     const Estimate time_s = *result.measurements[1].time_s;

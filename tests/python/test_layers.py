@@ -14,6 +14,11 @@ from perclock import InputError, lossless, nvfp4
 pytestmark = pytest.mark.usefixtures("torch_anywhere")
 
 
+def requested_bytes():
+    """Unlike memory_allocated, it does not depend on which blocks were free."""
+    return torch.cuda.memory_stats()["requested_bytes.all.current"]
+
+
 def assert_right(layer, x, values, run=None):
     y = layer(x) if run is None else run(x)
     assert (y.dtype, y.device, y.is_contiguous()) == (x.dtype, x.device, True)
@@ -226,9 +231,24 @@ def test_weight_reads_as_the_dequantized_weights_and_refuses_writes(kind):
         lambda: setattr(layer.weight, "data", values),
         lambda: torch.mul(values.bfloat16(), 2, out=layer.weight),
         layer.reset_parameters,
+        lambda: layer.weight.requires_grad_(),
+        lambda: setattr(layer.weight, "requires_grad", True),
+        lambda: setattr(layer, "weight", torch.nn.Parameter(values)),
     ):
         with pytest.raises(InputError, match="read-only"):
             write()
+    layer.weight.requires_grad = False
+    with pytest.warns(UserWarning, match="cannot be trained"):
+        layer.requires_grad_()
+
+
+@both_classes
+def test_a_layer_that_was_made_in_inference_mode_passes_gradients(kind):
+    with torch.inference_mode():
+        layer, values = make(kind)
+    x, grad = tokens(2).requires_grad_(), tokens(2, k=96)
+    layer(x).backward(grad)
+    assert relative_error(x.grad, grad.double() @ values) < 2**-8
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
@@ -262,11 +282,11 @@ def test_the_functions_take_a_layers_weights_and_pytorch_counts_them(kind):
     on_gpu("torch")
     layer, values = make(kind, n=1024, k=1024, bias=False)
     layer.cpu()
-    before = torch.cuda.memory_allocated()
+    before = requested_bytes()
     layer.cuda()
-    taken = torch.cuda.memory_allocated() - before
+    taken = requested_bytes() - before
     assert taken / 2**20 == pytest.approx(4.5 / 8 if kind == "nvfp4" else 1.4, rel=0.02)
     package, weights = (nvfp4, layer.prepared) if kind == "nvfp4" else (lossless, layer.packed)
-    assert torch.cuda.memory_allocated() - before == taken
+    assert requested_bytes() - before == taken
     x = tokens(3, k=1024).cuda()
     assert_within_bound(package.linear(x, weights), x, values.cuda())

@@ -107,3 +107,16 @@ def test_accelerates_offloading_changes_no_output(kind, offload):
     getattr(accelerate, offload)(model.cpu(), ids.device)
     for _ in range(2):
         assert torch.equal(model(ids).logits, expected)
+
+
+@both_classes
+def test_a_layer_that_is_more_than_its_weight_is_refused(kind):
+    adapted = peft.get_peft_model(llama(), peft.LoraConfig(target_modules=["q_proj"]))
+    offloaded = accelerate.cpu_offload(torch.nn.Linear(16, 16).bfloat16(), "cpu")
+    for layer, message in (
+        (transformers.pytorch_utils.Conv1D(64, 64).bfloat16(), "Conv1D has a forward of its own"),
+        (adapted.base_model.model.model.layers[0].self_attn.q_proj, "a forward of its own"),
+        (offloaded, "its weights are offloaded"),
+    ):
+        with pytest.raises(InputError, match=message):
+            PACKAGES[kind].Linear.from_linear(layer)

@@ -1,5 +1,6 @@
 """A check never passes on memory that held another call's answer: on the host, and on a GPU."""
 
+import functools
 from types import SimpleNamespace
 
 import numpy as np
@@ -195,3 +196,29 @@ def test_every_report_says_whether_outputs_were_checked(tmp_path, ending):
     else:
         assert "Outputs were not checked in" in text
     assert "Outputs were checked." in str(perclock.measure("spin", device="host", calls=8))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rival_that_writes_elsewhere_cannot_pass_on_the_others_answer(home, order):
+    x, out, elsewhere = ramp(home), ramp(home), ramp(home)
+    expected = 2 * x
+    double(home, x, out)
+
+    def is_right():
+        return bool((out == expected).all())
+
+    def writing_to(array):
+        return lambda: double(home, x, array) is None
+
+    cases = [("sound", writing_to(out)), ("astray", writing_to(elsewhere))]
+    result = perclock.compare(dict(cases[::order]), check=lambda: is_right(), **home.options)
+    assert wrong(result) == ["astray"]
+
+
+def test_a_partial_of_a_numpy_function_is_given_the_result():
+    x = np.arange(1.0, 9.0)
+    check = functools.partial(np.allclose, b=2 * x)
+    result = perclock.compare(
+        {"right": lambda: 2 * x, "wrong": lambda: 3 * x}, check=check, device="host", calls=8
+    )
+    assert wrong(result) == ["wrong"]

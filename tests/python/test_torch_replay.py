@@ -120,9 +120,38 @@ def test_calls_that_overlap_get_their_latency_and_their_period(out, launch):
     assert early.overlapped_s < early.time_s.value / 4
 
 
+def test_work_on_the_default_stream_never_runs_before_what_it_reads():
+    x, total, calls = torch.ones(1000, device="cuda"), torch.zeros(1000, device="cuda"), 0
+
+    def call():  # as an extension that launches on stream 0 does
+        nonlocal calls
+        one = x.clone()
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            total.add_(one)
+        calls += 1
+
+    assert perclock.measure(call, **QUICK).measurement().launch == "gated"
+    assert (total == calls).all()
+
+
+def test_a_call_that_forks_and_joins_is_replayed_many_to_a_window():
+    x, y, side = randn(1024), randn(1024), torch.cuda.Stream()
+
+    def call():
+        main = torch.cuda.current_stream()
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            x.neg_()
+        main.wait_stream(side)
+        y.neg_()
+
+    result = perclock.measure(call, cache="warm", **QUICK)
+    assert (result.measurement().launch, result.notes) == ("graph", [])
+
+
 def run_beside_another_thread(stream, call):
     stop, failures = threading.Event(), []
-    x = randn(4096, 4096)
+    x = randn(16384, 8192)
 
     def other():
         try:

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "device/workload.hpp"
 #include "runtime/cuda_error.hpp"
@@ -85,6 +84,19 @@ std::vector<std::uint64_t> describe_node(cudaGraphNode_t node) {
   return words;
 }
 
+// Those nodes and all that they depend on, less those that are `seen`, which they then are.
+GraphNodes unseen_behind(GraphNodes waiting, std::set<cudaGraphNode_t>& seen) {
+  GraphNodes found;
+  while (!waiting.empty()) {
+    const cudaGraphNode_t node = waiting.back();
+    waiting.pop_back();
+    if (!seen.insert(node).second) continue;
+    found.push_back(node);
+    std::ranges::copy(dependencies_of(node), std::back_inserter(waiting));
+  }
+  return found;
+}
+
 }  // namespace
 
 GraphNodes last_captured(cudaStream_t stream) {
@@ -99,16 +111,12 @@ GraphNodes last_captured(cudaStream_t stream) {
   return {nodes, nodes + count};
 }
 
-CallSignature signature_between(const GraphNodes& before, const GraphNodes& after) {
+CallSignature signature_between(const GraphNodes& before, const GraphNodes& after,
+                                std::set<cudaGraphNode_t>& earlier) {
+  unseen_behind(before, earlier);  // a side stream's node also depends on the last call's there
   CallSignature signature;
-  std::set<cudaGraphNode_t> seen(before.begin(), before.end());
-  for (GraphNodes waiting = after; !waiting.empty();) {
-    const cudaGraphNode_t node = waiting.back();
-    waiting.pop_back();
-    if (!seen.insert(node).second) continue;
-    signature.push_back(describe_node(node));
-    std::ranges::copy(dependencies_of(node), std::back_inserter(waiting));
-  }
+  std::ranges::transform(unseen_behind(after, earlier), std::back_inserter(signature),
+                         describe_node);
   std::ranges::sort(signature);
   return signature;
 }

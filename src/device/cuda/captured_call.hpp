@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 namespace perclock::internal {
@@ -20,6 +21,8 @@ using CallSignature = std::vector<std::vector<std::uint64_t>>;
 
 /// Of the nodes between two results of last_captured. Throws NotReplayable if any uses the host's
 /// memory or runs its code: a replay would find them gone, or no longer as the call left them.
-CallSignature signature_between(const GraphNodes& before, const GraphNodes& after);
+/// `earlier` gathers the nodes of a graph's calls, which are given in order.
+CallSignature signature_between(const GraphNodes& before, const GraphNodes& after,
+                                std::set<cudaGraphNode_t>& earlier);
 
 }  // namespace perclock::internal

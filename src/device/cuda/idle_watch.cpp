@@ -1,6 +1,8 @@
 #include "device/cuda/idle_watch.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <vector>
 
 #include "device/stopwatch.hpp"
 #include "perclock/error.hpp"
@@ -14,22 +16,19 @@ namespace {
 // The default stream is busy whenever a stream that takes turns with it is. Work on the others
 // shows in how long an event of the whole context takes.
 bool poll_for_work(double seconds) {
-  constexpr double longest_idle_wait_s = 30e-6;
   const CudaEvent event = create_event();
-  const Stopwatch stopwatch;
-  double waited_s = 0;
-  int long_waits = 0;
-  while (stopwatch.seconds() < seconds) {
+  std::vector<double> waits_s;
+  for (const Stopwatch stopwatch; waits_s.empty() || stopwatch.seconds() < seconds;) {
     if (cudaStreamQuery(nullptr) == cudaErrorNotReady) return true;
     record_context(event);
     const double start_s = stopwatch.seconds();
     check_cuda(cudaEventSynchronize(event.get()), "waiting for the GPU");
-    const double wait_s = stopwatch.seconds() - start_s;
-    if (wait_s <= longest_idle_wait_s) continue;
-    waited_s += wait_s;
-    ++long_waits;
+    waits_s.push_back(stopwatch.seconds() - start_s);
   }
-  return long_waits > 2 && waited_s > seconds / 2;
+  // How long an idle GPU takes to answer depends on the host.
+  const double longest_idle_s = std::min(2 * std::ranges::min(waits_s) + 20e-6, 500e-6);
+  std::erase_if(waits_s, [&](double wait_s) { return wait_s <= longest_idle_s; });
+  return waits_s.size() > 2 && std::reduce(waits_s.begin(), waits_s.end()) > seconds / 2;
 }
 
 OtherWork names_of(const std::vector<Activity>& activities) {

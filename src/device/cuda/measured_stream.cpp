@@ -1,6 +1,7 @@
 #include "device/cuda/measured_stream.hpp"
 
 #include <exception>
+#include <set>
 #include <vector>
 
 #include "core/interrupted.hpp"
@@ -13,10 +14,10 @@ namespace {
 
 // Libraries remember the streams that they have seen, and keep memory for each, as cuBLAS does.
 // A new stream for each run would leak that, and leave their handles on a dead stream.
-Stream lasting_stream(unsigned flags) {
-  static std::map<std::pair<unsigned long long, unsigned>, Stream> streams;
-  Stream& stream = streams[{current_context_id(), flags}];
-  if (stream == nullptr) stream = create_stream(flags).release();
+Stream lasting_stream() {
+  static std::map<unsigned long long, Stream> streams;
+  Stream& stream = streams[current_context_id()];
+  if (stream == nullptr) stream = create_stream().release();
   return stream;
 }
 
@@ -58,11 +59,10 @@ class CallBounds final : public Workload {
 }  // namespace
 
 // perclock's own stream takes turns with the default one, so work sent there by mistake is timed.
-// While such a stream captures, every launch on the default one fails, even another thread's.
+// During a capture such work is refused, where it would run before the work that it depends on.
 MeasuredStream::MeasuredStream(std::optional<Stream> given)
-    : stream_(given ? *given : lasting_stream(cudaStreamDefault)),
-      capture_stream_(given && !is_default(*given) ? *given
-                                                   : lasting_stream(cudaStreamNonBlocking)) {
+    : stream_(given ? *given : lasting_stream()),
+      capture_stream_(is_default(stream_) ? lasting_stream() : stream_) {
   if (is_capturing(stream_)) {
     throw InputError(
         "the stream is capturing a graph, so nothing on it runs; measure outside that");
@@ -79,28 +79,21 @@ void MeasuredStream::run(const CudaGraph& graph) const {
   wait();
 }
 
-CudaGraph MeasuredStream::capture_once(Workload& workload, const Launches& launches,
-                                       bool guard_default_stream) {
+CudaGraph MeasuredStream::capture_once(Workload& workload, const Launches& launches) {
   const std::shared_ptr<void> tidy(nullptr, [](void* /*none*/) { clear_callers_cuda_error(); });
   CallBounds bounds(workload);
   CapturedGraph captured;
-  const auto record = [&] {
-    captured = capture_graph(capture_stream_, [&] { launches(capture_stream_, &bounds); });
-  };
   workload.redirected(capture_stream_, /*capturing=*/true, [&] {
-    if (!guard_default_stream) {
-      record();
-    } else if (count_nodes(capture_graph(lasting_stream(cudaStreamDefault), record)) > 0) {
-      throw NotReplayable("it launches on another stream than it is given");
-    }
+    captured = capture_graph(capture_stream_, [&] { launches(capture_stream_, &bounds); });
   });
 
   const Description& work = workload.description();
   bool alike = true;
+  std::set<cudaGraphNode_t> earlier;
   for (const auto& [copy, before, after] : bounds.calls) {
     const std::pair key(&workload, copy % distinct_calls(work));
     if (!work.user_code && signatures_.contains(key)) continue;
-    const CallSignature signature = signature_between(before, after);
+    const CallSignature signature = signature_between(before, after, earlier);
     alike &= signatures_.try_emplace(key, signature).first->second == signature;
   }
   CudaGraph graph = upload_graph(captured, stream_);
@@ -109,8 +102,7 @@ CudaGraph MeasuredStream::capture_once(Workload& workload, const Launches& launc
   throw NotReplayable("its launches or their arguments change from call to call");
 }
 
-CudaGraph MeasuredStream::capture(Workload* workload, const Launches& launches,
-                                  bool guard_default_stream) {
+CudaGraph MeasuredStream::capture(Workload* workload, const Launches& launches) {
   if (workload == nullptr) {
     const auto alone = [&] { launches(capture_stream_, nullptr); };
     return upload_graph(capture_graph(capture_stream_, alone), stream_);
@@ -118,7 +110,7 @@ CudaGraph MeasuredStream::capture(Workload* workload, const Launches& launches,
   std::exception_ptr first_failure;
   for (;;) {
     try {
-      CudaGraph graph = capture_once(*workload, launches, guard_default_stream);
+      CudaGraph graph = capture_once(*workload, launches);
       if (!first_failure) return graph;
       break;
     } catch (const Interrupted&) {
@@ -152,9 +144,7 @@ int MeasuredStream::try_capture(Workload& workload, std::optional<int> operation
     launch_calls({.workload = through, .calls = 2 * lap}, on);
   };
   const std::uint64_t kept_bytes = workload.captured_bytes_in_use();
-  // Work on the default stream would run at once, and be missing from the graph. A trace shows
-  // that.
-  run(capture(&workload, laps, /*guard_default_stream=*/!operations));
+  run(capture(&workload, laps));
   // The next call may read it, where a replay would read what the last plain call left, and freed.
   if (workload.captured_bytes_in_use() > kept_bytes)
     throw NotReplayable("it keeps memory that it allocates");

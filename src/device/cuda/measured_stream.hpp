@@ -25,19 +25,17 @@ class MeasuredStream {
 
   /// A graph of the launches, ready to be launched on the stream. `workload` may be null. Throws
   /// NotReplayable if the capture fails, or a call differs from the first that was captured.
-  /// With `guard_default_stream` it also fails if anything is launched on the default stream.
-  CudaGraph capture(Workload* workload, const Launches& launches,
-                    bool guard_default_stream = false);
+  CudaGraph capture(Workload* workload, const Launches& launches);
 
   /// As Device::try_capture.
   int try_capture(Workload& workload, std::optional<int> operations);
 
  private:
-  CudaGraph capture_once(Workload& workload, const Launches& launches, bool guard_default_stream);
+  CudaGraph capture_once(Workload& workload, const Launches& launches);
   void run(const CudaGraph& graph) const;
 
   Stream stream_;
-  Stream capture_stream_;
+  Stream capture_stream_;  // the same, unless that is the default stream, which cannot capture
   std::map<std::pair<const Workload*, int>, CallSignature> signatures_;  // by distinct call
 };
 

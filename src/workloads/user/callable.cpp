@@ -97,8 +97,8 @@ class CallableWorkload final : public Workload {
   CallableWorkload(Callable callable, Workshop& workshop, Description description)
       : callable_(std::move(callable)),
         workshop_(workshop),
-        check_(workshop.device(), description.copies, callable_.check, callable_.introspection,
-               views_of(callable_.outputs, "output", workshop.device()),
+        check_(workshop.device(), description.copies, workshop.written_arrays(), callable_.check,
+               callable_.introspection, views_of(callable_.outputs, "output", workshop.device()),
                views_of(callable_.operands, "operand", workshop.device())),
         description_(std::move(description)) {}
 

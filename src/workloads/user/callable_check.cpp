@@ -12,11 +12,12 @@ Check check_by_user(std::optional<std::string> fault, Checked depth) {
   return {.elements = 1, .wrong = fault ? 1 : 0, .first_wrong = std::move(fault), .depth = depth};
 }
 
-CallableCheck::CallableCheck(DeviceKind device, int callables, Judge judge,
-                             std::optional<Introspection> introspection,
+CallableCheck::CallableCheck(DeviceKind device, int callables, std::vector<ArrayView>& written,
+                             Judge judge, std::optional<Introspection> introspection,
                              const std::vector<ArrayView>& outputs, std::vector<ArrayView> operands)
     : device_(device),
       last_(callables - 1),
+      written_(written),
       judge_(std::move(judge)),
       introspection_(std::move(introspection)),
       named_(std::move(operands)) {
@@ -45,6 +46,7 @@ Check CallableCheck::run(const CheckedCalls& calls) {
     note(ask_judge());
     find_reused_buffers(calls);
   }
+  adopt_rivals_buffers();
   note(check_reused_buffers(calls));
   const auto call = [&](std::byte poison) {
     call_on_poison(calls, poison);
@@ -96,18 +98,23 @@ std::vector<Output> CallableCheck::unnamed(const std::vector<HeldArray>& arrays,
   return found;
 }
 
+// Nothing, if something else tells where the check looks.
+std::vector<Output> CallableCheck::known_to_check() const {
+  if (!judge_ || !introspection_ || !outputs_.empty() || introspection_->check_takes_result)
+    return {};
+  std::vector<Output> known = unnamed(introspection_->known_to_check(), /*to_write=*/true);
+  // The last bits of an index matter.
+  std::erase_if(known, [](const Output& each) { return is_integer(each.view.dtype()); });
+  return known;
+}
+
 // They are what two calls in a row both return; and, if nothing tells where the check looks, those
 // of its arrays that a call writes.
 void CallableCheck::find_reused_buffers(const CheckedCalls& calls) {
   reused_.emplace();
   if (!judge_ || !introspection_) return;
   const std::vector<Output> first = unnamed(introspection_->returned(), /*to_write=*/true);
-  std::vector<Output> known;
-  if (outputs_.empty() && !introspection_->check_takes_result) {
-    known = unnamed(introspection_->known_to_check(), /*to_write=*/true);
-    // The last bits of an index matter.
-    std::erase_if(known, [](const Output& each) { return is_integer(each.view.dtype()); });
-  }
+  std::vector<Output> known = known_to_check();
   if (first.empty() && known.empty()) return;
 
   reused_ = written_by([&] { calls.make(last_); }, std::move(known));
@@ -116,6 +123,15 @@ void CallableCheck::find_reused_buffers(const CheckedCalls& calls) {
         std::ranges::count(*reused_, again.view, &Output::view) == 0) {
       reused_->push_back(std::move(again));
     }
+  }
+  for (const Output& each : *reused_) written_.push_back(each.view);
+}
+
+// If a call writes none of its check's arrays, the check may be passing on a rival's answer.
+void CallableCheck::adopt_rivals_buffers() {
+  if (!reused_ || !reused_->empty()) return;
+  for (Output& each : known_to_check()) {
+    if (std::ranges::count(written_, each.view) > 0) reused_->push_back(std::move(each));
   }
 }
 

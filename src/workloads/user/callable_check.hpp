@@ -40,7 +40,8 @@ Check check_by_user(std::optional<std::string> fault, Checked depth);
 /// in a named output, in memory that the call allocates, or in a buffer that it keeps and reuses.
 class CallableCheck {
  public:
-  CallableCheck(DeviceKind device, int callables, Judge judge,
+  /// `written` is shared by the cases of a run: it gathers the unnamed buffers that any one writes.
+  CallableCheck(DeviceKind device, int callables, std::vector<ArrayView>& written, Judge judge,
                 std::optional<Introspection> introspection, const std::vector<ArrayView>& outputs,
                 std::vector<ArrayView> operands);
 
@@ -56,11 +57,14 @@ class CallableCheck {
   void call_on_poison(const CheckedCalls& calls, std::byte poison);
   std::vector<Output> unnamed(const std::vector<HeldArray>& arrays, bool to_write) const;
   void find_reused_buffers(const CheckedCalls& calls);
+  void adopt_rivals_buffers();
+  std::vector<Output> known_to_check() const;
   std::optional<std::string> check_reused_buffers(const CheckedCalls& calls);
   Checked depth() const;
 
   DeviceKind device_;
   int last_;
+  std::vector<ArrayView>& written_;
   Judge judge_;
   std::optional<Introspection> introspection_;
   std::vector<Output> outputs_;
