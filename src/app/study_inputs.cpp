@@ -39,24 +39,32 @@ void if_readable(const std::function<void()>& read) {
   }
 }
 
-}  // namespace
-
-Fingerprints fingerprint_inputs(const Study& plan, const std::optional<std::string>& peak_path) {
+struct NamedInputs {
   std::set<std::string> tensors;
   std::set<std::filesystem::path> plugins;
   bool dispatches_nvfp4 = false;
+};
+
+NamedInputs inputs_named_by(const Study& plan) {
+  NamedInputs named;
   for (const Experiment& experiment : plan.experiments) {
     for (const StudyCase& each : experiment.cases) {
       if (!each.workload) continue;
       const Spec spec(*each.workload);
-      dispatches_nvfp4 |= spec.kind() == "nvfp4";
+      named.dispatches_nvfp4 |= spec.kind() == "nvfp4";
       for (const auto& [key, value] : spec.values()) {
-        if (names_file(value)) tensors.insert(value.substr(file_prefix.size()));
-        if (spec.kind() == "so" && key == "path") plugins.insert(value);
+        if (names_file(value)) named.tensors.insert(value.substr(file_prefix.size()));
+        if (spec.kind() == "so" && key == "path") named.plugins.insert(value);
       }
     }
   }
+  return named;
+}
 
+}  // namespace
+
+Fingerprints fingerprint_inputs(const Study& plan, const std::optional<std::string>& peak_path) {
+  const auto [tensors, plugins, dispatches_nvfp4] = inputs_named_by(plan);
   Fingerprints inputs;
   const auto add_file = [&](const char* what, const std::string& path) {
     if_readable([&] {

@@ -8,6 +8,7 @@
 
 #include "core/format.hpp"
 #include "core/study_rows.hpp"
+#include "core/wording.hpp"
 #include "io/study_summary.hpp"
 
 namespace perclock::internal {

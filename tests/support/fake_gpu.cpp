@@ -14,6 +14,21 @@ const KernelModel& model_of(Workload& workload) {
   return dynamic_cast<FakeKernel&>(workload).model;
 }
 
+// How the kernel behaves in this window. It counts the window's plain calls.
+KernelModel model_in(const WindowPlan& plan, FakeKernel& kernel, double extra_cycles) {
+  KernelModel model = kernel.model;
+  const bool is_replayed = plan.launch == Launch::graph;
+  model.cycles = model.cycles * (is_replayed ? model.replayed_share : 1) + extra_cycles;
+  if (plan.timed == Timed::device) model.cycles += model.side_cycles;
+  if (!plan.separated)
+    model.cycles *= model.overlapped_share + (1 - model.overlapped_share) / plan.calls;
+  if (is_replayed) return model;
+  const int before = std::exchange(kernel.plain_calls, kernel.plain_calls + plan.calls);
+  if (const int every = model.waits_every)
+    model.waits = before / every < kernel.plain_calls / every;
+  return model;
+}
+
 }  // namespace
 
 FakeGpu::FakeGpu(const Datasheet& card) : timer_step_ns_(card.timer_step_ns) {
@@ -78,23 +93,13 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
   double dirty_s = plan.dirty_share * cache_s;
   auto* const kernel = plan.calls > 0 ? dynamic_cast<FakeKernel*>(plan.workload) : nullptr;
   if (kernel != nullptr) {
-    KernelModel model = kernel->model;
-    const bool is_replayed = plan.launch == Launch::graph;
-    model.cycles = model.cycles * (is_replayed ? model.replayed_share : 1) + extra_cycles;
-    if (plan.timed == Timed::device) model.cycles += model.side_cycles;
-    if (!plan.separated)
-      model.cycles *= model.overlapped_share + (1 - model.overlapped_share) / plan.calls;
+    KernelModel model = model_in(plan, *kernel, extra_cycles);
     const double evicted_s =
         plan.flush ? plan.dirty_share * (model.read_s + model.write_s) : model.write_s;
     model.memory_s = std::max(model.memory_s, model.read_s + evicted_s);
     dirty_s += plan.calls * (model.write_s - evicted_s);
 
-    if (!is_replayed) {
-      const int before = std::exchange(kernel->plain_calls, kernel->plain_calls + plan.calls);
-      if (const int every = model.waits_every)
-        model.waits = before / every < kernel->plain_calls / every;
-      timing.host_s = model.host_s * plan.calls;
-    }
+    if (plan.launch != Launch::graph) timing.host_s = model.host_s * plan.calls;
     timing.gate_timed_out = plan.launch == Launch::gated && model.waits;
     if (timing.gate_timed_out) idle(plan.gate_timeout_s);
     if (plan.launch == Launch::gated && kernel->description().user_code) idle(model.host_s);
@@ -102,8 +107,11 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
     idle(model.setup_s);
     if (plan.flush) kernel->history->push_back(FakeKernel::flush);
     launch_primers(plan, nullptr);
-    if (plan.prime) execute(model, 1);
-    if (plan.flush && !plan.prime) model.cycles += model.cold_cycles;
+    if (plan.prime) {
+      execute(model, 1);
+    } else if (plan.flush) {
+      model.cycles += model.cold_cycles;
+    }
     timing.start_s = now_s_;
     launch_calls(plan, nullptr);
     const double cycles = execute(model, plan.calls);
@@ -123,7 +131,8 @@ Timing FakeGpu::as_the_timer_reads(const Timing& exact) {
   constexpr std::uint32_t sms = 8;
   constexpr double gap_ns = 1500;  // between a stamp and the kernel that waits for the steps
   const auto step = static_cast<double>(timer_step_ns_);
-  const double ghz = 1.05 * *exact.cycles / exact.elapsed_s / 1e9;
+  const double counted = exact.cycles.value_or(0);
+  const double ghz = 1.05 * counted / exact.elapsed_s / 1e9;
   const auto stamps_at = [&](double time_ns, double cycles, double ticks_from_ns) {
     std::vector<Stamp> stamps;
     std::vector<Stamp> ticks;
@@ -143,7 +152,7 @@ Timing FakeGpu::as_the_timer_reads(const Timing& exact) {
   const double end_ns = 1e9 * end_s(exact);
   Timing read = exact;
   read.elapsed_s = timing_between(stamps_at(start_ns, 0, start_ns - gap_ns - 4 * step),
-                                  stamps_at(end_ns, *exact.cycles, end_ns + gap_ns), 0)
+                                  stamps_at(end_ns, counted, end_ns + gap_ns), 0)
                        .elapsed_s;
   return read;
 }
