@@ -96,6 +96,8 @@ void check_window(const StoredWindow& stored, DeviceKind device) {
   node.expect_within(any_moment_s, {"start_s"});
   node.expect_within(any_length_s, {"elapsed_s"});  // a coarse timer may not tick in a window
   node.expect_within({-1e20, 1e20}, {"cycles"});    // analysis leaves out a counter that stopped
+  if (const double counted = window.timing.cycles.value_or(0); counted > 0 && counted < 1)
+    node["cycles"].refuse("cycles are counted whole");
   if (device != DeviceKind::cuda) return;
   const double cycles = node["cycles"].number();
   constexpr double fastest_clock_hz = 1e11;
