@@ -45,10 +45,12 @@ def kernel(kind: str, mib: int) -> Call:
     """On buffers of its own, of `mib` each."""
     rows = (mib << 20) // (2 * WIDTH)
     x, out, weight = randn(rows, WIDTH), randn(rows, WIDTH), randn(WIDTH)
+    other = randn(rows, WIDTH) if kind == "add" else x
     calls: dict[str, Call] = {
         "fill": lambda: out.fill_(1.5),
         "copy": lambda: out.copy_(x),
         "RMSNorm": lambda: rms_norm[(rows,)](x, weight, out, WIDTH, num_warps=8),
+        "add": lambda: torch.add(x, other, out=out),
         "sum": lambda: row_sums[(rows,)](x, out, WIDTH, "", num_warps=8),
     }
     return calls[kind]
@@ -94,13 +96,13 @@ def against_graph(label: str, make: Callable[[], Call], mib: int) -> tuple[str, 
     dirty = result.to_dict()["measurements"][0]["dirty_share"]
     line = (
         f"{label}: graph {truth:.2f} µs, measure {cold:.2f} ({cold / truth - 1:+.1%}), "
-        f"do_bench {burst:.2f} ({burst / truth - 1:+.1%}); L2 {dirty:.0%} dirty"
+        f"do_bench {burst:.2f} ({burst / truth - 1:+.1%}); dirty share {dirty:.2f}"
     )
     return line, truth, max(abs(cold - truth), abs(burst - truth))
 
 
 def writers(_: None) -> Iterator[Figure]:
-    for kind in "fill", "copy", "RMSNorm":
+    for kind in "fill", "copy", "RMSNorm", "add":
         for mib in 8, 32, 128:
             make = functools.partial(kernel, kind, mib)
             line, truth, error = against_graph(f"{kind} of {mib} MiB", make, mib)
@@ -175,15 +177,15 @@ def beside_a_rival(_: None) -> Iterator[Figure]:
 
 def against_itself(_: None) -> Iterator[Figure]:
     """Each case has its own dirty share measured, whose noise must not decide a verdict."""
-    for mib in 8, 32:
-        call = kernel("RMSNorm", mib)
+    for kind, mib in ("RMSNorm", 8), ("RMSNorm", 32), ("add", 32):
+        call = kernel(kind, mib)
         results = [
             perclock.compare([call, call], regime="interleaved", budget=0.1, seed=seed)
             for seed in range(10)
         ]
         winners = sum(each.verdict in ("faster", "slower") for each in results)
         times = [1e6 * float(m.time_s or "nan") for each in results for m in each.measurements]
-        line = f"RMSNorm of {mib} MiB: {min(times):.2f} to {max(times):.2f} µs, {winners} winners"
+        line = f"{kind} of {mib} MiB: {min(times):.2f} to {max(times):.2f} µs, {winners} winners"
         yield line, winners == 0
 
 

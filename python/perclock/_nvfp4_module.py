@@ -28,6 +28,7 @@ class Linear(PackedLinear):
 
     __module__ = "perclock.nvfp4"
     _STORED_NAMES = ("weight", "weight_scale", "weight_scale_2")
+    quantize_input = False
 
     def __init__(
         self, weight: Any, bias: Any = None, *, quantize_input: bool = False, device: Any = None

@@ -137,7 +137,7 @@ struct Case {
   Known<EagerPass> eager;
   Known<Trace> trace;
   std::optional<double> window_s;  ///< how long it runs each time, in the regime from idle
-  Known<double> dirty_share;       ///< of L2 after its flush, as a stream of its calls leaves it
+  Known<double> dirty_share;       ///< that its flush writes, to leave L2 as its own calls would
 };
 
 inline Checked outputs_checked(const Case& each) {

@@ -36,7 +36,7 @@ struct WindowPlan {
   bool flush = false;  ///< empty the cache first
   bool prime = false;  ///< make an untimed call on each of its copies first, which fills the cache
   double gate_timeout_s = usual_gate_timeout_s;
-  double dirty_share = 0;  ///< of the lines that the flush leaves in the cache
+  double dirty_share = 0;  ///< of its lines that the flush writes
   bool separated = false;  ///< a stamp follows each call, so that none can overlap the next
   Timed timed = Timed::stream;
 };

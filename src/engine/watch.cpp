@@ -13,7 +13,7 @@ constexpr int tries = 4;
 
 void take_least(CallCost& least, const Timing& timing) {
   least = {std::min(least.time_s, timing.elapsed_s),
-           std::min(least.cycles, timing.cycles.value_or(0))};
+           std::min(least.cycles, timing.cycles.value_or(INFINITY))};
 }
 
 CallCost least_cost(Device& device, const WindowPlan& plan) {

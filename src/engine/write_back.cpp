@@ -16,15 +16,18 @@ constexpr double longest_probed_call_s = 2e-3;
 // Short calls that rotate are taken together, so that they move more than the noise.
 constexpr double probed_calls_s = 100e-6;
 
-// How much longer or shorter the calls make the eviction of L2.
-struct Change {
-  double from_clean_s = 0;
-  double from_dirty_s = 0;
-};
+// The shares that are tried. Dirty lines outlive clean ones, so a flush that writes half of its
+// lines leaves most of Hopper's L2 dirty, and the cost is far from linear in the share.
+constexpr std::array<double, 4> tried_shares{0, 0.25, 0.5, 1};
 
-Change change_by_calls(Session& session, std::size_t index, int calls, int repeats) {
+constexpr double noise_s = 0.4e-6;
+
+// After a flush with each of those shares: how much longer the calls make the eviction of L2.
+using Changes = std::array<double, tried_shares.size()>;
+
+Changes changes_by_calls(Session& session, std::size_t index, int calls, int repeats) {
   std::vector<EnqueueWindow> windows;
-  for (const double dirty_share : {0, 1}) {
+  for (const double dirty_share : tried_shares) {
     for (const int count : {calls, 0}) {
       WindowPlan plan = session.plan(index, count, /*flush=*/true);
       plan.dirty_share = dirty_share;
@@ -35,20 +38,36 @@ Change change_by_calls(Session& session, std::size_t index, int calls, int repea
   for (int round = 0; round < repeats; ++round) {
     for (const EnqueueWindow& window : windows) window();
   }
-  std::array<std::vector<double>, 4> lengths_s;
+  std::vector<std::vector<double>> lengths_s(windows.size());
   for (std::size_t i = 0; const Timing& timing : session.device().collect()) {
-    lengths_s.at(i++ % lengths_s.size()).push_back(timing.elapsed_s);
+    lengths_s[i++ % lengths_s.size()].push_back(timing.elapsed_s);
   }
-  return {median(lengths_s[0]) - median(lengths_s[1]), median(lengths_s[2]) - median(lengths_s[3])};
+  Changes changes_s{};
+  for (std::size_t i = 0; i < changes_s.size(); ++i)
+    changes_s[i] = median(lengths_s[2 * i]) - median(lengths_s[2 * i + 1]);
+  return changes_s;
+}
+
+// Where the change is zero. Most kernels write nothing, or as much as they read. Near a half the
+// change hardly depends on the share, while the call's time does, so only a clear one counts.
+double steady_share(const Changes& changes_s) {
+  if (changes_s[0] < noise_s) return 0;
+  if (std::abs(changes_s[2]) < std::max(0.2 * changes_s[0], noise_s) && changes_s[1] > 0)
+    return 0.5;
+  for (std::size_t i = 1; i < changes_s.size(); ++i) {
+    if (changes_s[i] > 0) continue;
+    return std::lerp(tried_shares[i - 1], tried_shares[i],
+                     changes_s[i - 1] / (changes_s[i - 1] - changes_s[i]));
+  }
+  return 1;
 }
 
 }  // namespace
 
 void measure_dirty_shares(Session& session, Regime regime) {
-  constexpr double noise_s = 0.4e-6;
   Recording& recording = session.recording();
   const bool counts_calls = recording.settings.calls.has_value();
-  std::vector<double> shares{0, 1};
+  std::vector<double> earlier;
   for (std::size_t i = 0; i < session.case_count(); ++i) {
     Case& each = recording.cases[i];
     const double pace_s = session.pace_s(i);
@@ -56,16 +75,16 @@ void measure_dirty_shares(Session& session, Regime regime) {
     const int most = std::min(session.most_calls(i, regime), each.description.copies);
     const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / pace_s, 1, most));
     const int repeats = counts_calls || pace_s > 300e-6 ? 3 : 15;
-    const auto [from_clean_s, from_dirty_s] = change_by_calls(session, i, calls, repeats);
+    const Changes changes_s = changes_by_calls(session, i, calls, repeats);
+    double share = steady_share(changes_s);
 
-    // The change is linear in the share, and the share sought is where it is zero.
-    const double range_s = std::max(from_clean_s - from_dirty_s, noise_s);
-    double share = std::clamp(from_clean_s / range_s, 0.0, 1.0);
     // Noise in a share would pass for a difference between cases, so like shares are made equal.
-    const auto distance = [&](double other) { return std::abs(other - share); };
-    const double nearest = std::ranges::min(shares, {}, distance);
-    if (distance(nearest) < std::max(0.03, noise_s / range_s)) share = nearest;
-    shares.push_back(share);
+    const double range_s = std::max(changes_s.front() - changes_s.back(), noise_s);
+    const auto like = std::ranges::find_if(earlier, [&](double other) {
+      return std::abs(other - share) < std::max(0.15, 2 * noise_s / range_s);
+    });
+    if (like != earlier.end()) share = *like;
+    earlier.push_back(share);
     each.dirty_share = share;
     session.collect();
   }

@@ -37,6 +37,8 @@ DAMAGE = [
     ("h200_warm", f"{WINDOW}.calls", 2**32 + 1, "is 4294967297, but must be a whole number"),
     ("h200_warm", f"{WINDOW}.calls", 1.5, "is 1.5, but must be a whole number"),
     ("h200_warm", f"{WINDOW}.cycles", "many", 'is "many", but must be a number'),
+    ("h200_warm", f"{WINDOW}.cycles", 1e-29, "is 1e-29, but cycles are counted whole"),
+    ("h200_warm", "measurements[1].windows", [], "is empty, but only a run that stopped"),
     ("h200_warm", f"{WINDOW}.phase", "later", 'is "later", but must be one of pilot, warmup'),
     ("h200_warm", f"{WINDOW}.flushed", GONE, "is missing"),
     ("h200_warm", "measurements[0].trace.kernels[0].grid", [1], "is a list of 1, but"),

@@ -34,10 +34,13 @@ TEST(Stamps, OfACoarseTimerGetTheirTimesFromTheCyclesSinceItStepped) {
   EXPECT_THAT(times_ns, ElementsAre(5'596, 5'868, 5'632, 5'632, 5'632));
 }
 
-TEST(Stamps, WithNoSmInCommonGiveAnErrorAndNoFigure) {
+TEST(Stamps, WithNoSmInCommonGiveTheTimeAndNoCycles) {
   const std::vector<Stamp> begin{{0, 0, 1}};
   const std::vector<Stamp> end{{9, 9, 2}};
-  EXPECT_THAT(error_of<DeviceError>([&] { timing_between(begin, end, 0); }), HasSubstr("no SM"));
+  const Timing timing = timing_between(begin, end, 0);
+  EXPECT_EQ(timing.sms, 0);
+  EXPECT_EQ(timing.cycles, std::nullopt);
+  EXPECT_DOUBLE_EQ(timing.elapsed_s, 9e-9);
 }
 
 TEST(Rotation, CoversThreeCachesWithLittleToSpare) {

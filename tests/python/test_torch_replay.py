@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from test_torch import QUICK, Gemm, codes, pytestmark, randn, tl, torch, triton  # noqa: F401
+from test_torch import QUICK, Gemm, pytestmark, randn, tl, torch, triton  # noqa: F401
 
 import perclock
 
@@ -43,6 +43,19 @@ def out():
 def cycles_of_a_chain(out):
     steps = torch.tensor([40_000], device="cuda")
     return perclock.measure(lambda: chain[(1,)](steps, out), **QUICK).measurement().cycles.value
+
+
+def findings(result):
+    """In a new process, pytest's own has the GPU open too."""
+    return [
+        each
+        for each in result.findings
+        if each.code != "telemetry_disagrees" and "had the GPU open" not in each.message
+    ]
+
+
+def codes(result):
+    return {each.code for each in findings(result)}
 
 
 def in_a_new_process(function, prelude=""):
@@ -171,7 +184,7 @@ def run_beside_another_thread(stream, call):
         stop.set()
         thread.join()
     assert failures == []
-    return [each.message for each in result.findings if each.code == "shared_device"]
+    return [each.message for each in findings(result) if each.code == "shared_device"]
 
 
 def named_without_a_trace():

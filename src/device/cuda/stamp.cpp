@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "perclock/error.hpp"
-
 namespace perclock::internal {
 
 void interpolate_times(std::span<Stamp> stamps, std::span<const Stamp> ticks,
@@ -49,7 +47,10 @@ Timing timing_between(std::span<const Stamp> begin, std::span<const Stamp> end,
     cycles += static_cast<double>(last.cycles - first->cycles);
   }
   if (sms == 0) {
-    throw DeviceError("a window's two stamps met on no SM; is other work filling the GPU?");
+    return {.start_s = static_cast<double>(begin.front().time_ns - origin_ns) / 1e9,
+            .elapsed_s = static_cast<double>(end.front().time_ns - begin.front().time_ns) / 1e9,
+            .sms = 0,
+            .gate_timed_out = begin.front().gate_timed_out != 0};
   }
   return {.start_s = std::round(start_ns / sms) / 1e9,
           .elapsed_s = std::round(elapsed_ns / sms) / 1e9,

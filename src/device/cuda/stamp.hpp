@@ -25,7 +25,8 @@ inline constexpr std::int64_t finest_coarse_step_ns = 128;
 void interpolate_times(std::span<Stamp> stamps, std::span<const Stamp> ticks, std::int64_t step_ns);
 
 /// The difference of two stamps on one SM is the exact integral of its clock between them. This
-/// averages it over the SMs that both saw. `origin_ns` is %globaltimer at time zero.
+/// averages it over the SMs that both saw. `origin_ns` is %globaltimer at time zero. Work on
+/// another stream can leave them no SM in common, and then only the time is known.
 Timing timing_between(std::span<const Stamp> begin, std::span<const Stamp> end,
                       std::int64_t origin_ns);
 
