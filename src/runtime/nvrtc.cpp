@@ -31,6 +31,17 @@ struct Nvrtc {
   PERCLOCK_LOAD(nvrtcGetProgramLogSize);
   PERCLOCK_LOAD(nvrtcVersion);
   // NOLINTEND(readability-identifier-naming)
+
+  std::string version;
+
+  Nvrtc() {
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);  // fails only for a null pointer
+    version = formatted("{}.{}", major, minor);
+    // NVRTC opens this by its bare name, and the wheel of 13.0 has no run path to find it by.
+    library.preload_beside("nvrtcVersion", "libnvrtc-builtins.so." + version);
+  }
 };
 
 const Nvrtc& nvrtc() {
@@ -54,12 +65,7 @@ std::string read_out(nvrtcProgram program, Size size_of, Read read) {
 
 }  // namespace
 
-std::string nvrtc_version() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
-  return formatted("{}.{}", major, minor);
-}
+std::string nvrtc_version() { return nvrtc().version; }
 
 std::string compile_to_cubin(const std::string& source, const std::string& arch) {
   const Nvrtc& api = nvrtc();

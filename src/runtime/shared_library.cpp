@@ -22,6 +22,11 @@ SharedLibrary::SharedLibrary(std::string file, const std::vector<std::string>& f
   throw DeviceError("cannot load " + cause + "; " + advice);
 }
 
+void SharedLibrary::preload_beside(const char* function, const std::string& file) const {
+  if (Dl_info library{}; dladdr(required_address(function), &library) != 0)
+    dlopen(std::filesystem::path(library.dli_fname).replace_filename(file).c_str(), RTLD_NOW);
+}
+
 void* SharedLibrary::address(const char* name) const { return dlsym(handle_, name); }
 
 void* SharedLibrary::required_address(const char* name) const {

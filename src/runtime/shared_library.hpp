@@ -26,6 +26,9 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(required_address(name));
   }
 
+  /// Opens `file` too, if it lies in the folder that holds this library's `function`.
+  void preload_beside(const char* function, const std::string& file) const;
+
  private:
   void* address(const char* name) const;
   void* required_address(const char* name) const;

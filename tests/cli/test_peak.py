@@ -2,6 +2,9 @@
 
 import csv
 import json
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 from conftest import ROOT
@@ -84,6 +87,17 @@ def test_every_probe_compiles_to_its_opcode_the_right_number_of_times(perclock, 
             assert count["mnemonic"].startswith(mnemonic), name
     sparse = {f"{name}.sparse" for name in EXPECTED[arch] if "f64" not in name}
     assert set(probes) >= {*EXPECTED[arch], *sparse}
+
+
+def test_nvrtc_compiles_where_the_dynamic_loader_does_not_know_its_folder(perclock):
+    # As with NVRTC from its wheel: perclock then opens it by its path.
+    loader = re.search(r"/\S+/ld-(linux|2)\S+", Path("/proc/self/maps").read_text())[0]
+    command = ["peak", "--list", "--arch", "sm_80", "--sass", "mma.bf16", "--json", "-"]
+    listing = subprocess.check_output(
+        [loader, "--inhibit-cache", perclock.path, *command],
+        env={**perclock.env, "LD_LIBRARY_PATH": ""},
+    )
+    assert by_name(json.loads(listing))["mma.bf16"]["status"] == "native"
 
 
 def test_a_plain_or_family_target_lacks_what_needs_the_exact_one(perclock):
