@@ -1,8 +1,18 @@
 cmake_minimum_required(VERSION 3.25)
 
+set(perclock_deps ${CMAKE_CURRENT_SOURCE_DIR}/build/deps)  # where ./run installs
+if(SKBUILD)  # and where pip put the build requirements
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.metadata as m; print(m.distribution('scikit-build-core').locate_file(''))"
+    OUTPUT_VARIABLE perclock_site_packages OUTPUT_STRIP_TRAILING_WHITESPACE
+    COMMAND_ERROR_IS_FATAL ANY)
+  list(PREPEND CMAKE_PREFIX_PATH ${perclock_site_packages})
+endif()
+
 include(cmake/sm120.cmake)
 
-# sm_86 and sm_89 run the sm_80 code, and sm_103 the sm_100 code. The PTX serves any other card.
+# sm_86 and sm_89 run the sm_80 code, sm_103 that of sm_100, and sm_121 that of sm_120. The PTX
+# serves any other card.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80 90-real 100-real 120-real)
 endif()

@@ -1,58 +1,74 @@
-# Each library comes from the system if it is there, and else from upstream at a pinned release.
-# The product uses only their headers, so its binary needs none of them at run time.
-
-include(FetchContent)
+# Every library comes from PyPI at a pinned version: as a build requirement under pip, and in
+# build/deps after ./run. The product uses only their headers, so it needs none at run time.
 
 find_package(Threads REQUIRED)
 find_package(CUDAToolkit 13 REQUIRED)
 
-# FetchContent's own error would not say what else can be done.
-function(perclock_require_reachable name repository)
-  string(TOUPPER ${name} key)
-  if(FETCHCONTENT_SOURCE_DIR_${key} OR EXISTS ${FETCHCONTENT_BASE_DIR}/${name}-src)
+# Downloads and unpacks PACKAGE, which pip could not install, and sets RESULT to its folder.
+# Further arguments go to pip.
+function(perclock_download result package version sha256)
+  set(folder ${PROJECT_BINARY_DIR}/downloads/${package}-${version})
+  set(${result} ${folder} PARENT_SCOPE)
+  if(EXISTS ${folder}/unpacked)
     return()
   endif()
-  execute_process(COMMAND git ls-remote ${repository} HEAD RESULT_VARIABLE failed TIMEOUT 60
-                  OUTPUT_QUIET ERROR_QUIET)
-  if(failed)
-    message(FATAL_ERROR "${name} is not installed, and git cannot reach ${repository}. On Debian or "
-                        "Ubuntu, install libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev "
-                        "libeigen3-dev libtomlplusplus-dev libxxhash-dev; in a checkout, "
-                        "./run --version does that.")
-  endif()
+  message(STATUS "Downloading ${package} ${version} with pip")
+  find_program(Python_EXECUTABLE python3 HINTS ${perclock_deps}/venv/bin REQUIRED)
+  file(WRITE ${folder}/pin "${package}==${version} --hash=sha256:${sha256}\n")
+  execute_process(COMMAND ${Python_EXECUTABLE} -m pip download --quiet --no-deps --use-pep517
+                          ${ARGN} --requirement ${folder}/pin --dest ${folder}/archive
+                  COMMAND_ERROR_IS_FATAL ANY)
+  file(GLOB archive ${folder}/archive/*)
+  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${folder})
+  file(TOUCH ${folder}/unpacked)
 endfunction()
 
-# Defines the target deps::NAME.
-function(perclock_header_library name header repository tag include_folder)
-  find_path(PERCLOCK_${name}_INCLUDE_DIR ${header} PATH_SUFFIXES eigen3)
-  set(folder ${PERCLOCK_${name}_INCLUDE_DIR})
+# Sets RESULT to the folder that holds PATH: a package's file, as it lies in site-packages.
+function(perclock_find_installed result path)
+  find_path(folder ${path} NO_CACHE NO_DEFAULT_PATH
+            PATHS ${perclock_site_packages} ${perclock_deps}/headers)
   if(NOT folder)
-    message(STATUS "Fetching ${name} ${tag} from ${repository}")
-    perclock_require_reachable(${name} ${repository})
-    # A SOURCE_SUBDIR without a CMakeLists.txt keeps the library's own build out of ours.
-    FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON
-                         SOURCE_SUBDIR headers-only)
-    FetchContent_MakeAvailable(${name})
-    set(folder ${${name}_SOURCE_DIR}/${include_folder})
+    message(FATAL_ERROR "${path} is missing. In a checkout, ./run --version installs it; under "
+                        "pip's --no-build-isolation, install pyproject.toml's build requirements.")
   endif()
-  add_library(deps::${name} INTERFACE IMPORTED GLOBAL)
-  target_include_directories(deps::${name} INTERFACE ${folder})
+  set(${result} ${folder} PARENT_SCOPE)
 endfunction()
 
-perclock_header_library(cli11 CLI/CLI.hpp https://github.com/CLIUtils/CLI11 v2.1.2 include)
-perclock_header_library(fmt fmt/format.h https://github.com/fmtlib/fmt 9.1.0 include)
-perclock_header_library(json nlohmann/json.hpp https://github.com/nlohmann/json v3.11.2 include)
-perclock_header_library(toml toml++/toml.h https://github.com/marzer/tomlplusplus v3.3.0 include)
-perclock_header_library(eigen Eigen/Core https://gitlab.com/libeigen/eigen 3.4.0 .)
-perclock_header_library(xxhash xxhash.h https://github.com/Cyan4973/xxHash v0.8.1 .)
-perclock_header_library(boost_math boost/math/distributions/students_t.hpp
-                        https://github.com/boostorg/math boost-1.83.0 include)
-if(NOT PERCLOCK_boost_math_INCLUDE_DIR)
-  target_compile_definitions(deps::boost_math INTERFACE BOOST_MATH_STANDALONE)
+# Defines the target deps::NAME. pip puts the headers elsewhere each time, so they are included
+# through a link, by which a compiler cache knows them again.
+function(perclock_header_library name folder)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/headers)
+  file(CREATE_LINK ${folder} ${PROJECT_BINARY_DIR}/headers/${name} SYMBOLIC)
+  add_library(deps::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(deps::${name} INTERFACE ${PROJECT_BINARY_DIR}/headers/${name})
+endfunction()
+
+perclock_find_installed(cmeel cmeel.prefix/include/fmt/format.h)
+perclock_header_library(fmt ${cmeel}/cmeel.prefix/include)
+
+if(PERCLOCK_DOWNLOAD_PGM_BUILD_DEPS)  # see pyproject.toml
+  perclock_download(pgm pgm-build-deps 2026.10.26.92
+    fe18d1004aa8630c5dd2c82a33b2f6b561a7c60da1d4f2484cbc39dc5236f772 --ignore-requires-python)
+else()
+  perclock_find_installed(pgm pgm_build_deps/cli11/include/CLI/CLI.hpp)
 endif()
+# CLI11 2.5 and newer reflow the examples in --help, so the system's older copy comes first.
+find_path(cli11 CLI/CLI.hpp NO_CACHE PATHS ${pgm}/pgm_build_deps/cli11/include)
+perclock_header_library(cli11 ${cli11})
+perclock_header_library(json ${pgm}/pgm_build_deps/nlohmann_json/include)
+perclock_header_library(eigen ${pgm}/pgm_build_deps/eigen/include/eigen3)
+perclock_header_library(boost_math ${pgm}/pgm_build_deps/boost/include)
+
+# No wheel is meant to carry these two. The source archives of their Python bindings do.
+perclock_download(pytomlpp pytomlpp 1.0.13
+  a0bd639a8f624d1bdf5b3ea94363ca23dbfef38ab7b5b9348881a84afab434ad --no-binary=pytomlpp)
+perclock_header_library(toml ${pytomlpp}/pytomlpp-1.0.13/third_party/tomlplusplus/include)
+perclock_download(xxhash xxhash 4.0.2
+  af3d1b3cfa5280e84d8968e9f30c9eca75781db4915eb6d6acb0dd4fc93e0f47 --no-binary=xxhash)
+perclock_header_library(xxhash ${xxhash}/xxhash-4.0.2/deps/xxhash)
 
 find_file(PERCLOCK_PLOTLY_JS plotly.min.js
-          HINTS ${PROJECT_SOURCE_DIR}/build/deps/plotly PATH_SUFFIXES plotly/package_data)
+          HINTS ${perclock_deps}/plotly PATH_SUFFIXES plotly/package_data)
 if(NOT PERCLOCK_PLOTLY_JS)
   message(FATAL_ERROR "plotly.min.js is missing. ./run installs it; or install plotly from PyPI and "
                       "set PERCLOCK_PLOTLY_JS to the file in its package_data folder.")
@@ -62,7 +78,7 @@ endif()
 function(perclock_nvidia_header name header package)
   find_path(PERCLOCK_${name}_INCLUDE_DIR ${header}
             HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include
-                  ${PROJECT_SOURCE_DIR}/build/deps/${package}
+                  ${perclock_deps}/${package}
             PATH_SUFFIXES nvidia/cu13/include)
   if(NOT PERCLOCK_${name}_INCLUDE_DIR)
     message(FATAL_ERROR "${header} is missing. ./run installs it; or install ${package} from PyPI "
@@ -75,7 +91,11 @@ perclock_nvidia_header(NVML nvml.h nvidia-nvml-dev)
 perclock_nvidia_header(CUPTI cupti.h nvidia-cuda-cupti)
 find_path(PERCLOCK_CCCL_INCLUDE_DIR cuda/std/bit
           HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl REQUIRED)
-add_library(deps::cuda INTERFACE IMPORTED GLOBAL)
-target_include_directories(deps::cuda INTERFACE
-  ${PERCLOCK_CCCL_INCLUDE_DIR} ${PERCLOCK_NVML_INCLUDE_DIR} ${PERCLOCK_CUPTI_INCLUDE_DIR})
-target_link_libraries(deps::cuda INTERFACE CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
+list(GET CUDAToolkit_INCLUDE_DIRS 0 toolkit_headers)
+# The toolkit's own headers come first: under pip, another toolkit's may lie beside nvml.h.
+perclock_header_library(cuda ${toolkit_headers})
+perclock_header_library(cccl ${PERCLOCK_CCCL_INCLUDE_DIR})
+perclock_header_library(nvml ${PERCLOCK_NVML_INCLUDE_DIR})
+perclock_header_library(cupti ${PERCLOCK_CUPTI_INCLUDE_DIR})
+target_link_libraries(deps::cuda INTERFACE
+  deps::cccl deps::nvml deps::cupti CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,10 +1,12 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(perclock_native NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
+# STABLE_ABI takes effect in a wheel, from Python 3.12 on.
+nanobind_add_module(perclock_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(perclock_native PRIVATE perclock_cli perclock_warnings)
 perclock_compile_by_folder(perclock_native)
 # A framework has its own fmt and CUDA runtime, which must not meet ours.

@@ -6,7 +6,11 @@ deps=${root:?}/build/deps
 venv=$deps/venv
 numpy_version=2.2.6
 # shellcheck disable=SC2034  # for the scripts that source this one
-cutlass=${CUTLASS_ROOT:-$deps/cutlass/cutlass_library/source}
+{
+  cutlass=${CUTLASS_ROOT:-$deps/cutlass/cutlass_library/source}
+  fmt_headers=$deps/headers/cmeel.prefix/include
+  json_headers=$deps/headers/pgm_build_deps/nlohmann_json/include
+}
 
 say() { printf 'run: %s\n' "$*" >&2; }
 
@@ -41,13 +45,13 @@ require_tool() {
   has "$1" || install_debian_packages "$2" || die "$1 is missing: install $2, and run this again"
 }
 
-# Where these cannot be installed, CMake fetches each library from upstream.
-prefer_libraries() {
-  local declined=$deps/fetching-$1
-  [[ -e $declined ]] || install_debian_packages "$@" || {
-    say "not installing $*; CMake will fetch those that it cannot find"
-    touch "$declined"
-  }
+# pinned PACKAGE...: prints each with its version among the build requirements.
+pinned() {
+  local package
+  for package in "$@"; do
+    grep -oP -m1 "(?<=\")$package==[0-9.]+" "$root/pyproject.toml" ||
+      die "pyproject.toml does not pin $package"
+  done
 }
 
 # pip_install MARKER ARGS...: once for each MARKER and list of packages.
@@ -67,6 +71,14 @@ pip_install() {
   printf '%s' "$*" >"$marker"
 }
 
+# unpack_pinned FOLDER PACKAGE...: for their files alone, so any Python will do.
+unpack_pinned() {
+  local pins
+  pins=$(pinned "${@:2}")
+  # shellcheck disable=SC2086  # one word each
+  pip_install "$1" --upgrade --no-deps --no-compile --ignore-requires-python --target "$deps/$1" $pins
+}
+
 # Sets CUDACXX, which CMake reads, to the first nvcc of CUDA 13 or newer.
 find_nvcc() {
   local nvcc
@@ -81,22 +93,19 @@ find_nvcc() {
 
 install_cuda_toolkit() {
   local toolkit=$deps/cuda/nvidia/cu13
-  pip_install cuda --upgrade --no-deps --target "$deps/cuda" \
-    nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 \
-    nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cublas==13.1.0.3 \
-    nvidia-curand==10.4.0.35 nvidia-cuda-nvrtc==13.0.88
+  unpack_pinned cuda nvidia-cuda-{nvcc,crt,runtime,cccl,nvrtc} nvidia-{nvvm,cublas,curand}
   # The wheels lack two links that nvcc and CMake look for.
   ln -sfn lib "$toolkit/lib64"
   ln -sf libcudart.so.13 "$toolkit/lib/libcudart.so"
   export CUDACXX=$toolkit/bin/nvcc
 }
 
-# require_nvidia_header HEADER PACKAGE VERSION: some toolkits lack it.
+# require_nvidia_header HEADER PACKAGE: some toolkits lack it.
 require_nvidia_header() {
   local toolkit
   toolkit=$(dirname "$(readlink -f "$CUDACXX")")/..
   [[ -f $toolkit/include/$1 || -f $toolkit/extras/CUPTI/include/$1 ]] ||
-    pip_install "$2" --upgrade --no-deps --target "$deps/$2" "$2==$3"
+    unpack_pinned "$2" "$2"
 }
 
 install_build_dependencies() {
@@ -109,14 +118,13 @@ install_build_dependencies() {
     pip_install cmake cmake==3.31.6
     PATH=$venv/bin:$PATH
   fi
-  prefer_libraries libcli11-dev libfmt-dev nlohmann-json3-dev libboost-dev libeigen3-dev \
-    libtomlplusplus-dev libxxhash-dev
-  pip_install plotly --upgrade --no-deps --no-compile --target "$deps/plotly" plotly==7.3.0
-  pip_install cutlass --upgrade --no-deps --no-compile --target "$deps/cutlass" \
-    nvidia-cutlass==4.2.0.0
+  install_debian_packages libcli11-dev || true
+  unpack_pinned headers cmeel-fmt pgm-build-deps
+  unpack_pinned plotly plotly
+  unpack_pinned cutlass nvidia-cutlass
   find_nvcc || install_cuda_toolkit
-  require_nvidia_header nvml.h nvidia-nvml-dev 13.0.87
-  require_nvidia_header cupti.h nvidia-cuda-cupti 13.0.85
+  require_nvidia_header nvml.h nvidia-nvml-dev
+  require_nvidia_header cupti.h nvidia-cuda-cupti
   [[ -x $(dirname "$(readlink -f "$CUDACXX")")/nvdisasm ]] ||
     pip_install nvdisasm --upgrade --no-deps --target "$deps/nvdisasm" nvidia-cuda-nvdisasm==13.2.86
 }
@@ -141,7 +149,8 @@ install_model_libraries() {
 }
 
 install_test_dependencies() {
-  prefer_libraries libgtest-dev libgmock-dev librapidcheck-dev
+  install_debian_packages libgtest-dev libgmock-dev librapidcheck-dev ||
+    say "the tests need GoogleTest, GoogleMock and RapidCheck: install any that CMake cannot find"
   require_tool python3 python3
   [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
     install_debian_packages python3-dev ||

@@ -48,29 +48,32 @@ endfunction()
 perclock_add_kernels_for(90a kernels/nvfp4/sm90_wgmma.cu)
 if(perclock_builds_sm120)
   file(GLOB sm120_sources kernels/nvfp4/sm120/*.cu)
-  perclock_add_kernels_for(120a ${sm120_sources})
-  target_include_directories(perclock_sm120a SYSTEM PRIVATE
+  perclock_add_kernels_for(120f ${sm120_sources})  # the family: sm_120 and sm_121
+  target_include_directories(perclock_sm120f SYSTEM PRIVATE
     ${PERCLOCK_CUTLASS_DIR}/include ${PERCLOCK_CUTLASS_DIR}/tools/util/include)
-  target_compile_options(perclock_sm120a PRIVATE --expt-relaxed-constexpr)
+  target_compile_options(perclock_sm120f PRIVATE --expt-relaxed-constexpr)
   set_property(GLOBAL APPEND PROPERTY JOB_POOLS one_at_a_time=1)  # each takes gigabytes
-  set_target_properties(perclock_sm120a PROPERTIES JOB_POOL_COMPILE one_at_a_time)
+  set_target_properties(perclock_sm120f PROPERTIES JOB_POOL_COMPILE one_at_a_time)
   set_property(SOURCE kernels/nvfp4/card.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
 endif()
 
-cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
-if(SKBUILD)
-  set(cupti_library_dir ${CUDAToolkit_LIBRARY_DIR})  # pip's copy is in a temporary folder
+# Where NVIDIA's libraries and tools lay at build time. A wheel must not search there: pip's
+# folder is temporary, and anyone could make it again.
+set(toolkit_library_dir /usr/local/cuda/lib64)
+set(cupti_library_dir /usr/local/cuda/extras/CUPTI/lib64)
+set(disassembler_dir /usr/local/cuda/bin)
+if(NOT SKBUILD)
+  set(toolkit_library_dir ${CUDAToolkit_LIBRARY_DIR})
+  cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
+  find_program(PERCLOCK_DISASSEMBLER nvdisasm HINTS ${perclock_deps}/nvdisasm ${CUDAToolkit_BIN_DIR}
+               PATH_SUFFIXES nvidia/cu13/bin)
+  if(PERCLOCK_DISASSEMBLER)
+    cmake_path(GET PERCLOCK_DISASSEMBLER PARENT_PATH disassembler_dir)
+  endif()
 endif()
 set_property(SOURCE runtime/shared_library.cpp PROPERTY COMPILE_DEFINITIONS
-  PERCLOCK_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
+  PERCLOCK_TOOLKIT_LIBRARY_DIR="${toolkit_library_dir}"
   PERCLOCK_CUPTI_LIBRARY_DIR="${cupti_library_dir}")
-
-find_program(PERCLOCK_DISASSEMBLER nvdisasm HINTS ${PROJECT_SOURCE_DIR}/build/deps/nvdisasm
-             PATH_SUFFIXES nvidia/cu13/bin)
-set(disassembler_dir ${CUDAToolkit_BIN_DIR})
-if(PERCLOCK_DISASSEMBLER)
-  cmake_path(GET PERCLOCK_DISASSEMBLER PARENT_PATH disassembler_dir)
-endif()
 set_property(SOURCE runtime/process.cpp PROPERTY COMPILE_DEFINITIONS
   PERCLOCK_DISASSEMBLER_DIR="${disassembler_dir}")
 

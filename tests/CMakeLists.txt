@@ -1,12 +1,7 @@
-include(FetchContent)
 include(GoogleTest)
 
-set(INSTALL_GTEST OFF)
-FetchContent_Declare(GTest GIT_REPOSITORY https://github.com/google/googletest
-                     GIT_TAG release-1.12.1 GIT_SHALLOW ON FIND_PACKAGE_ARGS CONFIG)
-FetchContent_Declare(rapidcheck GIT_REPOSITORY https://github.com/emil-e/rapidcheck
-                     GIT_TAG 08b5058 FIND_PACKAGE_ARGS CONFIG)
-FetchContent_MakeAvailable(GTest rapidcheck)
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
 
 add_library(fake_nvml SHARED support/fake_nvml.cpp)
 target_include_directories(fake_nvml SYSTEM PRIVATE ${PERCLOCK_NVML_INCLUDE_DIR})

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/base.h>
 
 #include <string>
 
@@ -12,7 +12,7 @@ std::string formatted_from(fmt::string_view pattern, fmt::format_args arguments)
 /// formats seconds of build time, and a system's shared libfmt would tie the binary to that system.
 template <class... T>
 std::string formatted(fmt::format_string<T...> pattern, T&&... arguments) {
-  return formatted_from(pattern, fmt::make_format_args(arguments...));
+  return formatted_from(pattern.get(), fmt::make_format_args(arguments...));
 }
 
 }  // namespace perclock::internal

@@ -45,7 +45,7 @@ Card survey_card() {
             .sms = device_attribute(cudaDevAttrMultiProcessorCount)};
   if (major == 9) card.wgmma = load_wgmma_kernels();
   add_library(card, major >= 10);
-  if (card.arch == "sm_120") add_sm120_kernels(card);
+  if (major == 12) add_sm120_kernels(card);
 
   for (std::size_t i = 0; i < variant_count; ++i) {
     const auto variant = static_cast<Variant>(i);
@@ -54,7 +54,7 @@ Card survey_card() {
     };
     if (is_wgmma(variant) && major != 9) needs("sm_90");
     if (is_native(variant) && !card.natives.contains(variant))
-      needs(variant == Variant::cublaslt ? "sm_100 or newer" : "sm_120");
+      needs(variant == Variant::cublaslt ? "sm_100 or newer" : "sm_120 or sm_121");
   }
   return card;
 }
