@@ -52,9 +52,7 @@ if(PERCLOCK_DOWNLOAD_PGM_BUILD_DEPS)  # see pyproject.toml
 else()
   perclock_find_installed(pgm pgm_build_deps/cli11/include/CLI/CLI.hpp)
 endif()
-# CLI11 2.5 and newer reflow the examples in --help, so the system's older copy comes first.
-find_path(cli11 CLI/CLI.hpp NO_CACHE PATHS ${pgm}/pgm_build_deps/cli11/include)
-perclock_header_library(cli11 ${cli11})
+perclock_header_library(cli11 ${pgm}/pgm_build_deps/cli11/include)
 perclock_header_library(json ${pgm}/pgm_build_deps/nlohmann_json/include)
 perclock_header_library(eigen ${pgm}/pgm_build_deps/eigen/include/eigen3)
 perclock_header_library(boost_math ${pgm}/pgm_build_deps/boost/include)

@@ -118,7 +118,6 @@ install_build_dependencies() {
     pip_install cmake cmake==3.31.6
     PATH=$venv/bin:$PATH
   fi
-  install_debian_packages libcli11-dev || true
   unpack_pinned headers cmeel-fmt pgm-build-deps
   unpack_pinned plotly plotly
   unpack_pinned cutlass nvidia-cutlass

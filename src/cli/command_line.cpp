@@ -54,6 +54,7 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
   Request& request = invocation.request;
 
   CLI::App app("Is your kernel faster, or was it the clock?", "perclock");
+  app.get_formatter()->enable_footer_formatting(false);  // it would reflow the examples
   app.set_version_flag("--version", "perclock " + version());
   app.require_subcommand(0, 1);
   add_common_flags(app, invocation);
