@@ -270,8 +270,11 @@ void Session::record_queued() {
   queued_s_ = 0;
   const std::vector<Timing> timings = device_.collect();
   for (std::size_t i = 0; i < queued.size(); ++i) {
-    if (timings.at(i).sms == 0)
-      throw DeviceError("a window's two stamps met on no SM; is other work filling the GPU?");
+    if (timings.at(i).sms == 0) {
+      throw DeviceError(std::string("a window's two stamps met on no SM; ") +
+                        (recording_.other_work ? "another thread of this process is filling the GPU"
+                                               : "is other work filling the GPU?"));
+    }
     recording_.windows.emplace_back(queued[i]).timing = timings.at(i);
   }
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 #include "stats/median.hpp"
@@ -48,18 +50,30 @@ Changes changes_by_calls(Session& session, std::size_t index, int calls, int rep
   return changes_s;
 }
 
-// Where the change is zero. Most kernels write nothing, or as much as they read. Near a half the
-// change hardly depends on the share, while the call's time does, so only a clear one counts.
+// Where the change is zero. Each change is noisy, so the two in the middle are pooled.
 double steady_share(const Changes& changes_s) {
-  if (changes_s[0] < noise_s) return 0;
-  if (std::abs(changes_s[2]) < std::max(0.2 * changes_s[0], noise_s) && changes_s[1] > 0)
-    return 0.5;
-  for (std::size_t i = 1; i < changes_s.size(); ++i) {
-    if (changes_s[i] > 0) continue;
-    return std::lerp(tried_shares[i - 1], tried_shares[i],
-                     changes_s[i - 1] / (changes_s[i - 1] - changes_s[i]));
-  }
-  return 1;
+  const auto [none_s, quarter_s, half_s, all_s] = changes_s;
+  if (none_s < noise_s) return 0;
+  if (quarter_s < -noise_s) return tried_shares[1] * none_s / (none_s - quarter_s);
+  const double slope_s = std::max(none_s - all_s, noise_s);
+  const double share =
+      std::midpoint(tried_shares[1], tried_shares[2]) + std::midpoint(quarter_s, half_s) / slope_s;
+  // Most kernels that come near a half write just as much as they read.
+  return std::clamp(share, share > 0.41 ? 0.5 : 0, 1.0);
+}
+
+struct Probed {
+  Changes changes_s;
+  double share;
+};
+
+// Noise in a share would pass for a difference between cases, so only a clear one is kept.
+bool are_alike(const Probed& a, const Probed& b) {
+  double gap_s = 0;
+  for (std::size_t i = 0; i < tried_shares.size(); ++i)
+    gap_s += std::abs(a.changes_s[i] - b.changes_s[i]) / tried_shares.size();
+  return std::abs(a.share - b.share) < 0.15 ||
+         gap_s < std::max(2 * noise_s, 0.2 * std::max(a.changes_s[0], b.changes_s[0]));
 }
 
 }  // namespace
@@ -67,7 +81,7 @@ double steady_share(const Changes& changes_s) {
 void measure_dirty_shares(Session& session, Regime regime) {
   Recording& recording = session.recording();
   const bool counts_calls = recording.settings.calls.has_value();
-  std::vector<double> earlier;
+  std::vector<Probed> earlier;
   for (std::size_t i = 0; i < session.case_count(); ++i) {
     Case& each = recording.cases[i];
     const double pace_s = session.pace_s(i);
@@ -76,16 +90,11 @@ void measure_dirty_shares(Session& session, Regime regime) {
     const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / pace_s, 1, most));
     const int repeats = counts_calls || pace_s > 300e-6 ? 3 : 15;
     const Changes changes_s = changes_by_calls(session, i, calls, repeats);
-    double share = steady_share(changes_s);
-
-    // Noise in a share would pass for a difference between cases, so like shares are made equal.
-    const double range_s = std::max(changes_s.front() - changes_s.back(), noise_s);
-    const auto like = std::ranges::find_if(earlier, [&](double other) {
-      return std::abs(other - share) < std::max(0.15, 2 * noise_s / range_s);
-    });
-    if (like != earlier.end()) share = *like;
-    earlier.push_back(share);
-    each.dirty_share = share;
+    Probed own{changes_s, steady_share(changes_s)};
+    const auto like = std::ranges::find_if(earlier, std::bind_front(are_alike, own));
+    if (like != earlier.end()) own.share = like->share;
+    earlier.push_back(own);
+    each.dirty_share = own.share;
     session.collect();
   }
 }

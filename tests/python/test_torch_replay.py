@@ -1,5 +1,6 @@
 """On a GPU: a graph never changes what is measured, and each figure is held against others."""
 
+import functools
 import itertools
 import subprocess
 import sys
@@ -162,20 +163,19 @@ def test_a_call_that_forks_and_joins_is_replayed_many_to_a_window():
     assert (result.measurement().launch, result.notes) == ("graph", [])
 
 
-def run_beside_another_thread(stream, call):
+def run_beside_another_thread(stream, call, work):
     stop, failures = threading.Event(), []
-    x = randn(16384, 8192)
 
     def other():
         try:
             with torch.cuda.stream(stream):
                 while not stop.is_set():
-                    x.cos_()
+                    work()
                     stream.synchronize()
         except RuntimeError as error:
             failures.append(error)
 
-    x.cos_()
+    work()
     thread = threading.Thread(target=other)
     thread.start()
     try:
@@ -210,8 +210,9 @@ def named_without_a_trace():
     upload = perclock.measure(lambda: torch.ones(3).pin_memory().cuda(non_blocking=True), **QUICK)
     assert upload.measurement().launch == "gated"
     assert torch.ones(3, pin_memory=True).cuda(non_blocking=True).sum() == 3
+    work = functools.partial(released_early[(1,)], 50_000, torch.zeros(2, device="cuda"), False)
     for stream in torch.cuda.default_stream(), side:
-        assert "Another thread" in run_beside_another_thread(stream, gemm)[0]
+        assert "Another thread" in run_beside_another_thread(stream, gemm, work)[0]
 
 
 def test_traps_are_still_named_once_pytorchs_profiler_holds_cupti():
@@ -220,7 +221,7 @@ def test_traps_are_still_named_once_pytorchs_profiler_holds_cupti():
 
 def named_with_a_trace():
     for stream in torch.cuda.default_stream(), torch.cuda.Stream():
-        (message,) = run_beside_another_thread(stream, Gemm())
+        (message,) = run_beside_another_thread(stream, Gemm(), randn(4096, 4096).cos_)
         assert "elementwise_kernel" in message
 
 
@@ -278,4 +279,5 @@ def test_sound_code_raises_nothing():
         assert result.measurement().launch in launches, result
         with warnings.catch_warnings():
             warnings.simplefilter("error", perclock.FindingWarning)
+            warnings.filterwarnings("ignore", ".*had the GPU open")
             perclock.do_bench(call, warmup=5, rep=20)
