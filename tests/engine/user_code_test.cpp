@@ -211,10 +211,12 @@ TEST(UserCode, AColdListWhoseCallablesWarmEachOtherIsCacheResident) {
   Description about = callable();
   about.copies = 16;
   about.bytes = 10'000'000;
-  const Result shared = run_callables({{.cycles = 8e3, .cold_cycles = 6e3}}, quick, about);
+  const Result shared =
+      run_callables({{.cycles = 8e3, .draw = 0.1, .cold_cycles = 6e3}}, quick, about);
   EXPECT_EQ(shared.measurements[0].cache, Cache::cold);
   EXPECT_THAT(finding_codes(shared), ElementsAre("cache_resident"));
-  EXPECT_THAT(finding_codes(run_callables({{.cycles = 8e3, .cold_cycles = 400}}, quick, about)),
+  EXPECT_THAT(finding_codes(
+                  run_callables({{.cycles = 8e3, .draw = 0.1, .cold_cycles = 400}}, quick, about)),
               IsEmpty());
 }
 

@@ -190,7 +190,6 @@ def run_beside_another_thread(stream, call, work):
 def named_without_a_trace():
     gemm, x, side = Gemm(), randn(8), torch.cuda.Stream()
     assert "another profiler" in perclock.measure(gemm, **QUICK).measurement().unknown["kernels"]
-    test_sound_code_raises_nothing()
 
     for work in gemm, gemm.out.neg_:
 
@@ -213,6 +212,7 @@ def named_without_a_trace():
     work = functools.partial(released_early[(1,)], 50_000, torch.zeros(2, device="cuda"), False)
     for stream in torch.cuda.default_stream(), side:
         assert "Another thread" in run_beside_another_thread(stream, gemm, work)[0]
+    test_sound_code_raises_nothing()
 
 
 def test_traps_are_still_named_once_pytorchs_profiler_holds_cupti():
