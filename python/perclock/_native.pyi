@@ -1,4 +1,5 @@
 """The engine. python/src implements it."""
+
 import os
 from collections.abc import Callable, Sequence
 from typing import overload
@@ -95,7 +96,6 @@ def nvfp4_load(
     nibble_order: str | None,
     /,
 ) -> tuple[list[int], bytearray, bytearray, bytearray, bytearray]: ...
-
 def nvfp4_pack(
     weights: _Nvfp4View, stream: int | None, native: bool, allocate: Callable[[int], int], /
 ) -> None: ...
