@@ -177,7 +177,7 @@ def beside_a_rival(_: None) -> Iterator[Figure]:
 
 def against_itself(_: None) -> Iterator[Figure]:
     """Each case has its own dirty share measured, whose noise must not decide a verdict."""
-    for kind, mib in ("RMSNorm", 8), ("RMSNorm", 32), ("add", 32):
+    for kind, mib in ("RMSNorm", 8), ("RMSNorm", 32), ("add", 8), ("add", 32):
         call = kernel(kind, mib)
         results = [
             perclock.compare([call, call], regime="interleaved", budget=0.1, seed=seed)
@@ -185,7 +185,11 @@ def against_itself(_: None) -> Iterator[Figure]:
         ]
         winners = sum(each.verdict in ("faster", "slower") for each in results)
         times = [1e6 * float(m.time_s or "nan") for each in results for m in each.measurements]
-        line = f"{kind} of {mib} MiB: {min(times):.2f} to {max(times):.2f} µs, {winners} winners"
+        shares = [m["dirty_share"] for each in results for m in each.to_dict()["measurements"]]
+        line = (
+            f"{kind} of {mib} MiB: {min(times):.2f} to {max(times):.2f} µs, dirty share "
+            f"{min(shares):.2f} to {max(shares):.2f}, {winners} winners"
+        )
         yield line, winners == 0
 
 

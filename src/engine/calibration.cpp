@@ -1,9 +1,9 @@
 #include "engine/calibration.hpp"
 
-#include <algorithm>
-#include <numeric>
-#include <span>
+#include <utility>
 #include <vector>
+
+#include "stats/median.hpp"
 
 namespace perclock::internal {
 
@@ -16,9 +16,7 @@ double measure_stamp_cost_s(Device& device, Launch launch) {
   for (const Timing& timing : device.collect()) lengths_s.push_back(timing.elapsed_s);
   // A mean, because a timer's step can be as long as the cost; trimmed, because a window that was
   // pre-empted says nothing about stamps.
-  std::ranges::sort(lengths_s);
-  const auto middle = std::span(lengths_s).subspan(windows / 8, windows * 3 / 4);
-  return std::accumulate(middle.begin(), middle.end(), 0.0) / static_cast<double>(middle.size());
+  return trimmed_mean(std::move(lengths_s));
 }
 
 }  // namespace perclock::internal

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "stats/median.hpp"
+#include "stats/order.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -27,26 +28,33 @@ constexpr double noise_s = 0.4e-6;
 // After a flush with each of those shares: how much longer the calls make the eviction of L2.
 using Changes = std::array<double, tried_shares.size()>;
 
-Changes changes_by_calls(Session& session, std::size_t index, int calls, int repeats) {
+// Each graph has a fixed cost of its own, and so has each place in an order. Both are as large as
+// the changes that are sought, so a probe averages over several graphs, in a shuffled order.
+Changes changes_by_calls(Session& session, std::size_t index, int calls, int graphs) {
+  constexpr int repeats = 3;
   std::vector<EnqueueWindow> windows;
-  for (const double dirty_share : tried_shares) {
-    for (const int count : {calls, 0}) {
-      WindowPlan plan = session.plan(index, count, /*flush=*/true);
-      plan.dirty_share = dirty_share;
-      plan.timed = Timed::write_back;
-      windows.push_back(session.prepare(index, plan));
+  for (int graph = 0; graph < graphs; ++graph) {
+    for (const double dirty_share : tried_shares) {
+      for (const int count : {calls, 0}) {
+        WindowPlan plan = session.plan(index, count, /*flush=*/true);
+        plan.dirty_share = dirty_share;
+        plan.timed = Timed::write_back;
+        windows.push_back(session.prepare(index, plan));
+      }
     }
   }
-  for (int round = 0; round < repeats; ++round) {
-    for (const EnqueueWindow& window : windows) window();
-  }
-  std::vector<std::vector<double>> lengths_s(windows.size());
-  for (std::size_t i = 0; const Timing& timing : session.device().collect()) {
-    lengths_s[i++ % lengths_s.size()].push_back(timing.elapsed_s);
-  }
+  std::vector<std::size_t> order(repeats * windows.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937_64 random(session.recording().settings.seed);
+  portable_shuffle(order, random);
+  for (const std::size_t each : order) windows[each % windows.size()]();
+
+  std::array<std::vector<double>, 2 * tried_shares.size()> lengths_s;
+  for (std::size_t i = 0; const Timing& timing : session.device().collect())
+    lengths_s[order[i++] % lengths_s.size()].push_back(timing.elapsed_s);
   Changes changes_s{};
   for (std::size_t i = 0; i < changes_s.size(); ++i)
-    changes_s[i] = median(lengths_s[2 * i]) - median(lengths_s[2 * i + 1]);
+    changes_s[i] = trimmed_mean(lengths_s[2 * i]) - trimmed_mean(lengths_s[2 * i + 1]);
   return changes_s;
 }
 
@@ -88,8 +96,8 @@ void measure_dirty_shares(Session& session, Regime regime) {
     if (!session.needs_isolation(i) || (pace_s > longest_probed_call_s && !counts_calls)) continue;
     const int most = std::min(session.most_calls(i, regime), each.description.copies);
     const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / pace_s, 1, most));
-    const int repeats = counts_calls || pace_s > 300e-6 ? 3 : 15;
-    const Changes changes_s = changes_by_calls(session, i, calls, repeats);
+    const int graphs = counts_calls || pace_s > 300e-6 ? 1 : 8;
+    const Changes changes_s = changes_by_calls(session, i, calls, graphs);
     Probed own{changes_s, steady_share(changes_s)};
     const auto like = std::ranges::find_if(earlier, std::bind_front(are_alike, own));
     if (like != earlier.end()) own.share = like->share;
