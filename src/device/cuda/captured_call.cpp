@@ -1,8 +1,11 @@
 #include "device/cuda/captured_call.hpp"
 
 #include <cuda.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "device/workload.hpp"
@@ -42,13 +45,21 @@ void describe_copy(cudaGraphNode_t node, std::vector<std::uint64_t>& words) {
   words.insert(words.end(), {copy.extent.width, copy.extent.height, copy.extent.depth});
 }
 
+// A lambda that is passed to a kernel holds such an address, and a new one in each call. In a
+// program that is not position-independent, as some builds of Python, it fits in 32 bits.
+bool is_on_the_heap(std::uint64_t value) {
+  const auto page = static_cast<std::uint64_t>(getpagesize());
+  return value % alignof(std::max_align_t) == 0 &&
+         msync(std::bit_cast<void*>(value / page * page), 1, MS_ASYNC) == 0;
+}
+
 // Structures are left out: their padding holds whatever was on the stack.
 void describe_argument(const void* argument, std::size_t size, std::vector<std::uint64_t>& words) {
   if (size != 4 && size != 8) return;
   std::uint64_t value = 0;
   std::memcpy(&value, argument, size);
   if (value <= UINT32_MAX) {
-    words.push_back(value);
+    if (size == 4 || !is_on_the_heap(value)) words.push_back(value);
   } else if (memory_at(*static_cast<void* const*>(argument)) == cudaMemoryTypeHost) {
     throw NotReplayable("a kernel of it uses the host's memory");
   }
