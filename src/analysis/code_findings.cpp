@@ -23,8 +23,11 @@ bool dawdles(const Case& each, double gpu_s) {
   constexpr double per_call_s = 100e-6;
   constexpr double per_launch_s = 50e-6;
   const double host_s = each.eager->host_s;
-  if (!each.trace) return host_s > std::max(per_call_s + per_launch_s, gpu_s);
-  return host_s > std::max(per_call_s + per_launch_s * operations_in(*each.trace), gpu_s / 10);
+  const std::optional<int> launches =
+      each.trace ? operations_in(*each.trace) : each.eager->graph_nodes;
+  // A model's step often keeps the host about as busy as the GPU.
+  if (!launches) return host_s > std::max(per_call_s + per_launch_s, 2 * gpu_s);
+  return host_s > std::max(per_call_s + per_launch_s * *launches, gpu_s / 10);
 }
 
 std::optional<Finding> host_in_the_call(const Result& result, std::size_t index) {

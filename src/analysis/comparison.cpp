@@ -137,7 +137,8 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
                         .cycles = ratios(base.cycles, other.cycles),
                         .clock = ratios(other.clock_hz, base.clock_hz)};
   const std::size_t blocks = by_block.time.size();
-  const bool is_weighted = regime == Regime::interleaved && counts_a_true_clock(recording);
+  const bool is_weighted =
+      regime == Regime::interleaved && counts_a_true_clock(recording) && !by_block.clock.empty();
   const std::vector<double> weights =
       is_weighted ? weights_by_clock(base_blocks, other_blocks) : std::vector(blocks, 1.0);
   // Bonferroni's correction for the number of candidates.

@@ -70,8 +70,9 @@ std::optional<Finding> missed_clock(const Recording& recording, std::size_t case
   double furthest_hz = expected_hz;
   for (const Window& window : recording.windows) {
     if (window.case_index != case_index || window.phase != Phase::measured) continue;
+    if (!window.timing.cycles) continue;
     ++windows;
-    const double clock_hz = window.timing.cycles.value_or(0) / window.timing.elapsed_s;
+    const double clock_hz = *window.timing.cycles / window.timing.elapsed_s;
     if (std::abs(clock_hz / expected_hz - 1) <= expected_clock_tolerance) continue;
     ++missed;
     if (std::abs(clock_hz - expected_hz) > std::abs(furthest_hz - expected_hz)) {

@@ -104,6 +104,7 @@ struct EagerPass {
   double overrun_s = 0;  ///< how long the GPU stayed busy once the measured stream was idle
   bool waits = false;    ///< a call does not return until the GPU has run
   std::optional<double> escaped_s;  ///< work beyond its stamps, if the whole device showed some
+  std::optional<int> graph_nodes;   ///< that a call adds to a capture, if it could be captured
 };
 
 /// What one call put on the GPU, from CUPTI's activity records.

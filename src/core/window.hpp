@@ -14,7 +14,7 @@ namespace perclock::internal {
 struct Timing {
   double start_s = 0;  ///< since the device was opened
   double elapsed_s = 0;
-  std::optional<double> cycles;  ///< the mean over `sms`; a GPU always has it
+  std::optional<double> cycles;  ///< the mean over `sms`; a GPU has it unless they are 0
   std::optional<int> sms;        ///< how many SMs both stamps saw
   bool gate_timed_out = false;   ///< the device may have waited for the host inside the window
   std::optional<double> host_s;  ///< what the host spent in its calls, if it made them; not stored

@@ -41,7 +41,7 @@ std::optional<std::string> bar_to_capture(const Recording& recording, const Case
 
 std::optional<std::string> why_not_replayed(Session& session, std::size_t index,
                                             const std::optional<CallCost>& plain) {
-  const Case& each = session.recording().cases[index];
+  Case& each = session.recording().cases[index];
   if (escapes(each)) return "its work escapes its stream";
   if (auto bar = bar_to_capture(session.recording(), each)) return bar;
   std::optional<int> operations;
@@ -50,6 +50,10 @@ std::optional<std::string> why_not_replayed(Session& session, std::size_t index,
   try {
     const int nodes = session.device().try_capture(session.workload(index), operations);
     if (plain && !defeats_a_gate(each)) check_replay(session, index, *plain, nodes);
+    if (each.eager) {
+      each.eager = EagerPass{
+          .host_s = each.eager->host_s, .overrun_s = each.eager->overrun_s, .graph_nodes = nodes};
+    }
   } catch (const NotReplayable& reason) {
     return reason.what();
   }
@@ -80,7 +84,6 @@ void admit_to_gpu(Session& session, std::size_t index) {
     return;
   }
   each.launch = Launch::graph;
-  if (each.eager) each.eager = EagerPass{each.eager->host_s, each.eager->overrun_s, false};
 }
 
 void measure_stamp_costs(Session& session) {
@@ -133,6 +136,7 @@ void give_up_graphs(Session& session) {
 void watch_for_other_work(Session& session) {
   std::optional<OtherWork>& work = session.recording().other_work;
   if (!work) work = session.device().watch_idle(idle_watch_s);
+  if (!work && session.is_crowded()) work.emplace();
 }
 
 void check_outputs_again(Session& session) {

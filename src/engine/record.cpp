@@ -28,6 +28,7 @@ namespace {
 std::optional<std::string> why_not_sustained(Session& session, std::size_t index) {
   constexpr double shortest_window_s = 100e-6;
   const Case& each = session.recording().cases[index];
+  if (session.is_crowded()) return "shares the GPU with work that fills it";
   if (!each.description.user_code) return std::nullopt;
   if (each.description.has_setup) return "has a set-up between its calls";
   const double pace_s = session.pace_s(index);

@@ -32,6 +32,12 @@ int launch_limit(const Case& each) {
   return std::max(1, static_cast<int>(limit));
 }
 
+// A sustained turn is steered by the clock, and means nothing without it.
+bool needs_a_clock(const Window& window) {
+  return window.regime == Regime::sustained &&
+         (window.phase == Phase::warmup || window.phase == Phase::measured);
+}
+
 }  // namespace
 
 Session::Session(Device& device, const std::vector<Workload*>& workloads, Workload* heater,
@@ -270,10 +276,9 @@ void Session::record_queued() {
   queued_s_ = 0;
   const std::vector<Timing> timings = device_.collect();
   for (std::size_t i = 0; i < queued.size(); ++i) {
-    if (timings.at(i).sms == 0) {
-      throw DeviceError(std::string("a window's two stamps met on no SM; ") +
-                        (recording_.other_work ? "another thread of this process is filling the GPU"
-                                               : "is other work filling the GPU?"));
+    is_crowded_ |= timings.at(i).sms == 0;
+    if (timings.at(i).sms == 0 && needs_a_clock(queued[i])) {
+      throw LaunchChanged{};
     }
     recording_.windows.emplace_back(queued[i]).timing = timings.at(i);
   }
@@ -284,6 +289,8 @@ void Session::salvage() {
     record_queued();
   } catch (const DeviceError&) {
     return;  // the failure that ended the run is the one to report
+  } catch (const LaunchChanged&) {
+    return;
   }
 }
 

@@ -26,7 +26,7 @@ inline constexpr int most_windows = 200'000;
 /// For calls that may wait for the GPU, which then stalls until the gate gives up.
 inline double short_gate_timeout_s(double host_s) { return 0.02 + 2 * host_s; }
 
-/// Thrown, before anything is measured, when a case turns out to need another launch.
+/// Thrown to start a run again: a case needs another launch, or other work has filled the GPU.
 struct LaunchChanged {
   std::optional<std::string> note;
   bool give_up_graphs = false;
@@ -73,6 +73,9 @@ class Session {
 
   /// Whether some calls of a gated case wait for the GPU. It then has one call in a window.
   bool waits_at_times(std::size_t case_index) const { return entries_[case_index].waits_at_times; }
+
+  /// Whether other work has left some window's two stamps no SM in common, and so no cycles.
+  bool is_crowded() const { return is_crowded_; }
 
   /// A window as the case's are launched.
   WindowPlan plan(std::size_t case_index, int calls, bool flush);
@@ -141,6 +144,7 @@ class Session {
   std::vector<Window> queued_;
   double queued_s_ = 0;
   std::optional<bool> can_flush_;
+  bool is_crowded_ = false;
 };
 
 }  // namespace perclock::internal

@@ -45,8 +45,10 @@ void check_case(JsonNode measurement) {
                           {"zero_share", "nan_share", "denormal_share", "bit_entropy"});
     operand.expect_within(any_count, {"distinct_values"});
   }
-  if (const auto eager = measurement.find_value("eager"))
+  if (const auto eager = measurement.find_value("eager")) {
     eager->expect_within(any_length_s, {"host_s", "overrun_s", "escaped_s"});
+    eager->expect_within(any_count, {"graph_nodes"});
+  }
   if (const auto trace = measurement.find_value("trace")) {
     trace->expect_within(any_count, {"transfers", "host_transfers", "escaped"});
     trace->expect_within(any_amount, {"escaped_s"});
@@ -98,7 +100,8 @@ void check_window(const StoredWindow& stored, DeviceKind device) {
   node.expect_within({-1e20, 1e20}, {"cycles"});    // analysis leaves out a counter that stopped
   if (const double counted = window.timing.cycles.value_or(0); counted > 0 && counted < 1)
     node["cycles"].refuse("cycles are counted whole");
-  if (device != DeviceKind::cuda) return;
+  if (device != DeviceKind::cuda || (window.timing.sms == 0 && !is_sustained_sample(window)))
+    return;
   const double cycles = node["cycles"].number();
   constexpr double fastest_clock_hz = 1e11;
   if (is_sustained_sample(window) &&

@@ -107,6 +107,7 @@ void fields(auto& visit, Is<EagerPass> auto& x) {
   visit("overrun_s", x.overrun_s);
   visit("waits", x.waits);
   visit.added("escaped_s", x.escaped_s);
+  visit.added("graph_nodes", x.graph_nodes);
 }
 
 void fields(auto& visit, Is<OtherWork> auto& x) { visit("kernels", x.kernels); }

@@ -152,6 +152,36 @@ TEST(UserCode, AnotherThreadsWorkIsNamedAndRulesOutCapture) {
   EXPECT_EQ(result.recording.cases[0].launch, Launch::gated);
 }
 
+TEST(UserCode, WorkThatFillsTheGpuIsNamedAndCostsOnlyTheCycles) {
+  for (const double from_s : {0.0, 4.0}) {
+    FakeKernel first(honest, callable());
+    FakeKernel second(honest, callable());
+    SimulatedGpu gpu(1);
+    gpu.crowded_from_s = from_s;
+    const Result result =
+        result_from_json(result_to_json(run_workloads(gpu, {&first, &second}, {})));
+    EXPECT_THAT(finding_codes(result), ElementsAre("shared_device")) << from_s;
+    ASSERT_EQ(result.comparisons.size(), 1);
+    EXPECT_EQ(result.comparisons[0].verdict, Verdict::same);
+    EXPECT_THAT(result.measurements[0].cycles.reason(), HasSubstr("no SM in common"));
+    EXPECT_THAT(result.recording.notes, ElementsAre(HasSubstr("only the interleaved regime")));
+  }
+}
+
+TEST(UserCode, WithoutATraceManyLaunchesStillExplainTheHostsTime) {
+  const auto codes = [](int launches, bool capturable) {
+    const KernelModel model{.cycles = 4e6,
+                            .draw = 0.1,
+                            .host_s = 2.2e-3,
+                            .capturable = capturable,
+                            .launches = launches};
+    return finding_codes(run_callables({model}, quick, callable(), /*has_cupti=*/false));
+  };
+  EXPECT_THAT(codes(100, true), IsEmpty());
+  EXPECT_THAT(codes(100, false), IsEmpty());
+  EXPECT_THAT(codes(1, true), ElementsAre("host_bound"));
+}
+
 TEST(UserCode, TheHeadlineSaysWhenHostTimeReversesTheRanking) {
   const KernelModel eager{.cycles = 6600, .draw = 0.1, .host_s = 8e-6};
   const KernelModel compiled{.cycles = 3300, .draw = 0.1, .host_s = 32e-6};

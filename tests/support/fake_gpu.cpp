@@ -54,7 +54,7 @@ CallTimes FakeGpu::run_once(Workload& workload, int copy) {
 int FakeGpu::try_capture(Workload& workload, std::optional<int> /*operations*/) {
   const KernelModel& model = model_of(workload);
   if (!model.capturable || model.waits || model.kernel == nullptr) throw NotReplayable("planted");
-  return 1;
+  return model.launches;
 }
 
 Known<Trace> FakeGpu::trace(const WindowPlan& plan) {
@@ -121,6 +121,10 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
     timing.cycles = cycles * timing.elapsed_s / busy_s;
   }
   if (plan.timed == Timed::write_back) timing.elapsed_s = 2 * cache_s + dirty_s;
+  if (now_s_ >= crowded_from_s && ++windows_ % 7 == 0) {
+    timing.cycles.reset();
+    timing.sms = 0;
+  }
   idle(stamp_cost_s);
   return timer_step_ns_ > 0 ? as_the_timer_reads(timing) : timing;
 }

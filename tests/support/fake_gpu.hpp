@@ -42,6 +42,7 @@ class FakeGpu : public Device {
 
   double host_s_per_call = 0;  ///< how long the GPU waits at a gate for each call of a window
   double fails_at_s = std::numeric_limits<double>::infinity();
+  double crowded_from_s = std::numeric_limits<double>::infinity();  ///< stamps then miss at times
   bool has_cupti = true;
   std::optional<OtherWork> other_work;
   int lone_flushes = 0;  ///< those in a window of no workload
@@ -62,6 +63,7 @@ class FakeGpu : public Device {
   std::int64_t timer_step_ns_;
   std::minstd_rand jitter_{1};  // NOLINT(bugprone-random-generator-seed)
   int captures_ = 0;
+  int windows_ = 0;
   std::vector<Timing> finished_;
 };
 

@@ -20,6 +20,7 @@ struct KernelModel {
   bool waits = false;      ///< a call waits for the GPU
   bool escapes = false;    ///< its work goes to another stream
   bool capturable = true;
+  int launches = 1;             ///< as a capture counts them
   int failing_capture = 0;      ///< which capture of a window fails, counted from 1
   int waits_every = 0;          ///< one plain call in so many waits for the GPU
   double side_cycles = 0;       ///< of work on a side stream, which only the whole device shows
