@@ -17,15 +17,18 @@ struct ColumnFinish {
   float bias;
 };
 
+/// Without `scales_columns`, the caller applies any `column_scales` itself.
 template <class Weights>
-__device__ ColumnFinish fetch_finish(const ProductOf<Weights>& product, int column) {
+__device__ ColumnFinish fetch_finish(const ProductOf<Weights>& product, int column,
+                                     bool scales_columns = true) {
   column = min(column, product.weights.rows - 1);
   // No load depends on another, so all three wait together.
   const auto* const biases = static_cast<const std::uint16_t*>(product.bias);
   const std::uint16_t bias = biases != nullptr ? __ldg(biases + column) : 0;
   const float x_scale = product.x_scale != nullptr ? __ldg(product.x_scale) : 1;
-  const float scale = product.column_scales != nullptr ? __ldg(product.column_scales + column)
-                                                       : product.global_scale;
+  float scale = product.global_scale;
+  if (product.column_scales != nullptr)
+    scale = scales_columns ? __ldg(product.column_scales + column) : 1;
   return {scale * product.weights.divisor() * x_scale,
           product.y_type == DType::f16 ? __half2float(__ushort_as_half(bias))
                                        : __bfloat162float(__ushort_as_bfloat16(bias))};

@@ -108,12 +108,20 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
   static_assert(rows <= 32, "one warp fetches the finish");
   extern __shared__ float4 parts[];  // NOLINT(modernize-avoid-c-arrays): [warp][fragment][lane]
   __shared__ array<ColumnFinish, rows> finish;
+  __shared__ array<float, rows> column_scales;
 
   const int lane = static_cast<int>(threadIdx.x % 32);
   const int warp = static_cast<int>(threadIdx.x / 32);
   const int warps = static_cast<int>(blockDim.x / 32);
   const int first_row = static_cast<int>(blockIdx.x) * rows;
   const int first_token = static_cast<int>(blockIdx.y) * 8 * Octets;
+
+  // These lie far from the block's weights, and come later. So nothing waits for them till the end.
+  const bool copies_scale = threadIdx.x < rows && product.column_scales != nullptr;
+  if (copies_scale) {
+    ptx::start_copy(&column_scales[lane],
+                    product.column_scales + min(first_row + lane, product.weights.rows - 1));
+  }
 
   array<Fragment, fragments> sums{};
   Reader<Tiles, Octets> reader(product, first_token, first_row, warp);
@@ -122,7 +130,8 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
     reader.advance(warps);
     // Only the widest shape at the most warps has enough in flight without this.
     if ((Tiles == 1 || Octets > 1) && depth + warps < product.weights.depth()) reader.prefetch();
-    if (depth == 0 && lane < rows) finish[lane] = fetch_finish(product, first_row + lane);
+    if (depth == 0 && lane < rows)
+      finish[lane] = fetch_finish(product, first_row + lane, /*scales_columns=*/false);
     multiply<Input>(sums, halves[0]);
     multiply<Input>(sums, halves[1]);
   }
@@ -130,6 +139,10 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
 #pragma unroll
   for (int i = 0; i < fragments; ++i)
     parts[(warp * fragments + i) * 32 + lane] = cuda::std::bit_cast<float4>(sums[i]);
+  if (copies_scale) {
+    ptx::wait_for_copies();
+    finish[lane].scale *= column_scales[lane];
+  }
   __syncthreads();
   for (int i = warp; i < fragments; i += warps) {
     const int row = i / Octets * tile_rows;

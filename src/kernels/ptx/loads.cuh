@@ -76,6 +76,14 @@ __device__ inline Words<4> load_streaming_with_neighbours(const void* from) {
   return words;
 }
 
+/// Starts to copy a word, which takes no register. It has arrived after `wait_for_copies`.
+__device__ inline void start_copy(float* to_shared, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to_shared)),
+               "l"(from));
+}
+
+__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 /// Asks for the lines of up to 4 KiB to be brought into L2, one by each lane of a warp.
 __device__ inline void prefetch_lines(const std::byte* from, int bytes) {
   const int offset = static_cast<int>(threadIdx.x % 32) * 128;
