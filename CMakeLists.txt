@@ -13,7 +13,9 @@ include(cmake/sm120.cmake)
 
 # sm_86 and sm_89 run the sm_80 code, sm_103 that of sm_100, and sm_121 that of sm_120. The PTX
 # serves any other card.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})  # CMake itself reads it only in a new build folder
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 80 90-real 100-real 120-real)
 endif()
 include(cmake/find_nvcc.cmake)
