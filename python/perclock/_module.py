@@ -12,7 +12,7 @@ from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
-from perclock._operators import LOSSLESS, compute, is_differentiated, linear
+from perclock._operators import LOSSLESS, NVFP4_W4A4, compute, is_differentiated, linear
 from perclock._weight_view import WeightView, refuse_writing
 
 Tensors = dict[str, Tensor]
@@ -83,8 +83,9 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
     def _arrive(self) -> None:
         """The weights have come to a device."""
         if self.packed_weight.is_cuda:
-            with torch.cuda.device(self.packed_weight.device):
-                _native.ready_gpu(self.packed_weight.device.index, self._format != LOSSLESS)
+            gpu = self.packed_weight.device.index
+            with torch.cuda.device(gpu):
+                _native.ready_gpu(gpu, self._format != LOSSLESS, self._format == NVFP4_W4A4)
 
     # Computing.
 

@@ -74,7 +74,7 @@ void pack_into(const View& view, const Queue& queue, bool native, const nb::call
   check_weights(weights);
   if (stream) check_preparable(weights, *stream);
   packed::pack_image(
-      weights, stream && native ? current_card().get() : nullptr, stream,
+      weights, stream && native ? current_card(/*with_natives=*/true).get() : nullptr, stream,
       [&](const packed::Layout& layout) {
         const nb::gil_scoped_acquire locked;
         return std::bit_cast<std::byte*>(nb::cast<Address>(allocate(length_of(layout))));
@@ -96,9 +96,11 @@ class PreparedHandle {
                       : prepare_weights_from_host(weights, {native});
   }
 
-  PreparedHandle(const ImageShape& shape, Address bytes)
-      : prepared_(std::make_shared<const PreparedWeights>(current_card(), nvfp4_image(shape, bytes),
-                                                          tuning_tables())) {}
+  PreparedHandle(const ImageShape& shape, Address bytes) {
+    const packed::Image image = nvfp4_image(shape, bytes);
+    prepared_ = std::make_shared<const PreparedWeights>(current_card(image.layout.has_native),
+                                                        image, tuning_tables());
+  }
 
   std::int64_t rows() const { return prepared_->layout().rows; }
   std::int64_t columns() const { return prepared_->layout().columns; }

@@ -8,7 +8,7 @@
 #include "kernels/lossless/linear.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/self_check.hpp"
-#include "runtime/cuda_error.hpp"
+#include "runtime/caller_state.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -20,9 +20,6 @@ CallShape call_shape_of(const CallView& view) {
   return {std::get<0>(view), type_of(std::get<1>(view)), std::get<2>(view)};
 }
 
-// The framework has made the GPU current, but in a new thread it may not yet have told the driver.
-void attach_to(int gpu) { check_cuda(cudaSetDevice(gpu), "choosing a GPU"); }
-
 struct PlanHandle {
   int gpu;
   ShapePlan plan;
@@ -31,7 +28,7 @@ struct PlanHandle {
               Address stream) const {
     if (weights == 0) throw InputError("packed_weight: its memory has been freed");
     const nb::gil_scoped_release unlocked;  // a full queue of launches blocks
-    attach_to(gpu);
+    const GpuSelection selection(gpu);
     plan.launch(
         {std::bit_cast<void*>(x), std::bit_cast<std::byte*>(weights), std::bit_cast<void*>(bias),
          std::bit_cast<void*>(y), std::bit_cast<std::byte*>(workspace)},
@@ -48,19 +45,19 @@ void bind_plans(nb::module_& module) {
       .def("launch", &PlanHandle::launch);
   module.def("nvfp4_plan",
              [](int gpu, const ImageShape& weights, const CallView& call, bool quantizes_x) {
-               attach_to(gpu);
+               const GpuSelection selection(gpu);
                return PlanHandle{
                    gpu, plan_shape(nvfp4_image(weights).layout, call_shape_of(call), quantizes_x)};
              });
   module.def("lossless_plan", [](int gpu, const ImageShape& weights, const CallView& call) {
-    attach_to(gpu);
+    const GpuSelection selection(gpu);
     return PlanHandle{gpu, plan_shape(lossless_image(weights), call_shape_of(call))};
   });
   // What a first call would set up, since that call may come in a capture.
-  module.def("ready_gpu", [](int gpu, bool for_nvfp4) {
-    attach_to(gpu);
+  module.def("ready_gpu", [](int gpu, bool for_nvfp4, bool quantizes_x) {
+    const GpuSelection selection(gpu);
     if (for_nvfp4) {
-      current_card();
+      current_card(/*with_natives=*/quantizes_x);
     } else {
       ready_lossless_gpu();
     }

@@ -42,4 +42,17 @@ GpuSurvey survey_gpus(const std::optional<GpuId>& only, const std::vector<std::s
   return survey;
 }
 
+void check_gpus(GpuSurvey& survey, const OnCheck& on_check) {
+  const Unknown withheld{"it is left out of a file that is meant to be shared"};
+  for (SurveyedGpu& gpu : survey.gpus) {
+    gpu.checks = check_gpu(gpu, on_check);
+    if (!gpu.environment) continue;
+    Environment shared = *gpu.environment;
+    shared.hostname = "withheld";
+    shared.command = {"perclock", "devices", "--check"};
+    shared.device.uuid = shared.device.pci_bus_id = withheld;
+    gpu.environment = shared;
+  }
+}
+
 }  // namespace perclock::internal

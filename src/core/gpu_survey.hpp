@@ -2,6 +2,7 @@
 
 // What `perclock devices` found out.
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -20,11 +21,22 @@ struct GemmOffer {
   Known<int> algorithms;  ///< 0 if it is refused
 };
 
+enum class CheckOutcome : std::uint8_t { passed, failed, skipped };
+constexpr auto names(CheckOutcome /*tag*/) { return name_list("passed", "failed", "skipped"); }
+
+/// One line of `devices --check`.
+struct DeviceCheck {
+  std::string name;
+  CheckOutcome outcome = CheckOutcome::skipped;
+  std::string detail;  ///< what was seen, or why it did not run
+};
+
 struct SurveyedGpu {
   int index = 0;
   Known<Environment> environment;  ///< or why the GPU cannot be used
   Known<Telemetry> telemetry;      ///< a moment of it
   Known<std::vector<GemmOffer>> gemms;
+  std::vector<DeviceCheck> checks;  ///< empty unless they were asked for
 };
 
 struct GpuSurvey {

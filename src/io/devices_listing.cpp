@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "core/format.hpp"
+#include "core/text.hpp"
 #include "core/units.hpp"
 #include "io/listing_json.hpp"
 #include "io/sections.hpp"
@@ -107,18 +108,46 @@ std::vector<Column> sheet_of(const GpuSurvey& survey) {
           })};
 }
 
+std::string describe_checks(const SurveyedGpu& gpu) {
+  const auto count = [&](CheckOutcome outcome) {
+    return std::ranges::count(gpu.checks, outcome, &DeviceCheck::outcome);
+  };
+  std::vector<std::string> failed;
+  for (const DeviceCheck& check : gpu.checks) {
+    if (check.outcome == CheckOutcome::failed) failed.push_back(in_quotes(check.name));
+  }
+  return formatted("{} checks passed, {} were skipped, and {} failed.", count(CheckOutcome::passed),
+                   count(CheckOutcome::skipped), failed.empty() ? "none" : listed(failed));
+}
+
+std::vector<Column> columns_of(const std::vector<DeviceCheck>& checks) {
+  return {column("check", checks, std::mem_fn(&DeviceCheck::name), true),
+          column(
+              "outcome", checks, [](const DeviceCheck& x) { return name_of(x.outcome); }, true),
+          column("detail", checks, std::mem_fn(&DeviceCheck::detail), true)};
+}
+
 }  // namespace
 
 Listing listing_of(const GpuSurvey& survey) {
   std::vector<std::string> summary = survey.notes;
-  for (const SurveyedGpu& gpu : survey.gpus) summary.push_back(describe(gpu));
+  for (const SurveyedGpu& gpu : survey.gpus) {
+    if (!gpu.checks.empty()) summary.push_back(describe_checks(gpu));
+    summary.push_back(describe(gpu));
+  }
   Listing listing{.title = "Devices", .sheet = sheet_of(survey), .json = to_json(survey, summary)};
   for (const std::string& sentence : summary) listing.page.answer(sentence);
   for (const SurveyedGpu& gpu : survey.gpus) {
+    if (!gpu.checks.empty()) {
+      listing.sheet = columns_of(gpu.checks);
+      listing.page.heading(formatted("Checks of cuda:{}", gpu.index));
+      listing.page.table(listing.sheet);
+    }
     if (!gpu.environment) continue;
-    add_environment(listing.page, *gpu.environment, formatted("cuda:{}", gpu.index));
-    add_telemetry(listing.page, gpu);
-    add_gemms(listing.page, gpu);
+    Page& page = gpu.checks.empty() ? listing.page : listing.details;
+    add_environment(page, *gpu.environment, formatted("cuda:{}", gpu.index));
+    add_telemetry(page, gpu);
+    add_gemms(page, gpu);
   }
   return listing;
 }

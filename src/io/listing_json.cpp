@@ -71,11 +71,18 @@ void fields(auto& visit, Is<GemmOffer> auto& x) {
   visit("algorithms", x.algorithms);
 }
 
+void fields(auto& visit, Is<DeviceCheck> auto& x) {
+  visit("name", x.name);
+  visit("outcome", x.outcome);
+  visit("detail", x.detail);
+}
+
 void fields(auto& visit, Is<SurveyedGpu> auto& x) {
   visit("index", x.index);
   visit("environment", x.environment);
   visit("telemetry", x.telemetry);
   visit("gemms", x.gemms);
+  visit.added("checks", x.checks);
 }
 
 void fields(auto& visit, Is<GpuSurvey> auto& x) {

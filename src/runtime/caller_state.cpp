@@ -19,7 +19,7 @@ unsigned long long current_context_id() {
   // A context that has been reset comes back at the runtime's next real call.
   cudaStreamCaptureStatus status{};
   cudaStreamIsCapturing(cudaStreamPerThread, &status);
-  const auto get_id = driver_function<decltype(cuCtxGetId)>("cuCtxGetId", 12000);
+  static const auto get_id = driver_function<decltype(cuCtxGetId)>("cuCtxGetId", 12000);
   unsigned long long id = 0;
   if (get_id == nullptr || get_id(nullptr, &id) != CUDA_SUCCESS) {
     throw DeviceError("the GPU's context is not usable");
@@ -28,16 +28,15 @@ unsigned long long current_context_id() {
 }
 
 GpuSelection::GpuSelection(int index) {
-  if (const auto get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent")) {
-    get_context(&previous_);
-  }
+  static const auto get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  if (get_context != nullptr) get_context(&previous_);
   // The caller's context may not be the GPU's primary one, and its kernels are loaded there.
   if (previous_ != nullptr && current_gpu() == index) return;
   check_cuda(cudaSetDevice(index), "opening the GPU");
 }
 
 GpuSelection::~GpuSelection() {
-  const auto set_context = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  static const auto set_context = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
   if (previous_ != nullptr && set_context != nullptr) set_context(previous_);
 }
 

@@ -22,9 +22,11 @@ namespace {
 constexpr std::array kinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                            CUPTI_ACTIVITY_KIND_MEMSET};
 
+// PyTorch for CUDA 12 brings its own, which has all that is used here. Two would fight for the GPU.
 const SharedLibrary& library() {
-  static const SharedLibrary cupti("libcupti.so.13", toolkit_library_folders(),
-                                   "install nvidia-cuda-cupti, or set CUDA_HOME");
+  static const SharedLibrary cupti(
+      is_loaded("libcupti.so.12") ? "libcupti.so.12" : "libcupti.so.13", toolkit_library_folders(),
+      "install nvidia-cuda-cupti, or set CUDA_HOME");
   return cupti;
 }
 

@@ -35,6 +35,8 @@ void* SharedLibrary::required_address(const char* name) const {
   return found;
 }
 
+bool is_loaded(const char* file) { return dlopen(file, RTLD_NOW | RTLD_NOLOAD) != nullptr; }
+
 std::vector<std::string> toolkit_library_folders() {
   std::vector<std::string> folders;
   if (const char* const home = std::getenv("CUDA_HOME")) {

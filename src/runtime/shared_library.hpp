@@ -43,6 +43,9 @@ class SharedLibrary {
   decltype(::function)* function = library.require<decltype(::function)>(#function)
 // NOLINTEND(bugprone-macro-parentheses)
 
+/// Whether the process already holds a library of that name.
+bool is_loaded(const char* file);
+
 /// Where the CUDA toolkit's libraries may be, if the dynamic loader does not know.
 std::vector<std::string> toolkit_library_folders();
 

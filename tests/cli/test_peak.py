@@ -121,6 +121,7 @@ def test_a_plain_or_family_target_lacks_what_needs_the_exact_one(perclock):
         ("peak --budget 1s", 2, "needs 18s"),
         ("peak", 3, "no usable GPU"),
         ("devices --device cuda:0", 3, "no usable GPU"),
+        ("devices --check", 3, "no usable GPU"),
         ("measure mma --device host", 2, "mma needs a GPU"),
         ("measure mma,op=wgmma.bf16,warps=6", 2, "takes 4, 8 or 12"),
         ("measure mma,op=control", 2, "FLOPs are false"),
@@ -188,3 +189,19 @@ def test_devices_and_the_gemm_workload_agree_on_what_runs(gpu):
             done = gpu.run("measure", workload, "--calls", "4")
             assert (done.returncode == 0) == (offer["algorithms"] > 0), workload
     assert len(first["gemms"]) == 52
+
+
+def test_the_check_passes_and_writes_a_file_that_does_not_name_the_machine(gpu):
+    earlier = gpu.folder / "perclock-check.json"
+    earlier.write_text("kept")
+    done = gpu.run("devices", "--check")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "attach perclock-check-2.json" in done.stdout
+    assert earlier.read_text() == "kept"
+    text = (gpu.folder / "perclock-check-2.json").read_text()
+    (checked,) = json.loads(text)["gpus"]
+    passed = {each["name"] for each in checked["checks"] if each["outcome"] == "passed"}
+    assert passed > {"nvfp4 mma", "nvfp4 expand", "quantize", "timer: against the host's clock"}
+    own = gpu.result("devices")["gpus"][0]["environment"]
+    for private in f'"{own["hostname"]}"', own["device"]["uuid"], str(gpu.folder), gpu.path:
+        assert private not in text

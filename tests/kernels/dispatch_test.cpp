@@ -202,6 +202,7 @@ TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {
       testing::UnorderedElementsAre(
           HasSubstr("cublaslt steps aside on sm_120: output 2 of its self-check differs"),
           HasSubstr("sm120_pingpong steps aside on sm_120: its self-check failed: no launch")));
+  EXPECT_THAT(checked.failed, ElementsAre(cublaslt, sm120_pingpong));
   const LinearProblem problem{512, 512, 512, DType::e2m1};
   EXPECT_EQ(
       chosen(problem, checked.absences, {{"mine", {{"sm_90", true, 512, 512, 512, cublaslt}}}}),

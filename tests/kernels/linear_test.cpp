@@ -2,6 +2,8 @@
 
 #include "kernels/nvfp4/linear.hpp"
 
+#include <cuda.h>
+
 #include <cmath>
 #include <future>
 
@@ -10,6 +12,7 @@
 #include "kernels/nvfp4/repack.hpp"
 #include "kernels/nvfp4/self_check.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/driver_function.hpp"
 #include "support/linear_case.hpp"
 #include "support/real_devices.hpp"
 
@@ -35,7 +38,7 @@ class CudaLinear : public testing::Test {
                                 !inputs.bias.empty()};
     std::vector<std::string> usable{"auto"};
     for (const std::string_view name : names(Variant{})) {
-      if (!obstacle_to(parse_name<Variant>("", name), problem, current_card()->absences))
+      if (!obstacle_to(parse_name<Variant>("", name), problem, current_card(true)->absences))
         usable.emplace_back(name);
     }
     return usable;
@@ -152,7 +155,8 @@ TEST_F(CudaLinear, AnInfinityOrANanInXSpoilsOnlyItsOwnRow) {
 
 // Twelve slabs, the last ragged: rings wrap, and with seven or eight parts some blocks get none.
 TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
-  if (current_card()->absences.contains(Variant::wgmma)) GTEST_SKIP() << "this GPU has no wgmma";
+  if (current_card(true)->absences.contains(Variant::wgmma))
+    GTEST_SKIP() << "this GPU has no wgmma";
   for (const int tokens : WgmmaPlan::token_counts) {
     const LinearCase it(random_inputs(tokens + 3, 331, 11 * 128 + 48, bf16, bf16, true, random_));
     const auto weights = prepare_weights(it.weights, nullptr);
@@ -273,6 +277,20 @@ TEST_F(CudaLinear, AWrongNativeVariantStepsAsideAndARightOneRuns) {
   EXPECT_EQ(choose_linear(it.x, weights, it.y, it.options).variant, "sm120_pingpong");
   launch_linear(it.x, weights, it.y, it.options, nullptr);
   EXPECT_EQ(it.first_wrong(/*bound=*/true), "");
+}
+
+TEST_F(CudaLinear, EveryVariantRunsInAContextOfTheCallersOwn) {
+  const LinearInputs inputs = random_inputs(300, 520, 1024, bf16, bf16, true, random_);
+  expect_right(inputs, /*bound=*/false);
+  const auto create = driver_function<decltype(cuCtxCreate)>("cuCtxCreate", 13000);
+  const auto destroy = driver_function<decltype(cuCtxDestroy)>("cuCtxDestroy");
+  for (int turn = 0; turn < 2; ++turn) {
+    CUcontext context = nullptr;
+    ASSERT_EQ(create(&context, nullptr, 0, current_device()), CUDA_SUCCESS);
+    expect_right(inputs, /*bound=*/false);
+    destroy(context);
+  }
+  expect_right(inputs, /*bound=*/false);
 }
 
 TEST_F(CudaLinear, NativeScalesHaveNoSignAndZerosForPadding) {

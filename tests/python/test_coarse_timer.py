@@ -10,8 +10,9 @@ import perclock
 @pytest.mark.parametrize("launch", ["graph", "gated"])
 def test_a_short_call_and_a_small_gap_read_the_same(monkeypatch, out, launch):  # noqa: F811
     cases = {str(n): lambda n=n: released_early[(1,)](n, out, False) for n in (550, 500)}
+    monkeypatch.delenv("PERCLOCK_REHEARSE", raising=False)
     own = perclock.compare(cases, launch=launch, **QUICK)
-    monkeypatch.setenv("PERCLOCK_REHEARSE_COARSE_TIMER", "1")
+    monkeypatch.setenv("PERCLOCK_REHEARSE", "1")
     coarse = perclock.compare(cases, launch=launch, **QUICK)
     print(own, coarse, sep="\n")
     assert coarse.to_dict()["environment"]["device"]["timer_step_s"] == pytest.approx(1024e-9)

@@ -219,10 +219,36 @@ def test_traps_are_still_named_once_pytorchs_profiler_holds_cupti():
     in_a_new_process(named_without_a_trace, "with torch.profiler.profile(): randn(8).neg_()")
 
 
+def under_another_allocator():
+    x = randn(1024, 1024)
+    expected = x * 2
+
+    def doubles(rows):
+        out = torch.empty_like(x)
+        torch.mul(x[:rows], 2, out=out[:rows])
+        return out
+
+    cases = {"all": lambda: doubles(1024), "most": lambda: doubles(768)}
+    result = perclock.compare(cases, check=lambda y: torch.equal(y, expected), **QUICK)
+    assert [each.subject for each in findings(result)] == ["most"], result
+    result = perclock.measure(lambda: x * 2 + 1, **QUICK)
+    assert (codes(result), result.notes) == (set(), []), result
+    assert perclock.do_bench(lambda: x @ x) > 0
+    assert torch.equal(x * 2, expected)
+
+
+@pytest.mark.parametrize("setting", ["backend:cudaMallocAsync", "expandable_segments:True"])
+def test_pytorchs_other_allocators_change_no_answer(monkeypatch, setting):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", setting)
+    in_a_new_process(under_another_allocator)
+
+
 def named_with_a_trace():
     for stream in torch.cuda.default_stream(), torch.cuda.Stream():
         (message,) = run_beside_another_thread(stream, Gemm(), randn(4096, 4096).cos_)
         assert "elementwise_kernel" in message
+    fills_every_sm = randn(16384, 16384).cos_
+    assert run_beside_another_thread(torch.cuda.Stream(), randn(8).neg_, fills_every_sm)
 
 
 def test_another_threads_work_is_named_and_not_disturbed():
@@ -273,6 +299,7 @@ def test_sound_code_raises_nothing():
         (lambda: block(x).float().square().mean().backward(), {"graph", "gated"}),
         (lambda: x[0, :16] @ block.linear1.weight.T.detach(), {"graph"}),
         (lambda: x * 2 + 1, {"graph"}),
+        (lambda: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6), {"graph"}),
     ):
         result = perclock.measure(call, **QUICK)
         assert (codes(result), result.notes) == (set(), []), result

@@ -16,6 +16,7 @@
 #include "runtime/caller_state.hpp"
 #include "runtime/cuda_error.hpp"
 #include "runtime/nvml.hpp"
+#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -76,6 +77,7 @@ class CudaDevice final : public Device {
     if (nvml_ != nullptr) {
       if (const auto version = nvml_->driver_version()) versions["driver"] = *version;
     }
+    if (is_rehearsal()) versions["rehearsal"] = rehearsed_card;
     return versions;
   }
 

@@ -8,6 +8,7 @@
 #include "device/device.hpp"
 #include "runtime/caller_state.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/per_context.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -15,10 +16,7 @@ namespace {
 // Libraries remember the streams that they have seen, and keep memory for each, as cuBLAS does.
 // A new stream for each run would leak that, and leave their handles on a dead stream.
 Stream lasting_stream() {
-  static std::map<unsigned long long, Stream> streams;
-  Stream& stream = streams[current_context_id()];
-  if (stream == nullptr) stream = create_stream().release();
-  return stream;
+  return once_per_context([] { return create_stream().release(); });
 }
 
 bool is_default(Stream stream) { return stream == nullptr || stream == cudaStreamLegacy; }

@@ -1,7 +1,6 @@
 #include "device/cuda/window_queue.hpp"
 
 #include <atomic>
-#include <cstdlib>
 #include <limits>
 #include <memory>
 #include <span>
@@ -10,6 +9,7 @@
 #include "core/method.hpp"
 #include "device/cuda/kernels.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -49,12 +49,9 @@ std::int64_t WindowQueue::find_timer_step() {
   auto* const step_ns = static_cast<std::int64_t*>(step.get());
   launch_timer_step(stream(), step_ns);
   wait();
-  // Lets tests on a newer card meet the timer of an older one.
-  constexpr std::int64_t rehearsed_ns = 1024;
-  if (std::getenv("PERCLOCK_REHEARSE_COARSE_TIMER") == nullptr || *step_ns > finest_coarse_step_ns)
-    return *step_ns;
-  timer_mask_ = -rehearsed_ns;
-  return rehearsed_ns;
+  if (!is_rehearsal() || *step_ns > finest_coarse_step_ns) return *step_ns;
+  timer_mask_ = -rehearsed_timer_step_ns;
+  return rehearsed_timer_step_ns;
 }
 
 // CUDA loads a kernel at its first launch, and may wait for the GPU to do so. Behind a closed gate

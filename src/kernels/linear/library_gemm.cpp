@@ -2,22 +2,14 @@
 
 #include "kernels/linear/library_gemm.hpp"
 
-#include <map>
-#include <mutex>
-
 #include "perclock/error.hpp"
-#include "runtime/cuda_handles.hpp"
+#include "runtime/per_context.hpp"
 
 namespace perclock::internal {
 
 std::shared_ptr<cublasLtContext> shared_cublas_handle() {
-  static std::mutex mutex;
-  // Never destroyed: by then cuBLASLt and the driver may be gone.
-  static auto& by_device = *new std::map<int, std::shared_ptr<cublasLtContext>>;
-  const std::scoped_lock lock(mutex);
-  std::shared_ptr<cublasLtContext>& handle = by_device[current_device()];
-  if (!handle) handle = create_cublas_handle();
-  return handle;
+  return once_per_context(
+      []() -> std::shared_ptr<cublasLtContext> { return create_cublas_handle(); });
 }
 
 CublasOwned<cublasLtMatmulDesc_t> describe_linear() {

@@ -6,6 +6,7 @@
 #include "kernels/lossless/fused.hpp"
 #include "kernels/lossless/unpack.hpp"
 #include "runtime/cuda_handles.hpp"
+#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -93,7 +94,7 @@ ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape) {
   const Call call({nullptr, shape.type, {shape.tokens, layout.columns}}, layout,
                   {nullptr, shape.type, {shape.tokens, layout.rows}}, options);
   ready_lossless_gpu();
-  const int sms = device_attribute(cudaDevAttrMultiProcessorCount);
+  const int sms = limits_of(current_device()).sms;
   return {call.room.bytes, [=](const CallAddresses& at, Stream stream) {
             run_call({.x = at.x,
                       .x_type = shape.type,

@@ -11,6 +11,7 @@
 #include "kernels/lossless/unpack.hpp"
 #include "runtime/cuda_error.hpp"
 #include "runtime/cuda_handles.hpp"
+#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -84,9 +85,8 @@ void ready_lossless_gpu() {
   }
 }
 
-PackedWeights::PackedWeights(lossless::Image image, int gpu) : image_(std::move(image)), gpu_(gpu) {
-  check_cuda(cudaDeviceGetAttribute(&sms_, cudaDevAttrMultiProcessorCount, gpu), "counting SMs");
-}
+PackedWeights::PackedWeights(lossless::Image image, int gpu)
+    : image_(std::move(image)), gpu_(gpu), sms_(limits_of(gpu).sms) {}
 
 PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
     : PackedWeights(image, current_device()) {

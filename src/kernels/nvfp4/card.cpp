@@ -4,6 +4,7 @@
 #include "kernels/linear/arguments.hpp"
 #include "kernels/nvfp4/block_scaled.hpp"
 #include "runtime/cuda_handles.hpp"
+#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -38,11 +39,11 @@ void add_sm120_kernels(Card& card) {
 
 Card survey_card() {
   require_sm80("nvfp4.linear");
-  const int capability = compute_capability();
-  const int major = capability / 10;
+  const GpuLimits limits = limits_of(current_device());
+  const int major = limits.compute_capability / 10;
   Card card{.device = current_device(),
-            .arch = formatted("sm_{}", capability),
-            .sms = device_attribute(cudaDevAttrMultiProcessorCount)};
+            .arch = formatted("sm_{}", limits.compute_capability),
+            .sms = limits.sms};
   if (major == 9) card.wgmma = load_wgmma_kernels();
   add_library(card, major >= 10);
   if (major == 12) add_sm120_kernels(card);

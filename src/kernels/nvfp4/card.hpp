@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "kernels/nvfp4/dispatch.hpp"
@@ -20,7 +21,8 @@ struct Card {
   WgmmaCapacity wgmma;
   std::shared_ptr<cublasLtContext> library;
   std::map<Variant, NativeLaunch> natives;
-  Absences absences;  ///< of all the variants that it lacks
+  Absences absences;         ///< of all the variants that it lacks
+  std::set<Variant> failed;  ///< those of them that failed their self-check
 };
 
 /// Of the current GPU. Its natives have not yet been checked.

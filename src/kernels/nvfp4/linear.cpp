@@ -154,7 +154,7 @@ ShapePlan plan_shape(const packed::Layout& weights, const CallShape& shape, bool
   if (quantizes_x) x = nvfp4::Quantized{m, k};
   nvfp4::LinearOptions options;
   if (shape.has_bias) options.bias = Array{nullptr, shape.type, {weights.rows}};
-  const std::shared_ptr<const Card> card = current_card();
+  const std::shared_ptr<const Card> card = current_card(weights.has_native);
   const Call call(x, PreparedWeights(card, {weights}, tuning_tables()),
                   {nullptr, shape.type, {m, weights.rows}}, options);
   if (!quantizes_x) {

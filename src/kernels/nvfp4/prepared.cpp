@@ -64,8 +64,8 @@ std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& w
                                                        const nvfp4::PrepareOptions& options) {
   std::vector<TuningTable> tables = tuning_tables();
   check_preparable(weights, stream);
-  return std::make_shared<const PreparedWeights>(current_card(), weights, std::move(tables), stream,
-                                                 options);
+  return std::make_shared<const PreparedWeights>(current_card(options.native), weights,
+                                                 std::move(tables), stream, options);
 }
 
 std::shared_ptr<const PreparedWeights> prepare_weights_from_host(

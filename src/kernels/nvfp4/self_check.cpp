@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <mutex>
 #include <random>
 
 #include "core/format.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "runtime/cuda_error.hpp"
+#include "runtime/per_context.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -102,6 +102,7 @@ Card vetted(Card card, const Trial& trial, const std::function<void(const std::s
       const std::optional<std::string> fault = fault_of(variant, problem, trial, expected);
       if (!fault) return false;
       card.absences[variant] = *fault;
+      card.failed.insert(variant);
       warn(formatted("the NVFP4 variant {} steps aside on {}: {}", name_of(variant), card.arch,
                      *fault));
       return true;
@@ -110,20 +111,20 @@ Card vetted(Card card, const Trial& trial, const std::function<void(const std::s
   return card;
 }
 
-std::shared_ptr<const Card> current_card() {
-  static std::mutex mutex;
-  // Never destroyed: by then cuBLASLt and the driver may be gone.
-  static auto& cards = *new std::map<int, std::shared_ptr<const Card>>;
-  const std::scoped_lock lock(mutex);
-  std::shared_ptr<const Card>& card = cards[current_device()];
-  if (!card) {
-    const Card surveyed = survey_card();
-    card = std::make_shared<const Card>(
+std::shared_ptr<const Card> current_card(bool with_natives) {
+  const Card& surveyed = once_per_context([] { return survey_card(); });
+  const auto& portable = once_per_context([&] {
+    auto card = std::make_shared<Card>(surveyed);
+    card->natives.clear();
+    return card;
+  });
+  if (!with_natives) return portable;
+  return once_per_context([&] {
+    return std::make_shared<const Card>(
         vetted(surveyed, trial_on_gpu(surveyed), [](const std::string& text) {
           std::fputs(("perclock: warning: " + text + "\n").c_str(), stderr);
         }));
-  }
-  return card;
+  });
 }
 
 }  // namespace perclock::internal

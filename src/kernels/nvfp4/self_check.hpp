@@ -20,7 +20,8 @@ Trial trial_on_gpu(const Card& card);
 /// Without the natives that fail the trial or disagree with `mma`. Each of those is warned of.
 Card vetted(Card card, const Trial& trial, const std::function<void(const std::string&)>& warn);
 
-/// The current GPU's, surveyed and vetted on first use. Warnings go to standard error.
-std::shared_ptr<const Card> current_card();
+/// The current GPU's, surveyed on first use. Its natives are vetted when they are first asked for,
+/// so that one which faults cannot harm those who never use it. Warnings go to standard error.
+std::shared_ptr<const Card> current_card(bool with_natives);
 
 }  // namespace perclock::internal

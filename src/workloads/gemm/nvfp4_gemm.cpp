@@ -124,7 +124,7 @@ std::vector<std::string> nvfp4_variants(const Spec& spec) {
   std::vector<std::string> usable;
   for (std::size_t i = 0; i < variant_count; ++i) {
     const auto variant = static_cast<Variant>(i);
-    if (!obstacle_to(variant, problem, current_card()->absences))
+    if (!obstacle_to(variant, problem, current_card(problem.is_w4a4())->absences))
       usable.emplace_back(name_of(variant));
   }
   return usable;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/cuda_handles.hpp"
+#include "runtime/rehearsal.hpp"
 #include "workloads/buffer.hpp"
 #include "workloads/probes/memory_kernels.hpp"
 
@@ -15,7 +16,7 @@ namespace perclock::internal {
 
 /// So much that no second block fits on the SM.
 inline int solo_shared_bytes() {
-  return device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / 2 + 1024;
+  return limits_of(current_device()).shared_bytes_per_sm / 2 + 1024;
 }
 
 /// The buffer starts with the spans of each block's warps in turn.
