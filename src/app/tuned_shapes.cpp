@@ -6,6 +6,7 @@
 #include "core/format.hpp"
 #include "io/output_file.hpp"
 #include "kernels/nvfp4/tuning_table.hpp"
+#include "runtime/rehearsal.hpp"
 #include "workloads/gemm/nvfp4_gemm.hpp"
 
 namespace perclock::internal {
@@ -40,9 +41,11 @@ void enter_pick(const std::filesystem::path& path, Study& study) {
   const DeviceInfo& device = pick->best.result->recording.environment.device;
   const LinearProblem problem = nvfp4_problem(Spec(work.workload));
   const auto& variant = std::get<std::string>(work.configuration.at("variant"));
+  const int capability =
+      is_rehearsal() ? rehearsed_limits.compute_capability : *device.compute_capability;
 
   TuningTable table = exists(path) ? read_tuning_table(path) : TuningTable{};
-  enter(table, {formatted("sm_{}", *device.compute_capability), problem.is_w4a4(), problem.m,
+  enter(table, {formatted("sm_{}", capability), problem.is_w4a4(), problem.m,
                 problem.n, problem.k, parse_name<Variant>("variant", variant), device.name});
   write_atomically(path, to_json(table));
   study.notes.push_back(

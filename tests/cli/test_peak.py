@@ -167,6 +167,15 @@ def test_a_recorded_survey_says_that_hopper_scales_fp8_and_lacks_fp4(perclock):
     assert ["e2m1", "f32", "nvfp4", *["no"] * 4] in [line.split() for line in text.splitlines()]
 
 
+def test_a_recorded_check_leads_with_what_failed(perclock):
+    recorded = json.loads(RECORDED.with_name("h200_check.json").read_text())
+    (quantize,) = (each for each in recorded["gpus"][0]["checks"] if each["name"] == "quantize")
+    quantize["outcome"] = "failed"
+    (perclock.folder / "check.json").write_text(json.dumps(recorded))
+    done = perclock.run("report", "check.json")
+    assert done.stdout.startswith('19 checks passed, 4 were skipped, and "quantize" failed.')
+
+
 def test_every_probe_that_the_gpu_supports_has_right_sums_and_a_rate(gpu):
     assert gpu.run("peak", "--quick", "--json", "peak.json").returncode == 0
     result = json.loads((gpu.folder / "peak.json").read_text())

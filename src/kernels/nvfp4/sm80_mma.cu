@@ -116,8 +116,10 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
   const int first_row = static_cast<int>(blockIdx.x) * rows;
   const int first_token = static_cast<int>(blockIdx.y) * 8 * Octets;
 
-  // These lie far from the block's weights, and come later. So nothing waits for them till the end.
-  const bool copies_scale = threadIdx.x < rows && product.column_scales != nullptr;
+  // These lie far from the block's weights, and come later. With few tokens a warp has too little
+  // work to hide that, so it does not wait for them until the end.
+  constexpr bool defers_scales = Octets == 1;
+  const bool copies_scale = defers_scales && threadIdx.x < rows && product.column_scales != nullptr;
   if (copies_scale) {
     ptx::start_copy(&column_scales[lane],
                     product.column_scales + min(first_row + lane, product.weights.rows - 1));
@@ -131,7 +133,7 @@ __global__ __launch_bounds__(32 * MmaPlan::most_warps,
     // Only the widest shape at the most warps has enough in flight without this.
     if ((Tiles == 1 || Octets > 1) && depth + warps < product.weights.depth()) reader.prefetch();
     if (depth == 0 && lane < rows)
-      finish[lane] = fetch_finish(product, first_row + lane, /*scales_columns=*/false);
+      finish[lane] = fetch_finish(product, first_row + lane, !defers_scales);
     multiply<Input>(sums, halves[0]);
     multiply<Input>(sums, halves[1]);
   }
