@@ -7,12 +7,14 @@ All checks together take about two minutes. docs/accuracy.md has the current fig
 
 import argparse
 import functools
+import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import torch
 import triton
@@ -117,6 +119,47 @@ def one_store(_: argparse.Namespace) -> Iterator[Figure]:
     yield f"Triton's do_bench: {1e3 * triton.testing.do_bench(call):.2f} µs", True
 
 
+@triton.jit(do_not_specialize=["steps"])
+def chain(steps: int, out: tl.tensor) -> None:
+    x = tl.full((1,), 1.0, tl.float32)
+    for _ in range(steps):
+        x = x * 0.999 + 0.5
+    tl.store(out + tl.arange(0, 1), x)
+
+
+def coarse_timer(_: argparse.Namespace) -> Iterator[Figure]:
+    """A timer that steps every 1,024 ns, rehearsed. The card's own timer gives the truth."""
+    out = torch.zeros(1, device="cuda")
+
+    def runs(steps: tuple[int, int], count: int, rehearsed: bool) -> list[perclock.Result]:
+        cases = {str(n): functools.partial(chain[(1,)], n, out) for n in steps}
+        with mock.patch.dict(os.environ, PERCLOCK_REHEARSE=str(int(rehearsed))):
+            return [
+                perclock.compare(cases, regime="interleaved", budget=0.1, seed=seed)
+                for seed in range(count)
+            ]
+
+    def time_s(results: list[perclock.Result], case: int) -> list[float]:
+        return [value(each.measurements[case].time_s) for each in results]
+
+    first = runs((320, 640), 3, rehearsed=False)
+    short_s, long_s = median(time_s(first, 0)), median(time_s(first, 1))
+    steps = 320 + 16 * round(0.05 * short_s / (long_s - short_s) * 20), 320
+    own, coarse = runs(steps, 30, rehearsed=False), runs(steps, 100, rehearsed=True)
+    true_s, true_gap = median(time_s(own, 1)), median(value(r.comparison().speedup) for r in own)
+    for name, results in ("own timer", own), ("coarse timer", coarse):
+        errors = [abs(each / true_s - 1) for each in time_s(results, 1)]
+        yield f"{name}, {1e6 * true_s:.2f} µs: {spread(errors)}", median(errors) <= 0.01
+        gaps = [each.comparison().speedup for each in results]
+        least, most = min(map(value, gaps)) - 1, max(map(value, gaps)) - 1
+        yield (
+            f"a gap of {true_gap - 1:.2%} reads {least:.2%} to {most:.2%}",
+            least >= true_gap - 1.01 and most <= true_gap - 0.99,
+        )
+        covered = sum(bool(g and (g.low or 0) <= true_gap <= (g.high or 0)) for g in gaps)
+        yield f"{covered} of {len(gaps)} intervals hold it", covered >= 0.93 * len(gaps)
+
+
 def two_builds(args: argparse.Namespace) -> Iterator[Figure]:
     """One source with the same symbols, built with 100 and with 102 steps a round."""
     cases = [f"so,path={args.plugins}/plugin_{steps}.so" for steps in (100, 102)]
@@ -129,7 +172,7 @@ def two_builds(args: argparse.Namespace) -> Iterator[Figure]:
     yield f"2% more steps: {seen:.2%} slower, called so in {found} of {TRIALS}", found == TRIALS
 
 
-CHECKS = (against_itself, short_calls, one_store, two_builds)
+CHECKS = (against_itself, short_calls, one_store, coarse_timer, two_builds)
 
 
 def main() -> int:

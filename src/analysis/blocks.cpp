@@ -114,8 +114,7 @@ double miss_rate(const Recording& recording) {
 }
 
 Unknown no_cycles(const Recording& recording) {
-  if (std::ranges::any_of(recording.windows, [](const Window& w) { return w.timing.sms == 0; }))
-    return {"other work left a window's two stamps no SM in common"};
+  if (is_crowded(recording)) return {"other work left a window's two stamps no SM in common"};
   const Known<std::string>& counter = recording.environment.device.cycle_counter;
   return {counter ? "the cycle counter did not run in every window" : counter.reason()};
 }

@@ -125,8 +125,10 @@ Findings find_other_work(const Result& result) {
     names.push_back(formatted("{} more", work->kernels.size() - most_names));
   return {{.code = FindingCode::shared_device,
            .subject = result.recording.environment.device.name,
-           .message = formatted("Another thread of this process was running {} on the GPU.",
-                                names.empty() ? "work" : listed(names)),
+           .message = names.empty() && is_crowded(result.recording)
+                          ? "Other work was filling the GPU."
+                          : formatted("Another thread of this process was running {} on the GPU.",
+                                      names.empty() ? "work" : listed(names)),
            .advice = "That work is in both the time and the cycles. Stop it, and measure again."}};
 }
 

@@ -48,13 +48,14 @@ DeviceCheck time_against_host(Device& device) {
   return judge_timer_rate(best_s.first, best_s.second);
 }
 
-// Every tile of tokens that a kernel has, on weights that are ragged in every tile of theirs.
+// Every tile that a kernel has, on weights that are ragged in every tile of theirs.
 Specs nvfp4_specs(Variant variant) {
   Specs specs;
   for (const char* const dtype : {"bf16", "f16", "e2m1"}) {
-    for (const int tokens : {1, 13, 29, 61, 125, 300}) {
-      specs.push_back(formatted("nvfp4,dtype={},shape={}x840x1312,variant={}", dtype, tokens,
-                                name_of(variant)));
+    for (const char* const size :
+         {"1x840", "1x12296", "13x840", "29x840", "61x840", "125x840", "300x840"}) {
+      specs.push_back(
+          formatted("nvfp4,dtype={},shape={}x1312,variant={}", dtype, size, name_of(variant)));
     }
   }
   return specs;
@@ -97,7 +98,7 @@ Specs quantize_specs() {
 
 // Those that `gemm` can run, of the ones that cuBLASLt accepts.
 Specs gemm_specs(const std::vector<GemmOffer>& offers) {
-  Specs specs;
+  Specs specs{"grouped,groups=3,shape=200x264x328"};
   for (const GemmOffer& offer : offers) {
     if (offer.layout != "nt" || offer.algorithms.optional() <= 0) continue;
     if (offer.accumulate == "f16" || offer.dtype == "e5m2") continue;
@@ -123,7 +124,9 @@ class Checklist {
     } catch (const DeviceError& error) {
       checks_.push_back({name, CheckOutcome::failed, error.what()});
     }
-    if (cudaDeviceSynchronize() != cudaSuccess) fatal_ = name;
+    if (cudaDeviceSynchronize() == cudaSuccess) return;
+    fatal_ = name;
+    checks_.back().outcome = CheckOutcome::failed;
   }
 
   void skip(const std::string& name, std::string reason) {
@@ -156,7 +159,7 @@ DeviceCheck check_workloads(Device& device, std::string name, const Specs& workl
     }
     if (all.first_wrong) return failure(*all.first_wrong);
   }
-  return {std::move(name), CheckOutcome::passed,
+  return {std::move(name), all.elements > 0 ? CheckOutcome::passed : CheckOutcome::failed,
           formatted("{} values in {} cases", all.elements, workloads.size())};
 }
 
@@ -176,7 +179,7 @@ std::vector<DeviceCheck> check_gpu(const SurveyedGpu& gpu, const OnCheck& on_che
   list.run("timer", [&] { return time_known_work(gpu.index); });
   list.run("timer", [&] { return std::vector{time_against_host(*device)}; });
   run("spin, read and copy", {"spin", "read,bytes=8MB", "copy,bytes=8MB"});
-  run("gemm", gpu.gemms ? gemm_specs(*gpu.gemms) : Specs{}, /*needs_library=*/true);
+  run("gemm and grouped", gpu.gemms ? gemm_specs(*gpu.gemms) : Specs{}, /*needs_library=*/true);
   run("quantize", quantize_specs());
   for (const char* const dtype : {"bf16", "e4m3"}) {
     run(formatted("lossless {}, fused", dtype), lossless_specs(dtype, {1, 13}));

@@ -1,5 +1,7 @@
 #include "app/devices.hpp"
 
+#include <cstdlib>
+
 #include "app/provenance.hpp"
 #include "perclock/error.hpp"
 #include "runtime/cublaslt.hpp"
@@ -28,6 +30,15 @@ SurveyedGpu survey_gpu(int index, const std::vector<std::string>& command) {
   return gpu;
 }
 
+// An error may name a file.
+std::string without_home(std::string text) {
+  const char* const variable = std::getenv("HOME");
+  const std::string_view home = variable != nullptr ? variable : "";
+  for (std::size_t at = 0; home.size() > 1 && (at = text.find(home, at)) != std::string::npos;)
+    text.replace(at++, home.size(), "~");
+  return text;
+}
+
 }  // namespace
 
 GpuSurvey survey_gpus(const std::optional<GpuId>& only, const std::vector<std::string>& command) {
@@ -46,6 +57,8 @@ void check_gpus(GpuSurvey& survey, const OnCheck& on_check) {
   const Unknown withheld{"it is left out of a file that is meant to be shared"};
   for (SurveyedGpu& gpu : survey.gpus) {
     gpu.checks = check_gpu(gpu, on_check);
+    if (!gpu.gemms) gpu.gemms = Unknown{without_home(gpu.gemms.reason())};
+    for (DeviceCheck& check : gpu.checks) check.detail = without_home(check.detail);
     if (!gpu.environment) continue;
     Environment shared = *gpu.environment;
     shared.hostname = "withheld";

@@ -45,8 +45,8 @@ void enter_pick(const std::filesystem::path& path, Study& study) {
       is_rehearsal() ? rehearsed_limits.compute_capability : *device.compute_capability;
 
   TuningTable table = exists(path) ? read_tuning_table(path) : TuningTable{};
-  enter(table, {formatted("sm_{}", capability), problem.is_w4a4(), problem.m,
-                problem.n, problem.k, parse_name<Variant>("variant", variant), device.name});
+  enter(table, {formatted("sm_{}", capability), problem.is_w4a4(), problem.m, problem.n, problem.k,
+                parse_name<Variant>("variant", variant), device.name});
   write_atomically(path, to_json(table));
   study.notes.push_back(
       formatted("{} now has {} for this shape. The dispatcher reads the table that {} names.",

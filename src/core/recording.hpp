@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -65,5 +66,10 @@ struct Recording {
   std::optional<Stop> stop;
   std::optional<OtherWork> other_work;
 };
+
+/// Whether other work left some window's two stamps no SM in common, and so no cycles.
+inline bool is_crowded(const Recording& recording) {
+  return std::ranges::any_of(recording.windows, [](const Window& w) { return w.timing.sms == 0; });
+}
 
 }  // namespace perclock::internal

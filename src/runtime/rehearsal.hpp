@@ -1,10 +1,11 @@
 #pragma once
 
-// With PERCLOCK_REHEARSE set, tests on a newer card meet the limits of an older one.
+// With PERCLOCK_REHEARSE=1, tests on a newer card meet the limits of an older one.
 // docs/hardware.md says what that covers.
 
 #include <cstdint>
 #include <cstdlib>
+#include <string_view>
 
 namespace perclock::internal {
 
@@ -22,7 +23,7 @@ inline constexpr std::int64_t rehearsed_timer_step_ns = 1024;
 
 inline bool is_rehearsal() {
   const char* const value = std::getenv("PERCLOCK_REHEARSE");
-  return value != nullptr && *value != '\0';
+  return value != nullptr && std::string_view(value) == "1";
 }
 
 /// The GPU's own, or the rehearsed ones.

@@ -211,6 +211,18 @@ TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {
               HasSubstr("self-check"));
 }
 
+TEST(SelfCheck, NamesAVariantThatEndsTheContext) {
+  bool is_dead = false;
+  const Trial trial = [&](Variant variant, const LinearProblem&) -> std::vector<std::uint16_t> {
+    is_dead |= variant == sm120_wide;
+    if (is_dead) throw DeviceError("an illegal instruction");
+    return {1};
+  };
+  const Card card{.natives = {{cublaslt, {}}, {sm120_wide, {}}}};
+  EXPECT_THAT([&] { vetted(card, trial, {}); },
+              testing::ThrowsMessage<DeviceError>(HasSubstr("sm120_wide left the GPU unusable")));
+}
+
 TEST(LinearArguments, AreRefusedByName) {
   using enum DType;
   const Array x{nullptr, bf16, {4, 32}};

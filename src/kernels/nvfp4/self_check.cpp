@@ -82,6 +82,12 @@ std::optional<std::string> fault_of(Variant variant, const LinearProblem& proble
     return formatted("output {} of its self-check differs from the portable path's",
                      std::ranges::mismatch(found, expected).in1 - found.begin());
   } catch (const DeviceError& error) {
+    try {
+      trial(Variant::mma, problem);
+    } catch (const DeviceError&) {
+      throw DeviceError(formatted("the self-check of the variant {} left the GPU unusable: {}",
+                                  name_of(variant), error.what()));
+    }
     return formatted("its self-check failed: {}", error.what());
   }
 }
