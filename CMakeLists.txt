@@ -23,8 +23,11 @@ include(cmake/find_nvcc.cmake)
 # pyproject.toml reads the version from here.
 project(perclock VERSION 0.1.0 LANGUAGES CXX CUDA)
 
-option(PERCLOCK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(PERCLOCK_BUILD_PYTHON "Build the Python module" OFF)
+include(CMakeDependentOption)
+option(PERCLOCK_BUILD_BENCH "Build the instrument and the command, and not the kernels alone" ON)
+cmake_dependent_option(PERCLOCK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL}
+                       PERCLOCK_BUILD_BENCH OFF)
+cmake_dependent_option(PERCLOCK_BUILD_PYTHON "Build the Python module" OFF PERCLOCK_BUILD_BENCH OFF)
 option(PERCLOCK_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(cmake/compilers.cmake)

@@ -50,12 +50,27 @@ if(PERCLOCK_DOWNLOAD_PGM_BUILD_DEPS)  # see pyproject.toml
   perclock_download(pgm pgm-build-deps 2026.10.26.92
     fe18d1004aa8630c5dd2c82a33b2f6b561a7c60da1d4f2484cbc39dc5236f772 --ignore-requires-python)
 else()
-  perclock_find_installed(pgm pgm_build_deps/cli11/include/CLI/CLI.hpp)
+  perclock_find_installed(pgm pgm_build_deps/nlohmann_json/include/nlohmann/json.hpp)
 endif()
-perclock_header_library(cli11 ${pgm}/pgm_build_deps/cli11/include)
 perclock_header_library(json ${pgm}/pgm_build_deps/nlohmann_json/include)
+
+# NVIDIA's shared libraries are opened on first use, so only the static runtime is linked.
+find_path(PERCLOCK_CCCL_INCLUDE_DIR cuda/std/bit
+          HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl REQUIRED)
+list(GET CUDAToolkit_INCLUDE_DIRS 0 toolkit_headers)
+# The toolkit's own headers come first: under pip, another toolkit's may lie beside nvml.h.
+perclock_header_library(cuda ${toolkit_headers})
+perclock_header_library(cccl ${PERCLOCK_CCCL_INCLUDE_DIR})
+target_link_libraries(deps::cuda INTERFACE
+  deps::cccl CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
+
+if(NOT PERCLOCK_BUILD_BENCH)  # the kernels need no more
+  return()
+endif()
+
+perclock_header_library(cli11 ${pgm}/pgm_build_deps/cli11/include)
 perclock_header_library(eigen ${pgm}/pgm_build_deps/eigen/include/eigen3)
-perclock_header_library(boost_math ${pgm}/pgm_build_deps/boost/include)
+perclock_header_library(boost ${pgm}/pgm_build_deps/boost/include)
 
 # No wheel is meant to carry these two. The source archives of their Python bindings do.
 perclock_download(pytomlpp pytomlpp 1.0.13
@@ -84,16 +99,7 @@ function(perclock_nvidia_header name header package)
   endif()
 endfunction()
 
-# NVIDIA's shared libraries are opened on first use, so only the static runtime is linked.
 perclock_nvidia_header(NVML nvml.h nvidia-nvml-dev)
 perclock_nvidia_header(CUPTI cupti.h nvidia-cuda-cupti)
-find_path(PERCLOCK_CCCL_INCLUDE_DIR cuda/std/bit
-          HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl REQUIRED)
-list(GET CUDAToolkit_INCLUDE_DIRS 0 toolkit_headers)
-# The toolkit's own headers come first: under pip, another toolkit's may lie beside nvml.h.
-perclock_header_library(cuda ${toolkit_headers})
-perclock_header_library(cccl ${PERCLOCK_CCCL_INCLUDE_DIR})
 perclock_header_library(nvml ${PERCLOCK_NVML_INCLUDE_DIR})
 perclock_header_library(cupti ${PERCLOCK_CUPTI_INCLUDE_DIR})
-target_link_libraries(deps::cuda INTERFACE
-  deps::cccl deps::nvml deps::cupti CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})

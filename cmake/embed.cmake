@@ -1,6 +1,9 @@
-# Writes the source of embedded_file(), which serves each of FILES by its name. The assembler reads
-# them, which takes a moment where a compiler would take minutes.
-function(perclock_embed source)
+# Writes the source of FUNCTION, of base/embedded.hpp, which serves each of FILES by its name. The
+# assembler reads them, which takes a moment where a compiler would take minutes. The variable
+# FUNCTION is set to that source.
+function(perclock_embed function)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+  set(${function} ${source} PARENT_SCOPE)
   set(assembly "")
   set(lookups "")
   foreach(file ${ARGN})
@@ -12,9 +15,9 @@ function(perclock_embed source)
     string(APPEND lookups "  if (name == \"${name}\") return ${symbol};\n")
   endforeach()
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
-#include "core/embedded.hpp"
+#include "base/embedded.hpp"
 @assembly@
-std::string_view perclock::internal::embedded_file(std::string_view name) {
+std::string_view perclock::internal::@function@(std::string_view name) {
 @lookups@  return {};
 }
 ]])

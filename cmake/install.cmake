@@ -1,12 +1,15 @@
-# The command, the shared library, its headers, and the files that find_package(perclock) reads.
+# The command, the shared libraries, their headers, and the files that find_package(perclock) reads.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/perclock)
 
-install(TARGETS perclock)
-install(TARGETS perclock_library perclock_headers EXPORT perclock
+if(PERCLOCK_BUILD_BENCH)
+  install(TARGETS perclock)
+endif()
+get_property(libraries GLOBAL PROPERTY perclock_public_libraries)
+install(TARGETS ${libraries} perclock_headers EXPORT perclock
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/perclock TYPE INCLUDE)
 install(EXPORT perclock NAMESPACE perclock:: FILE perclock-config.cmake DESTINATION ${package_dir})

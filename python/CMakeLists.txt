@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 # STABLE_ABI takes effect in a wheel, from Python 3.12 on.
 nanobind_add_module(perclock_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(perclock_native PRIVATE perclock_cli perclock_warnings)
+target_link_libraries(perclock_native PRIVATE perclock_all perclock_warnings)
 perclock_compile_by_folder(perclock_native)
 # A framework has its own fmt and CUDA runtime, which must not meet ours.
 target_link_options(perclock_native PRIVATE LINKER:--exclude-libs,ALL)
@@ -19,7 +19,8 @@ if(SKBUILD)
   install(FILES ${PROJECT_SOURCE_DIR}/include/perclock/plugin.h DESTINATION perclock/include/perclock)
 else()
   # The package as a wheel lays it out, made of links, for the tests to import.
-  file(GLOB files CONFIGURE_DEPENDS perclock/*.py)
+  file(GLOB files CONFIGURE_DEPENDS perclock/*.py perclock/*/__init__.py)
+  list(TRANSFORM files REPLACE "(/python/perclock/[a-z_0-9]+)/__init__.py$" "\\1")
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/perclock)
   foreach(file ${files} ${PROJECT_SOURCE_DIR}/include)
     cmake_path(GET file FILENAME name)

@@ -1,10 +1,7 @@
-add_custom_target(perclock_build_info
-  COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
-          "-DCOMPILER=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
-          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/build_info.hpp
-          -P ${PROJECT_SOURCE_DIR}/cmake/build_info.cmake
-  BYPRODUCTS build_info.hpp
-  VERBATIM)
+# Three static libraries, each on top of the last, and the public shared ones over them.
+# scripts/check_layers.py keeps the folders' includes one-way.
+
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 
 # All that a plug-in needs.
 add_library(perclock_headers INTERFACE)
@@ -12,26 +9,61 @@ add_library(perclock::headers ALIAS perclock_headers)
 target_include_directories(perclock_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(perclock_headers PROPERTIES EXPORT_NAME headers)
 
-# What lies behind the front ends. scripts/check_layers.py keeps the folders' includes one-way.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
-file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-list(REMOVE_ITEM sources ${api_sources} ${cli_sources})
-list(FILTER sources EXCLUDE REGEX "/kernels/nvfp4/(sm90_wgmma.cu|sm120/)")
-list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
+function(perclock_add_static_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "FOLDERS;SOURCES")
+  list(TRANSFORM given_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE host)
+  list(TRANSFORM given_FOLDERS APPEND /*.cu OUTPUT_VARIABLE device)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${host} ${device})
+  list(FILTER sources EXCLUDE REGEX "/(api/[a-z_0-9]*.cpp|main.cpp|sm90_wgmma.cu|sm120/[a-z]*.cu)$")
+  add_library(${name} STATIC ${sources} ${given_SOURCES})
+  target_link_libraries(${name} PRIVATE perclock_warnings)
+  perclock_compile_by_folder(${name})
+endfunction()
 
-include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
-file(GLOB assets CONFIGURE_DEPENDS io/html/*.css io/html/*.js workloads/probes/*.cuh
-                                   kernels/nvfp4/tuning_table.json
-                                   ${PROJECT_SOURCE_DIR}/studies/*.toml)
-perclock_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp ${assets} ${PERCLOCK_PLOTLY_JS})
+# Part of the public C++ API. Its copies of fmt and of CUDA's runtime stay hidden from the program's.
+function(perclock_add_public_library name file)
+  set(target perclock_${name}_library)
+  add_library(${target} SHARED)
+  add_library(perclock::${name} ALIAS ${target})
+  target_compile_features(${target} PUBLIC cxx_std_17)
+  target_link_libraries(${target} PUBLIC perclock_headers PRIVATE ${ARGN} perclock_warnings)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file} EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_property(GLOBAL APPEND PROPERTY perclock_public_libraries ${target})
+endfunction()
 
-add_library(perclock_core STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
-add_dependencies(perclock_core perclock_build_info)
-target_include_directories(perclock_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(perclock_core
-  PUBLIC perclock_headers deps::cuda deps::fmt
-  PRIVATE deps::boost_math deps::eigen deps::json deps::toml deps::xxhash perclock_warnings)
+perclock_add_static_library(perclock_base FOLDERS base formats)
+target_include_directories(perclock_base PUBLIC .)
+target_link_libraries(perclock_base PUBLIC perclock_headers deps::cuda deps::fmt PRIVATE deps::json)
+set_property(SOURCE base/format.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # it compiles fmt
+
+# Where NVIDIA's libraries and tools lay at build time. A wheel must not search there: pip's
+# folder is temporary, and anyone could make it again.
+set(toolkit_library_dir /usr/local/cuda/lib64)
+set(cupti_library_dir /usr/local/cuda/extras/CUPTI/lib64)
+set(disassembler_dir /usr/local/cuda/bin)
+if(NOT SKBUILD)
+  set(toolkit_library_dir ${CUDAToolkit_LIBRARY_DIR})
+  if(PERCLOCK_CUPTI_INCLUDE_DIR)
+    cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
+  endif()
+  find_program(PERCLOCK_DISASSEMBLER nvdisasm HINTS ${perclock_deps}/nvdisasm ${CUDAToolkit_BIN_DIR}
+               PATH_SUFFIXES nvidia/cu13/bin)
+  if(PERCLOCK_DISASSEMBLER)
+    cmake_path(GET PERCLOCK_DISASSEMBLER PARENT_PATH disassembler_dir)
+  endif()
+endif()
+set_property(SOURCE base/cuda/shared_library.cpp PROPERTY COMPILE_DEFINITIONS
+  PERCLOCK_TOOLKIT_LIBRARY_DIR="${toolkit_library_dir}"
+  PERCLOCK_CUPTI_LIBRARY_DIR="${cupti_library_dir}")
+set_property(SOURCE base/process.cpp PROPERTY COMPILE_DEFINITIONS
+  PERCLOCK_DISASSEMBLER_DIR="${disassembler_dir}")
+
+perclock_embed(kernel_asset ${CMAKE_CURRENT_SOURCE_DIR}/kernels/nvfp4/tuning_table.json)
+perclock_add_static_library(perclock_kernels FOLDERS kernels SOURCES ${kernel_asset})
+target_link_libraries(perclock_kernels PUBLIC perclock_base PRIVATE deps::json)
 
 # Sources that use the instructions of one architecture alone.
 function(perclock_add_kernels_for architecture)
@@ -42,7 +74,7 @@ function(perclock_add_kernels_for architecture)
   target_compile_options(${target} PRIVATE
     -gencode=arch=compute_${architecture},code=sm_${architecture})
   set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF)
-  target_sources(perclock_core PRIVATE $<TARGET_OBJECTS:${target}>)
+  target_sources(perclock_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
 perclock_add_kernels_for(90a kernels/nvfp4/sm90_wgmma.cu)
@@ -57,43 +89,47 @@ if(perclock_builds_sm120)
   set_property(SOURCE kernels/nvfp4/card.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
 endif()
 
-# Where NVIDIA's libraries and tools lay at build time. A wheel must not search there: pip's
-# folder is temporary, and anyone could make it again.
-set(toolkit_library_dir /usr/local/cuda/lib64)
-set(cupti_library_dir /usr/local/cuda/extras/CUPTI/lib64)
-set(disassembler_dir /usr/local/cuda/bin)
-if(NOT SKBUILD)
-  set(toolkit_library_dir ${CUDAToolkit_LIBRARY_DIR})
-  cmake_path(REPLACE_FILENAME PERCLOCK_CUPTI_INCLUDE_DIR lib OUTPUT_VARIABLE cupti_library_dir)
-  find_program(PERCLOCK_DISASSEMBLER nvdisasm HINTS ${perclock_deps}/nvdisasm ${CUDAToolkit_BIN_DIR}
-               PATH_SUFFIXES nvidia/cu13/bin)
-  if(PERCLOCK_DISASSEMBLER)
-    cmake_path(GET PERCLOCK_DISASSEMBLER PARENT_PATH disassembler_dir)
-  endif()
-endif()
-set_property(SOURCE runtime/shared_library.cpp PROPERTY COMPILE_DEFINITIONS
-  PERCLOCK_TOOLKIT_LIBRARY_DIR="${toolkit_library_dir}"
-  PERCLOCK_CUPTI_LIBRARY_DIR="${cupti_library_dir}")
-set_property(SOURCE runtime/process.cpp PROPERTY COMPILE_DEFINITIONS
-  PERCLOCK_DISASSEMBLER_DIR="${disassembler_dir}")
+add_library(perclock_kernels_api OBJECT kernels/api/nvfp4.cpp kernels/api/lossless.cpp)
+target_link_libraries(perclock_kernels_api PRIVATE perclock_kernels perclock_warnings)
+perclock_add_public_library(kernels perclock_kernels perclock_kernels_api perclock_kernels)
 
-# The command line, for the binary and for the Python package's command.
-add_library(perclock_cli STATIC ${cli_sources})
-target_link_libraries(perclock_cli PUBLIC perclock_core PRIVATE deps::cli11 perclock_warnings)
+if(NOT PERCLOCK_BUILD_BENCH)
+  return()
+endif()
+
+add_custom_target(perclock_build_info
+  COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+          "-DCOMPILER=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
+          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/build_info.hpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/build_info.cmake
+  BYPRODUCTS build_info.hpp
+  VERBATIM)
+
+file(GLOB assets CONFIGURE_DEPENDS bench/report/html/*.css bench/report/html/*.js)
+perclock_embed(report_asset ${assets} ${PERCLOCK_PLOTLY_JS})
+perclock_add_static_library(perclock_bench FOLDERS bench SOURCES ${report_asset})
+add_dependencies(perclock_bench perclock_build_info)
+target_include_directories(perclock_bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(perclock_bench PUBLIC perclock_base deps::boost deps::nvml
+  PRIVATE deps::cupti deps::eigen deps::json deps::xxhash)
+# It changes with each commit.
+set_property(SOURCE bench/run/provenance.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_library(perclock_bench_api OBJECT bench/api/perclock.cpp bench/api/result.cpp)
+target_link_libraries(perclock_bench_api PRIVATE perclock_bench perclock_warnings)
+perclock_add_public_library(bench perclock_bench perclock_bench_api perclock_bench)
+target_sources(perclock_bench_library PRIVATE bench/api/without_tools.cpp)
+
+file(GLOB assets CONFIGURE_DEPENDS tools/peak/probes/*.cuh ${PROJECT_SOURCE_DIR}/studies/*.toml)
+perclock_embed(tool_asset ${assets})
+perclock_add_static_library(perclock_tools FOLDERS tools cli SOURCES ${tool_asset})
+target_link_libraries(perclock_tools PUBLIC perclock_bench perclock_kernels
+  PRIVATE deps::cli11 deps::eigen deps::json deps::toml deps::xxhash)
+
+# The instrument calls back into the tools: see bench/workloads/extensions.hpp.
+add_library(perclock_all INTERFACE)
+target_link_libraries(perclock_all INTERFACE "$<LINK_GROUP:RESCAN,perclock_tools,perclock_bench>")
 
 add_executable(perclock cli/main.cpp)
-target_link_libraries(perclock PRIVATE perclock_cli perclock_warnings)
-
-# The public C++ API. Its copies of fmt and of CUDA's runtime stay hidden from the program's own.
-add_library(perclock_library SHARED ${api_sources})
-add_library(perclock::perclock ALIAS perclock_library)
-target_compile_features(perclock_library PUBLIC cxx_std_17)
-target_link_libraries(perclock_library PUBLIC perclock_headers PRIVATE perclock_core perclock_warnings)
-target_link_options(perclock_library PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(perclock_library PROPERTIES
-  OUTPUT_NAME perclock EXPORT_NAME perclock VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-
-perclock_compile_by_folder(perclock_core perclock_cli perclock_library)
-# It changes with each commit.
-set_property(SOURCE app/provenance.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(perclock PRIVATE perclock_all perclock_warnings)
+perclock_add_public_library(perclock perclock perclock_kernels_api perclock_bench_api perclock_all)

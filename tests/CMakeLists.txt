@@ -13,7 +13,7 @@ file(GLOB helpers CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER helpers EXCLUDE REGEX "/(fake_nvml|[a-z_]*_test).cpp$")
 add_library(test_support STATIC ${helpers})
 target_link_libraries(test_support PUBLIC
-  perclock_core perclock_library fake_nvml deps::json GTest::gmock_main rapidcheck
+  perclock_all perclock::perclock deps::cupti fake_nvml deps::json GTest::gmock_main rapidcheck
   perclock_warnings)
 
 file(GLOB_RECURSE cases CONFIGURE_DEPENDS *_test.cpp)
@@ -36,7 +36,7 @@ endforeach()
 
 # scripts/fuzz builds it with Clang. Here it is only compiled, so that it cannot fall behind.
 add_library(fuzz_target OBJECT fuzz/readers.cpp)
-target_link_libraries(fuzz_target PRIVATE perclock_core perclock_warnings)
+target_link_libraries(fuzz_target PRIVATE perclock_all perclock_warnings)
 
 add_executable(planted plugins/planted.cu)
 target_link_libraries(planted PRIVATE perclock_warnings)

@@ -8,18 +8,26 @@ import sys as _sys
 from pathlib import Path as _Path
 
 from perclock import _native, lossless, nvfp4
-from perclock._api import compare, measure
-from perclock._case import Case
-from perclock._do_bench import do_bench
+from perclock._bench.api import compare, measure
+from perclock._bench.case import Case
+from perclock._bench.do_bench import do_bench
+from perclock._bench.result import (
+    Comparison,
+    Estimate,
+    Failure,
+    Finding,
+    Kernel,
+    Measurement,
+    Result,
+)
+from perclock._bench.studies import sweep, tune
 from perclock._errors import DeviceError, FindingWarning, InputError
-from perclock._result import Comparison, Estimate, Failure, Finding, Kernel, Measurement, Result
-from perclock._studies import sweep, tune
 
 __version__ = _native.version()
 
 # torch.export.load needs the layers' operators, and they need PyTorch 2.4.
 if hasattr(_sys.modules.get("torch.library"), "register_fake"):
-    from perclock import _operators  # noqa: F401
+    from perclock._layers import operators as _operators  # noqa: F401
 
 __all__ = [
     "Case",

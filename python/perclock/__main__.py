@@ -4,8 +4,8 @@ import os
 import sys
 
 from perclock import _native
-from perclock._frameworks import Frameworks
-from perclock._script import Scripts
+from perclock._bench.frameworks import Frameworks
+from perclock._bench.script import Scripts
 
 
 def main() -> int:

@@ -1,5 +1,7 @@
 """What perclock raises and warns of, and how it words the user's own exceptions."""
 
+import errno
+import sys
 import traceback
 from pathlib import Path
 
@@ -16,13 +18,25 @@ class FindingWarning(UserWarning):
     """A finding from `do_bench`, which has no result to put it in. It starts with the code."""
 
 
+def shortage_behind(error: BaseException | None) -> str:
+    """What ran out, if that caused the error: "memory", "space" on a disk, or else ""."""
+    out_of_memory = getattr(sys.modules.get("torch.cuda"), "OutOfMemoryError", MemoryError)
+    for _ in range(16):  # a compiler wraps the errors of its cache
+        if isinstance(error, (MemoryError, out_of_memory)):
+            return "memory"
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return "space"
+        error = None if error is None else error.__cause__ or error.__context__
+    return ""
+
+
 def describe(error: BaseException) -> str:
     """One line, such as "ValueError: too wide (bench.py, line 12)"."""
     text = " ".join(traceback.format_exception_only(error)[-1].split())
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename).parent != Path(__file__).parent
+        if not Path(frame.filename).is_relative_to(Path(__file__).parent)
     ]
     if isinstance(error, SyntaxError) and error.filename:
         text += f" ({Path(error.filename).name}, line {error.lineno})"

@@ -4,8 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import overload
 
-from perclock._case import Prepared
-from perclock._options import Options
+from perclock._bench.case import Prepared
 
 # (file, function, arguments, on the host) to a case, or to the reason why there is none.
 _ScriptLoader = Callable[[str, str, dict[str, str], bool], Prepared | str]
@@ -37,7 +36,7 @@ class Outcome:
     def comparison_index(self, candidate: str, regime: str | None, /) -> int: ...
     def call_times_s(self) -> list[float]: ...
 
-class Gate:
+class RegressionCheck:
     def __init__(
         self, old: str | os.PathLike[str], margin: str, spread: str | None, allowed: str | None, /
     ) -> None: ...
@@ -48,7 +47,7 @@ def check_writable(path: str | os.PathLike[str], /) -> None: ...
 def run(
     job: str,
     cases: Sequence[tuple[str | None, Prepared | str]],
-    options: Options,
+    options: dict[str, object],
     device: str,
     stream: int | None,
     load_script: _ScriptLoader,
@@ -60,7 +59,7 @@ def study(
     over: Sequence[tuple[str, Sequence[str]]],
     make: Callable[[dict[str, str]], Prepared | str],
     objective: str | None,
-    options: Options,
+    options: dict[str, object],
     device: str,
     stream: int | None,
     load_script: _ScriptLoader,

@@ -9,7 +9,7 @@
 #include <string>
 #include <tuple>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal {

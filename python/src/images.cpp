@@ -1,6 +1,6 @@
 #include "images.hpp"
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "kernels/lossless/packed.hpp"
 #include "kernels/nvfp4/arguments.hpp"
 

@@ -7,10 +7,10 @@
 #include <algorithm>
 
 #include "addresses.hpp"
-#include "crossing.hpp"
+#include "base/cuda/runtime.hpp"
 #include "images.hpp"
+#include "interpreter.hpp"
 #include "kernels/lossless/linear.hpp"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 namespace {

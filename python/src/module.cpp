@@ -11,22 +11,22 @@
 #include <cstdint>
 #include <system_error>
 
-#include "analysis/blocks.hpp"
-#include "app/job.hpp"
-#include "app/options.hpp"
-#include "app/provenance.hpp"
+#include "base/units.hpp"
+#include "bench/analysis/blocks.hpp"
+#include "bench/model/study_rows.hpp"
+#include "bench/report/report.hpp"
+#include "bench/report/terminal.hpp"
+#include "bench/run/job.hpp"
+#include "bench/run/options.hpp"
+#include "bench/run/provenance.hpp"
+#include "bench/store/study_json.hpp"
 #include "cli/command_line.hpp"
-#include "core/study_rows.hpp"
-#include "core/units.hpp"
-#include "gate.hpp"
-#include "io/report.hpp"
-#include "io/study_json.hpp"
-#include "io/terminal.hpp"
 #include "lossless.hpp"
 #include "nvfp4.hpp"
 #include "nvfp4_load.hpp"
 #include "plans.hpp"
 #include "python_case.hpp"
+#include "regression_check.hpp"
 #include "tensor.hpp"
 
 namespace perclock::internal {
@@ -39,49 +39,52 @@ std::optional<E> choice(const char* what, const Text& text) {
   return text ? std::optional(parse_name<E>(what, *text)) : std::nullopt;
 }
 
-Options options_of(nb::handle given, const std::string& device,
+Options options_of(const nb::dict& given, const std::string& device,
                    std::optional<std::uintptr_t> stream) {
-  const auto text = [&](const char* name) { return nb::cast<Text>(given.attr(name)); };
-  Options options{.device = device,
-                  .regime = choice<RegimeChoice>("regime", text("regime")),
-                  .budget_s = nb::cast<std::optional<double>>(given.attr("budget_s")),
-                  .calls = nb::cast<std::optional<std::int64_t>>(given.attr("calls")),
-                  .margin = nb::cast<double>(given.attr("margin")),
-                  .cache = choice<Cache>("cache state", text("cache")),
-                  .seed = nb::cast<std::uint64_t>(given.attr("seed")),
-                  .expect_clock_hz = nb::cast<std::optional<double>>(given.attr("expect_clock_hz")),
-                  .peak_file = text("peak_file")};
-  if (const Text launch = text("launch")) options.launch = parse_launch(*launch);
+  Options options{.device = device};
+  for_each_setting(
+      [&](const SettingNames& names, auto /*field*/, auto option, auto parse, auto /*check*/) {
+        if constexpr (!std::is_null_pointer_v<decltype(option)>) {
+          using Value = decltype(parse(""));
+          if (!given.contains(names.keyword)) return;
+          if constexpr (std::is_enum_v<Value>) {
+            options.*option = parse(nb::cast<std::string>(given[names.keyword]));
+          } else {
+            options.*option = nb::cast<Value>(given[names.keyword]);
+          }
+        }
+      });
+  if (given.contains("peak")) options.peak_file = nb::cast<std::string>(given["peak"]);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address
   if (stream) options.stream = reinterpret_cast<Stream>(*stream);
   return options;
 }
 
-Outcome observed(Crossing& crossing, DeviceKind device, bool calls_python,
+Outcome observed(Interpreter& python, DeviceKind device, bool calls_python,
                  const std::function<Study(const Observer&)>& job) {
   // On the host, taking the lock back for each call would be timed with it.
   std::optional<nb::gil_scoped_release> unlocked;
   if (device == DeviceKind::cuda || !calls_python) unlocked.emplace();
-  Study study = job({.stop_requested = [&] { return crossing.stop_requested(); },
-                     .on_failure = [&](const std::exception_ptr& e) { crossing.keep(e); }});
-  return {std::move(study), crossing.failure()};
+  Study study = job({.stop_requested = [&] { return python.stop_requested(); },
+                     .on_failure = [&](const std::exception_ptr& e) { python.keep(e); }});
+  return {std::move(study), python.failure()};
 }
 
 Outcome run(const std::string& job, const std::vector<std::pair<Text, nb::object>>& cases,
-            nb::handle options, const std::string& device, std::optional<std::uintptr_t> stream,
-            nb::handle load_script) {
-  Crossing crossing;
+            const nb::dict& options, const std::string& device,
+            std::optional<std::uintptr_t> stream, nb::handle load_script) {
+  Interpreter python;
   Request request = request_from(parse_name<Job>("job", job), options_of(options, device, stream));
-  request.load_script = script_loader(load_script, crossing);
-  if (const auto burst =
-          nb::cast<std::optional<std::pair<double, double>>>(options.attr("burst_s"))) {
-    request.burst = Burst{burst->first, burst->second};
+  request.load_script = script_loader(load_script, python);
+  if (options.contains("burst_s")) {
+    const auto [warmup_s, measured_s] = nb::cast<std::pair<double, double>>(options["burst_s"]);
+    request.burst = Burst{warmup_s, measured_s};
   }
   for (const auto& [name, work] : cases) {
     if (nb::isinstance<nb::str>(work)) {
       request.cases.push_back({nb::cast<std::string>(work), name});
     } else {
-      request.cases.push_back({callable_of(work, crossing), name});
+      request.cases.push_back({callable_of(work, python), name});
     }
   }
 
@@ -89,38 +92,39 @@ Outcome run(const std::string& job, const std::vector<std::pair<Text, nb::object
       needs_python(request) || std::ranges::any_of(cases, [](const auto& each) {
         return !nb::isinstance<nb::str>(each.second);
       });
-  return observed(crossing, kind_of(request.device), calls_python,
+  return observed(python, kind_of(request.device), calls_python,
                   [&](const Observer& observer) { return study_of(run_job(request, observer)); });
 }
 
 // `make(values)` gives a Prepared or a workload string, for each case that has no workload.
 Outcome study(const std::string& job, const Text& workload,
               const std::vector<std::pair<std::string, std::vector<std::string>>>& over,
-              nb::handle make, const Text& objective, nb::handle options, const std::string& device,
-              std::optional<std::uintptr_t> stream, nb::handle load_script) {
-  Crossing crossing;
+              nb::handle make, const Text& objective, const nb::dict& options,
+              const std::string& device, std::optional<std::uintptr_t> stream,
+              nb::handle load_script) {
+  Interpreter python;
   StudyRequest request = study_request_from(parse_name<Job>("job", job),
                                             options_of(options, device, stream), workload, over);
-  request.common.load_script = script_loader(load_script, crossing);
+  request.common.load_script = script_loader(load_script, python);
   request.objective = choice<Objective>("objective", objective);
   request.make_case = [&](const StudyCase& planned) {
     std::map<std::string, std::string> values;
     for (const auto& [key, value] : planned.factors) values[key] = value;
-    return crossing([&]() -> std::variant<std::string, Callable> {
+    return python([&]() -> std::variant<std::string, Callable> {
       const nb::object made = make(values);
       if (nb::isinstance<nb::str>(made)) return nb::cast<std::string>(made);
-      return callable_of(made, crossing);
+      return callable_of(made, python);
     });
   };
-  return observed(crossing, kind_of(request.common.device), !workload || needs_python(request),
+  return observed(python, kind_of(request.common.device), !workload || needs_python(request),
                   [&](const Observer& observer) { return run_study(request, observer); });
 }
 
 int command_line(const std::vector<nb::bytes>& words, nb::handle load_script) {
   std::vector<std::string> command;
   for (const nb::bytes& word : words) command.emplace_back(word.c_str(), word.size());
-  Crossing crossing;
-  return run_command_line(command, script_loader(load_script, crossing));
+  Interpreter python;
+  return run_command_line(command, script_loader(load_script, python));
 }
 
 std::optional<int> index_of(const std::string& device) {
@@ -147,7 +151,7 @@ std::ptrdiff_t comparison_index(const Outcome& self, const std::string& name, co
 
 void bind_outcome(nb::module_& module) {
   nb::class_<Outcome> outcome(module, "Outcome");
-  bind_gate(module, outcome);
+  bind_regression_check(module, outcome);
   outcome
       .def_static("from_json",
                   [](const std::string& text) { return Outcome{study_from_json(text)}; })

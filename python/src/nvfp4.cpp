@@ -9,14 +9,14 @@
 #include <bit>
 
 #include "addresses.hpp"
-#include "crossing.hpp"
 #include "formats/nvfp4.hpp"
 #include "images.hpp"
+#include "interpreter.hpp"
 #include "kernels/nvfp4/arguments.hpp"
+#include "kernels/nvfp4/card.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 #include "kernels/nvfp4/repack.hpp"
-#include "kernels/nvfp4/self_check.hpp"
 
 namespace perclock::internal {
 namespace {

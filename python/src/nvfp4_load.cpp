@@ -5,8 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "crossing.hpp"
 #include "formats/weight_values.hpp"
+#include "interpreter.hpp"
 
 namespace perclock::internal {
 namespace {

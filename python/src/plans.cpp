@@ -3,12 +3,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
-#include "crossing.hpp"
+#include "base/cuda/context.hpp"
 #include "images.hpp"
+#include "interpreter.hpp"
 #include "kernels/lossless/linear.hpp"
+#include "kernels/nvfp4/card.hpp"
 #include "kernels/nvfp4/linear.hpp"
-#include "kernels/nvfp4/self_check.hpp"
-#include "runtime/caller_state.hpp"
 
 namespace perclock::internal {
 namespace {

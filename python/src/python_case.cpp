@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 #include "tensor.hpp"
 
 namespace perclock::internal {
@@ -20,8 +20,8 @@ T field(nb::handle object, const char* name) {
 }
 
 // A Python callable finds its stream through its framework.
-Call call_of(nb::handle function, Crossing& crossing) {
-  return [function, &crossing](Stream /*stream*/) { crossing([&] { function(); }); };
+Call call_of(nb::handle function, Interpreter& python) {
+  return [function, &python](Stream /*stream*/) { python([&] { function(); }); };
 }
 
 std::vector<Array> arrays_of(nb::handle named_tensors) {
@@ -37,8 +37,8 @@ std::optional<DType> dtype_of(nb::handle prepared, const char* name) {
   return text ? std::optional(parse_name<DType>(name, *text)) : std::nullopt;
 }
 
-std::vector<HeldArray> held_arrays(nb::handle list_them, Crossing& crossing) {
-  return crossing([&] {
+std::vector<HeldArray> held_arrays(nb::handle list_them, Interpreter& python) {
+  return python([&] {
     std::vector<HeldArray> arrays;
     for (const nb::handle pair : list_them()) {
       const auto& tensor = nb::cast<const Tensor&>(pair[1]);
@@ -49,32 +49,31 @@ std::vector<HeldArray> held_arrays(nb::handle list_them, Crossing& crossing) {
   });
 }
 
-Introspection introspection_of(nb::handle outputs, Crossing& crossing) {
+Introspection introspection_of(nb::handle outputs, Interpreter& python) {
   const auto lister = [&](const char* method) {
-    return [list_them = shared_with_python(field<nb::object>(outputs, method)), &crossing] {
-      return held_arrays(*list_them, crossing);
+    return [list_them = shared_with_python(field<nb::object>(outputs, method)), &python] {
+      return held_arrays(*list_them, python);
     };
   };
-  return {.call_and_keep =
-              [outputs, &crossing](Stream /*stream*/) {
-                crossing([&] { outputs.attr("call_and_keep")(); });
-              },
-          .returned = lister("returned"),
-          .known_to_check = lister("known_to_check"),
-          .poison_free_memory =
-              [outputs, &crossing](std::byte poison) {
-                return crossing([&] {
-                  const int value = std::to_integer<int>(poison);
-                  return nb::cast<bool>(outputs.attr("poison_free_memory")(value));
-                });
-              },
-          .check_takes_result = field<bool>(outputs, "check_takes_result")};
+  return {
+      .call_and_keep = [outputs, &python](
+                           Stream /*stream*/) { python([&] { outputs.attr("call_and_keep")(); }); },
+      .returned = lister("returned"),
+      .known_to_check = lister("known_to_check"),
+      .poison_free_memory =
+          [outputs, &python](std::byte poison) {
+            return python([&] {
+              const int value = std::to_integer<int>(poison);
+              return nb::cast<bool>(outputs.attr("poison_free_memory")(value));
+            });
+          },
+      .check_takes_result = field<bool>(outputs, "check_takes_result")};
 }
 
 // `with frameworks.redirect(stream, capturing): launches()`
 void within(nb::handle frameworks, Stream stream, bool capturing,
-            const std::function<void()>& launches, Crossing& crossing) {
-  const std::shared_ptr<nb::object> leave = crossing([&] {
+            const std::function<void()>& launches, Interpreter& python) {
+  const std::shared_ptr<nb::object> leave = python([&] {
     const auto address = reinterpret_cast<std::uintptr_t>(stream);
     return shared_with_python(frameworks.attr("redirect")(address, capturing));
   });
@@ -84,23 +83,23 @@ void within(nb::handle frameworks, Stream stream, bool capturing,
   } catch (...) {
     failure = std::current_exception();
   }
-  crossing([&] { leave->attr("close")(); });
+  python([&] { leave->attr("close")(); });
   if (failure) std::rethrow_exception(failure);
 }
 
 // Frameworks refuse what they cannot capture with a RuntimeError, often before CUDA sees any of it.
 void redirect(nb::handle frameworks, Stream stream, bool capturing,
-              const std::function<void()>& launches, Crossing& crossing) {
+              const std::function<void()>& launches, Interpreter& python) {
   try {
-    within(frameworks, stream, capturing, launches, crossing);
+    within(frameworks, stream, capturing, launches, python);
   } catch (const PythonFailure& failure) {
-    if (!capturing || !crossing([&] { return failure.matches(PyExc_RuntimeError); })) throw;
+    if (!capturing || !python([&] { return failure.matches(PyExc_RuntimeError); })) throw;
     throw NotReplayable(std::string("a captured call raised ") + failure.what());
   }
 }
 
-std::shared_ptr<void> borrow(nb::handle frameworks, std::size_t bytes, Crossing& crossing) {
-  return crossing([&]() -> std::shared_ptr<void> {
+std::shared_ptr<void> borrow(nb::handle frameworks, std::size_t bytes, Interpreter& python) {
+  return python([&]() -> std::shared_ptr<void> {
     const nb::object tensor = frameworks.attr("borrow")(bytes);
     if (tensor.is_none()) return nullptr;
     return {shared_with_python(tensor), nb::cast<const Tensor&>(tensor).array("").data};
@@ -109,12 +108,12 @@ std::shared_ptr<void> borrow(nb::handle frameworks, std::size_t bytes, Crossing&
 
 }  // namespace
 
-Callable callable_of(nb::handle prepared, Crossing& crossing) {
+Callable callable_of(nb::handle prepared, Interpreter& python) {
   // The owner keeps alive every handle that is taken below.
   Callable callable{
       .label = field<std::string>(prepared, "label"),
       .code_id = field<std::string>(prepared, "code_id"),
-      .introspection = introspection_of(field<nb::object>(prepared, "introspection"), crossing),
+      .introspection = introspection_of(field<nb::object>(prepared, "introspection"), python),
       .operands = arrays_of(prepared.attr("operands")),
       .operands_are_writable = field<bool>(prepared, "operands_are_writable"),
       .outputs = arrays_of(prepared.attr("outputs")),
@@ -124,42 +123,42 @@ Callable callable_of(nb::handle prepared, Crossing& crossing) {
                   dtype_of(prepared, "accumulate")},
       .owner = shared_with_python(nb::borrow(prepared))};
   for (const nb::handle call : prepared.attr("calls")) {
-    callable.calls.push_back(call_of(call, crossing));
+    callable.calls.push_back(call_of(call, python));
   }
   if (const auto setup = field<nb::object>(prepared, "setup"); !setup.is_none()) {
-    callable.setup = call_of(setup, crossing);
+    callable.setup = call_of(setup, python);
   }
   if (const auto check = field<nb::object>(prepared, "check"); !check.is_none()) {
-    callable.check = [check = nb::handle(check), &crossing] {
-      return crossing([&] { return nb::cast<std::optional<std::string>>(check()); });
+    callable.check = [check = nb::handle(check), &python] {
+      return python([&] { return nb::cast<std::optional<std::string>>(check()); });
     };
   }
   if (const auto enter = field<nb::object>(prepared, "enter"); !enter.is_none()) {
-    callable.enter = [call = call_of(enter, crossing)] { call(nullptr); };
+    callable.enter = [call = call_of(enter, python)] { call(nullptr); };
   }
   const nb::handle frameworks = field<nb::object>(prepared, "frameworks").ptr();
-  callable.redirected = [frameworks, &crossing](Stream stream, bool capturing,
-                                                const std::function<void()>& launches) {
-    redirect(frameworks, stream, capturing, launches, crossing);
+  callable.redirected = [frameworks, &python](Stream stream, bool capturing,
+                                              const std::function<void()>& launches) {
+    redirect(frameworks, stream, capturing, launches, python);
   };
-  callable.captured_bytes_in_use = [frameworks, &crossing] {
-    return crossing(
+  callable.captured_bytes_in_use = [frameworks, &python] {
+    return python(
         [&] { return nb::cast<std::uint64_t>(frameworks.attr("captured_bytes_in_use")()); });
   };
-  callable.borrow_memory = [frameworks, &crossing](std::size_t bytes) {
-    return borrow(frameworks, bytes, crossing);
+  callable.borrow_memory = [frameworks, &python](std::size_t bytes) {
+    return borrow(frameworks, bytes, python);
   };
   return callable;
 }
 
-ScriptLoader script_loader(nb::handle load, Crossing& crossing) {
-  return [load, &crossing](const std::string& file, const std::string& function,
-                           const std::map<std::string, std::string>& arguments, DeviceKind device) {
-    return crossing([&] {
+ScriptLoader script_loader(nb::handle load, Interpreter& python) {
+  return [load, &python](const std::string& file, const std::string& function,
+                         const std::map<std::string, std::string>& arguments, DeviceKind device) {
+    return python([&] {
       // A script that cannot make its case is bad input, and gives its reason in place of one.
       const nb::object made = load(file, function, arguments, device == DeviceKind::host);
       if (nb::isinstance<nb::str>(made)) throw InputError(nb::cast<std::string>(made));
-      return callable_of(made, crossing);
+      return callable_of(made, python);
     });
   };
 }

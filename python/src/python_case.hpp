@@ -1,17 +1,17 @@
 #pragma once
 
-#include "crossing.hpp"
-#include "workloads/user/callable.hpp"
-#include "workloads/user/script.hpp"
+#include "bench/workloads/user/callable.hpp"
+#include "bench/workloads/user/script.hpp"
+#include "interpreter.hpp"
 
 namespace perclock::internal {
 
 // Both need the interpreter's lock. What they return takes it for itself.
 
 /// Reads a perclock._case.Prepared.
-Callable callable_of(nb::handle prepared, Crossing& crossing);
+Callable callable_of(nb::handle prepared, Interpreter& python);
 
 /// `load(file, function, arguments, on_host)` must return a Prepared.
-ScriptLoader script_loader(nb::handle load, Crossing& crossing);
+ScriptLoader script_loader(nb::handle load, Interpreter& python);
 
 }  // namespace perclock::internal

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {

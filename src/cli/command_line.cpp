@@ -4,16 +4,17 @@
 #include <cstdio>
 #include <exception>
 
-#include "app/audit.hpp"
-#include "app/provenance.hpp"
-#include "cli/command.hpp"
-#include "cli/execute.hpp"
-#include "cli/python_handover.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "bench/run/provenance.hpp"
 #include "cli/ranks.hpp"
-#include "cli/resource_limits.hpp"
-#include "core/format.hpp"
-#include "core/text.hpp"
+#include "cli/tools.hpp"
 #include "perclock/error.hpp"
+#include "tools/audit/audit.hpp"
+#include "tools/common/command.hpp"
+#include "tools/common/execute.hpp"
+#include "tools/common/python_handover.hpp"
+#include "tools/common/resource_limits.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -58,18 +59,9 @@ ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_s
   app.set_version_flag("--version", "perclock " + version());
   app.require_subcommand(0, 1);
   add_common_flags(app, invocation);
-  add_audit_command(app, invocation);
-  add_measure_command(app, invocation);
-  add_compare_command(app, invocation);
-  add_sweep_command(app, invocation);
-  add_run_command(app, invocation);
-  add_tune_command(app, invocation);
-  add_peak_command(app, invocation);
-  add_devices_command(app, invocation);
-  add_stalls_command(app, invocation);
-  add_inspect_command(app, invocation);
-  add_report_command(app, invocation);
-  add_diff_command(app, invocation);
+  for (const Tool& tool : tools()) {
+    if (tool.add_commands != nullptr) tool.add_commands(app, invocation);
+  }
   app.footer(overview);
   try {
     app.parse(std::vector<std::string>(command.rbegin(), command.rend() - 1));

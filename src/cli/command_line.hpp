@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "workloads/user/script.hpp"
+#include "bench/workloads/user/script.hpp"
 
 namespace perclock::internal {
 

@@ -6,13 +6,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "app/fleet.hpp"
-#include "app/launcher.hpp"
-#include "cli/console.hpp"
-#include "cli/delivery.hpp"
-#include "cli/worker.hpp"
-#include "core/format.hpp"
-#include "runtime/process.hpp"
+#include "base/format.hpp"
+#include "base/process.hpp"
+#include "bench/run/launcher.hpp"
+#include "tools/common/console.hpp"
+#include "tools/common/output_writer.hpp"
+#include "tools/common/worker.hpp"
+#include "tools/fleet/files.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/command.hpp"
+#include "tools/common/command.hpp"
 
 namespace perclock::internal {
 

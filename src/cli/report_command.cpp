@@ -1,14 +1,19 @@
-#include <CLI/CLI.hpp>
+// `report` reads what every tool writes, so it stands above them.
+
 #include <cstdio>
 #include <deque>
 #include <filesystem>
 #include <memory>
+#include <variant>
 
-#include "app/fleet.hpp"
-#include "cli/command.hpp"
-#include "cli/delivery.hpp"
-#include "io/output_file.hpp"
-#include "io/saved_result.hpp"
+#include "base/files.hpp"
+#include "bench/store/result_json.hpp"
+#include "bench/store/study_json.hpp"
+#include "cli/tools.hpp"
+#include "tools/common/command.hpp"
+#include "tools/common/output_writer.hpp"
+#include "tools/diff/nvbench.hpp"
+#include "tools/fleet/files.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -17,6 +22,18 @@ struct ReportFlags {
   std::vector<std::string> files;
   std::string output;
 };
+
+using SavedResult = std::variant<Study, Listing>;
+
+SavedResult read_any(JsonNode file) {
+  if (is_from_nvbench(file)) return listing_of(read_nvbench_run(file));
+  for (const Tool& tool : tools()) {
+    if (!tool.format || !is_version_of(file, tool.format->schema)) continue;
+    expect_schema(file, tool.format->schema);
+    return tool.format->read(file);
+  }
+  return read_study_file(file);
+}
 
 void refuse_to_replace(const std::filesystem::path& file, const std::string& output) {
   if (std::error_code error; std::filesystem::equivalent(file, output, error))
@@ -57,8 +74,8 @@ void report(const ReportFlags& flags) {
   std::vector<Reported> results;
   for (const std::string& file : flags.files) {
     refuse_to_replace(file, flags.output);
-    SavedResult* const result = &loaded.emplace_back(load_result(file));
-    if (const auto* const run = std::get_if<NvbenchRun>(result)) *result = listing_of(*run);
+    read_result_file(file, [&](JsonNode json) { loaded.push_back(read_any(json)); });
+    const SavedResult* const result = &loaded.back();
     results.push_back({std::get_if<Study>(result), flags.files.size() > 1 ? file : "",
                        std::get_if<Listing>(result)});
   }
@@ -73,31 +90,28 @@ void report(const ReportFlags& flags) {
   show(stdout, joined(texts, "\n"));
 }
 
-}  // namespace
-
 void add_report_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<ReportFlags>();
-  CLI::App& command = *app.add_subcommand(
-      "report", "Read saved results: as HTML, Markdown or CSV, or on the terminal");
-  command
-      .add_option("files", flags->files,
-                  "Result files, perclock's or nvbench's; or a folder, to rank its devices")
-      ->type_name("");
-  command
-      .add_option("-o,--output", flags->output,
-                  "Its ending picks the format: .html, .md or .csv; for a folder, .json too")
-      ->type_name("FILE");
-  command.footer(R"(Examples:
+  CLI::App& command = add_command(
+      app, "report", "Read saved results: as HTML, Markdown or CSV, or on the terminal");
+  add_words(command, "files", flags->files,
+            "Result files, perclock's or nvbench's; or a folder, to rank its devices");
+  add_flag(command, "-o,--output", "FILE",
+           "Its ending picks the format: .html, .md or .csv; for a folder, .json too",
+           [flags](const std::string& path) { flags->output = path; });
+  set_footer(command, R"(Examples:
   perclock report result.json
   perclock report result.json -o report.html
   perclock report old.json new.json -o summary.md
   perclock report out/)");
-  command.callback([flags, &invocation] {
-    invocation.action = [flags] {
-      report(*flags);
-      return ExitCode::done;
-    };
+  set_action(command, invocation, [flags] {
+    report(*flags);
+    return ExitCode::done;
   });
 }
+
+}  // namespace
+
+Tool report_tool() { return {add_report_command}; }
 
 }  // namespace perclock::internal

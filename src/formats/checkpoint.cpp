@@ -6,9 +6,9 @@
 #include <regex>
 #include <set>
 
-#include "core/format.hpp"
-#include "core/text.hpp"
-#include "formats/json_walk.hpp"
+#include "base/format.hpp"
+#include "base/json_walk.hpp"
+#include "base/text.hpp"
 #include "formats/safetensors.hpp"
 
 namespace perclock::internal {

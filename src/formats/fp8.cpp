@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/sizes.hpp"
+#include "base/units.hpp"
 #include "formats/minifloat.hpp"
 
 namespace perclock::internal {

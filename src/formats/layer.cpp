@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "formats/mx.hpp"
 
 namespace perclock::internal {

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstring>
 
-#include "core/format.hpp"
-#include "core/names.hpp"
+#include "base/format.hpp"
+#include "base/names.hpp"
 #include "formats/minifloat.hpp"
 #include "formats/scalar.hpp"
 

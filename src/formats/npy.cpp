@@ -6,9 +6,9 @@
 #include <cstring>
 #include <map>
 
-#include "core/format.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/scalar.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "formats/e2m1_codes.hpp"
 
 namespace perclock::internal {

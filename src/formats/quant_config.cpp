@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/format.hpp"
-#include "core/names.hpp"
+#include "base/format.hpp"
+#include "base/json_walk.hpp"
+#include "base/names.hpp"
 #include "formats/binary_file.hpp"
-#include "formats/json_walk.hpp"
 #include "formats/layer_patterns.hpp"
 
 namespace perclock::internal {

@@ -8,9 +8,9 @@
 #include <map>
 #include <tuple>
 
-#include "core/format.hpp"
-#include "core/text.hpp"
-#include "formats/json_walk.hpp"
+#include "base/format.hpp"
+#include "base/json_walk.hpp"
+#include "base/text.hpp"
 
 namespace perclock::internal {
 namespace {

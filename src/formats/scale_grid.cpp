@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/format.hpp"
-#include "core/text.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
 
 namespace perclock::internal {
 

@@ -6,12 +6,15 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/names.hpp"
-#include "core/sizes.hpp"
+#include "base/names.hpp"
+#include "base/units.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::nvfp4 {
-constexpr auto names(ScaleLayout /*tag*/) { return internal::name_list("rows", "128x4"); }
+constexpr auto names(ScaleLayout /*tag*/) {
+  using enum ScaleLayout;
+  return internal::names_by_value<ScaleLayout>({{rows, "rows"}, {tiles_128x4, "128x4"}});
+}
 }  // namespace perclock::nvfp4
 
 namespace perclock::internal {

@@ -10,11 +10,17 @@
 #include <string>
 #include <vector>
 
-#include "core/inspection.hpp"
-#include "core/sizes.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "formats/binary_file.hpp"
 
 namespace perclock::internal {
+
+inline std::string shape_text(const std::vector<std::uint64_t>& shape) {
+  std::vector<std::string> extents;
+  for (const std::uint64_t extent : shape) extents.push_back(std::to_string(extent));
+  return extents.empty() ? "scalar" : joined(extents, "x");
+}
 
 using Extents = std::vector<std::uint64_t>;
 

@@ -6,8 +6,8 @@
 #include <set>
 #include <utility>
 
-#include "core/format.hpp"
-#include "core/sizes.hpp"
+#include "base/format.hpp"
+#include "base/units.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/weight_layout.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/known.hpp"
+#include "base/known.hpp"
 #include "formats/weights.hpp"
 
 namespace perclock::internal {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "formats/scalar.hpp"
 
 namespace perclock::internal {

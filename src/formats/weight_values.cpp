@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/format.hpp"
-#include "core/sizes.hpp"
+#include "base/format.hpp"
+#include "base/units.hpp"
 #include "formats/e2m1_codes.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"

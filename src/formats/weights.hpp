@@ -9,12 +9,20 @@
 #include <string>
 #include <vector>
 
-#include "core/inspection.hpp"
-#include "core/names.hpp"
+#include "base/known.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
 #include "formats/checkpoint.hpp"
 #include "formats/scale_grid.hpp"
 
 namespace perclock::internal {
+
+struct SkippedTensor {
+  std::string name;
+  std::string dtype;
+  std::vector<std::uint64_t> shape;
+  std::string reason;
+};
 
 enum class WeightFormat : std::uint8_t {
   nvfp4,
@@ -29,13 +37,25 @@ enum class WeightFormat : std::uint8_t {
   f32
 };
 constexpr auto names(WeightFormat /*tag*/) {
-  return name_list("nvfp4", "mxfp4", "fp4", "mxfp8", "mxfp8_e5m2", "fp8", "fp8_e5m2", "bf16", "f16",
-                   "f32");
+  using enum WeightFormat;
+  return names_by_value<WeightFormat>({{nvfp4, "nvfp4"},
+                                       {mxfp4, "mxfp4"},
+                                       {fp4, "fp4"},
+                                       {mxfp8, "mxfp8"},
+                                       {mxfp8_e5m2, "mxfp8_e5m2"},
+                                       {fp8, "fp8"},
+                                       {fp8_e5m2, "fp8_e5m2"},
+                                       {bf16, "bf16"},
+                                       {f16, "f16"},
+                                       {f32, "f32"}});
 }
 
 /// Which half of a byte holds the even column.
 enum class NibbleOrder : std::uint8_t { low_first, high_first };
-constexpr auto names(NibbleOrder /*tag*/) { return name_list("low_first", "high_first"); }
+constexpr auto names(NibbleOrder /*tag*/) {
+  using enum NibbleOrder;
+  return names_by_value<NibbleOrder>({{low_first, "low_first"}, {high_first, "high_first"}});
+}
 
 /// What the caller knows about how FP4 and MX weights are stored. It overrides the checkpoint.
 struct StatedLayout {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "formats/lossless/e4m3.hpp"
 #include "formats/lossless/image.hpp"
 #include "formats/scalar.hpp"

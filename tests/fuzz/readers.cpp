@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "app/inspect.hpp"
 #include "formats/npy.hpp"
 #include "formats/weight_values.hpp"
+#include "tools/inspect/inspect.hpp"
 
 namespace perclock::internal {
 namespace {

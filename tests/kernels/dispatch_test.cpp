@@ -8,8 +8,8 @@
 #include <fstream>
 
 #include "kernels/nvfp4/arguments.hpp"
+#include "kernels/nvfp4/card.hpp"
 #include "kernels/nvfp4/plan.hpp"
-#include "kernels/nvfp4/self_check.hpp"
 #include "support/expect.hpp"
 
 namespace perclock::internal {

@@ -7,12 +7,12 @@
 #include <cmath>
 #include <future>
 
-#include "core/format.hpp"
+#include "base/cuda/context.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
 #include "formats/nvfp4.hpp"
+#include "kernels/nvfp4/card.hpp"
 #include "kernels/nvfp4/repack.hpp"
-#include "kernels/nvfp4/self_check.hpp"
-#include "runtime/cuda_error.hpp"
-#include "runtime/driver_function.hpp"
 #include "support/linear_case.hpp"
 #include "support/real_devices.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/format.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
 #include "kernels/lossless/fused.hpp"
-#include "runtime/cuda_error.hpp"
 #include "support/checked_product.hpp"
 #include "support/dense_weights.hpp"
 #include "support/real_devices.hpp"

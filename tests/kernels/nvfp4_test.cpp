@@ -4,11 +4,10 @@
 #include <cmath>
 #include <random>
 
-#include "core/format.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/nvfp4/encode.hpp"
-#include "runtime/cuda_error.hpp"
-#include "runtime/cuda_handles.hpp"
 #include "support/format_fixtures.hpp"
 #include "support/real_devices.hpp"
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import perclock
-from perclock._code import code_id
-from perclock._do_bench import summarise
+from perclock._bench.code import code_id
+from perclock._bench.do_bench import summarise
 
 TIMES = [3.0, 1.0, 8.0, 2.0, 5.5]
 

@@ -27,7 +27,14 @@ def test_nothing():
 def session(tmp_path):
     def run(*flags, tests=TESTS):
         (tmp_path / "test_it.py").write_text(tests)
-        command = [sys.executable, "-m", "pytest", "-p", "perclock.pytest_plugin", "test_it.py"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            "perclock.integrations.pytest",
+            "test_it.py",
+        ]
         command += ["--perclock-device=host", "--perclock-budget=20ms", *flags]
         env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200"}
         env["PYTHONPATH"] = os.pathsep.join(sys.path)

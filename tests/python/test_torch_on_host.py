@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import perclock
-from perclock._code import code_id
+from perclock._bench.code import code_id
 
 QUICK = {"device": "host", "calls": 10}
 

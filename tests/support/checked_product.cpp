@@ -4,9 +4,9 @@
 #include <cmath>
 #include <utility>
 
-#include "core/format.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
 #include "formats/scalar.hpp"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/cuda/runtime.hpp"
 #include "perclock/types.hpp"
-#include "runtime/cuda_handles.hpp"
 
 namespace perclock::internal {
 

@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 #include "perclock/lossless.hpp"
 
 namespace perclock::internal {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "device/cuda/stamp.hpp"
+#include "bench/device/cuda/stamp.hpp"
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
@@ -101,7 +101,7 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
 
     if (plan.launch != Launch::graph) timing.host_s = model.host_s * plan.calls;
     timing.gate_timed_out = plan.launch == Launch::gated && model.waits;
-    if (timing.gate_timed_out) idle(plan.gate_timeout_s);
+    if (timing.gate_timed_out) idle(plan.blocking_timeout_s);
     if (plan.launch == Launch::gated && kernel->description().user_code) idle(model.host_s);
     kernel->set_up(nullptr);
     idle(model.setup_s);

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "device/device.hpp"
+#include "bench/device/device.hpp"
 #include "support/fake_kernel.hpp"
 
 namespace perclock::internal {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "device/workload.hpp"
+#include "bench/device/workload.hpp"
 
 namespace perclock::internal {
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
-#include "app/device_choice.hpp"
+#include "bench/run/device_choice.hpp"
+#include "bench/workloads/catalog.hpp"
 #include "support/expect.hpp"
-#include "workloads/catalog.hpp"
 
 namespace perclock::internal {
 
@@ -22,8 +22,8 @@ class OnDevice : public testing::TestWithParam<const char*> {
 
   std::unique_ptr<Workload> build(const std::string& text,
                                   const Settings& settings = {.cache = Cache::warm}) const {
-    Workshop workshop(device_->info(), settings);
-    return build_workload(read_recipe(text, device_->info().kind), workshop);
+    BufferPool pool(device_->info(), settings);
+    return build_workload(read_recipe(text, device_->info().kind), pool);
   }
 
   /// Poisons, makes one call, and checks it.

@@ -4,10 +4,10 @@
 #include <fstream>
 #include <sstream>
 
-#include "analysis/analyse.hpp"
-#include "engine/plan.hpp"
-#include "engine/record.hpp"
-#include "io/study_json.hpp"
+#include "bench/analysis/analyse.hpp"
+#include "bench/engine/plan.hpp"
+#include "bench/engine/record.hpp"
+#include "bench/store/study_json.hpp"
 #include "support/fake_gpu.hpp"
 #include "support/simulated_gpu.hpp"
 

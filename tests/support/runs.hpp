@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "core/result.hpp"
-#include "device/device.hpp"
-#include "engine/observer.hpp"
+#include "bench/device/device.hpp"
+#include "bench/engine/observer.hpp"
+#include "bench/model/result.hpp"
 #include "support/fake_kernel.hpp"
 
 namespace perclock::internal {

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "analysis/analyse.hpp"
-#include "engine/record.hpp"
+#include "bench/analysis/analyse.hpp"
+#include "bench/engine/record.hpp"
 
 namespace perclock::internal {
 

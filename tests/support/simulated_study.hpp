@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "app/conductor.hpp"
+#include "bench/run/study_runner.hpp"
 #include "support/runs.hpp"
 
 namespace perclock::internal {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/parallel.hpp"
+#include "base/parallel.hpp"
 #include "formats/lossless/panel.hpp"
 #include "formats/minifloat.hpp"
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "core/known.hpp"
+#include "base/known.hpp"
 #include "formats/lossless/codebook.hpp"
 #include "formats/weights.hpp"
 

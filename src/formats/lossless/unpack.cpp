@@ -2,7 +2,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/parallel.hpp"
+#include "base/parallel.hpp"
 #include "formats/lossless/e4m3.hpp"
 #include "formats/lossless/image.hpp"
 

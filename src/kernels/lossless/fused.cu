@@ -2,13 +2,13 @@
 // DRAM straight to registers, and many warps hide the wait: on an H200 that beat staging them in
 // shared memory, by either kind of asynchronous copy, and prefetching them into L2.
 
+#include "base/cuda/runtime.hpp"
 #include "formats/scale_grid.hpp"
-#include "kernels/linear/epilogue.cuh"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/lossless/coded_reader.cuh"
 #include "kernels/lossless/fused.hpp"
 #include "kernels/lossless/plain_reader.cuh"
 #include "kernels/ptx/mma.cuh"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal::lossless {
 namespace {

@@ -1,12 +1,12 @@
 #include "kernels/lossless/linear.hpp"
 
-#include "core/format.hpp"
-#include "kernels/linear/arguments.hpp"
-#include "kernels/linear/expansion.hpp"
+#include "base/cuda/rehearsal.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
+#include "kernels/gemm/arguments.hpp"
+#include "kernels/gemm/expansion.hpp"
 #include "kernels/lossless/fused.hpp"
 #include "kernels/lossless/unpack.hpp"
-#include "runtime/cuda_handles.hpp"
-#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/linear/shape_plan.hpp"
+#include "kernels/gemm/product.hpp"
 #include "kernels/lossless/knockout.hpp"
 #include "kernels/lossless/packed.hpp"
 

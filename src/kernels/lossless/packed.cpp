@@ -3,15 +3,14 @@
 #include <cstring>
 #include <vector>
 
-#include "core/format.hpp"
-#include "core/names.hpp"
+#include "base/cuda/rehearsal.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
+#include "base/names.hpp"
 #include "formats/scalar.hpp"
-#include "kernels/linear/arguments.hpp"
-#include "kernels/linear/library_gemm.hpp"
+#include "kernels/gemm/arguments.hpp"
+#include "kernels/gemm/library_gemm.hpp"
 #include "kernels/lossless/unpack.hpp"
-#include "runtime/cuda_error.hpp"
-#include "runtime/cuda_handles.hpp"
-#include "runtime/rehearsal.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/cuda/runtime.hpp"
 #include "formats/scale_grid.hpp"
 #include "kernels/lossless/coded_reader.cuh"
 #include "kernels/lossless/plain_reader.cuh"
 #include "kernels/lossless/unpack.hpp"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal::lossless {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/format.hpp"
-#include "core/text.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
 #include "formats/nvfp4.hpp"
 
 namespace perclock::internal {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "kernels/linear/arguments.hpp"
+#include "kernels/gemm/arguments.hpp"
 #include "kernels/nvfp4/variant.hpp"
 #include "perclock/nvfp4.hpp"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "kernels/nvfp4/native.hpp"
 
 namespace perclock::internal {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/format.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/format.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/nvfp4/repack.hpp"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal::packed {
 namespace {

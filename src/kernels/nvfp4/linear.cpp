@@ -1,13 +1,13 @@
 #include "kernels/nvfp4/linear.hpp"
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "formats/nvfp4.hpp"
-#include "kernels/linear/expansion.hpp"
-#include "kernels/linear/finish.hpp"
+#include "kernels/gemm/expansion.hpp"
+#include "kernels/gemm/finish.hpp"
 #include "kernels/nvfp4/arguments.hpp"
+#include "kernels/nvfp4/card.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 #include "kernels/nvfp4/repack.hpp"
-#include "kernels/nvfp4/self_check.hpp"
 
 namespace perclock::internal {
 namespace {

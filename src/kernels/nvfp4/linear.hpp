@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/linear/shape_plan.hpp"
+#include "kernels/gemm/product.hpp"
 #include "kernels/nvfp4/prepared.hpp"
 #include "perclock/nvfp4.hpp"
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 
+#include "kernels/gemm/library_gemm.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::internal {
@@ -29,5 +30,8 @@ using NativeLaunch = std::function<void(const NativeProduct&, Stream)>;
 void launch_sm120_pingpong(const NativeProduct& product, Stream stream);
 void launch_sm120_cooperative(const NativeProduct& product, Stream stream);
 void launch_sm120_wide(const NativeProduct& product, Stream stream);
+
+/// cuBLASLt's NVFP4 GEMM.
+void launch_block_scaled(cublasLtHandle_t handle, const NativeProduct& product, Stream stream);
 
 }  // namespace perclock::internal

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -1,9 +1,9 @@
 #include "kernels/nvfp4/prepared.hpp"
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/self_check.hpp"
+#include "kernels/nvfp4/card.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -7,10 +7,10 @@
 #include <variant>
 #include <vector>
 
+#include "base/cuda/runtime.hpp"
 #include "kernels/nvfp4/card.hpp"
 #include "kernels/nvfp4/image.hpp"
 #include "kernels/nvfp4/plan.hpp"
-#include "runtime/cuda_handles.hpp"
 
 namespace perclock::internal {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/linear/product.hpp"
+#include "kernels/gemm/product.hpp"
 #include "kernels/nvfp4/packed.hpp"
 
 namespace perclock::internal {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/cuda/runtime.hpp"
 #include "kernels/nvfp4/encode.hpp"
 #include "kernels/nvfp4/quantize.hpp"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 namespace {

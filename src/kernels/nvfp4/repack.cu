@@ -1,9 +1,9 @@
-#include "core/parallel.hpp"
+#include "base/cuda/runtime.hpp"
+#include "base/parallel.hpp"
 #include "formats/nvfp4.hpp"
-#include "kernels/linear/epilogue.cuh"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/nvfp4/repack.hpp"
 #include "kernels/nvfp4/unpack.cuh"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 namespace {

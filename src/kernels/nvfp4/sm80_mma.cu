@@ -2,11 +2,11 @@
 // warps hide the wait. A lane takes whole steps of two rows, so the 16 values of a token that it
 // needs lie side by side. The order of K within a tile is thus permuted, alike in both operands.
 
-#include "kernels/linear/epilogue.cuh"
+#include "base/cuda/runtime.hpp"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/nvfp4/sm80_mma.hpp"
 #include "kernels/nvfp4/unpack.cuh"
 #include "kernels/ptx/mma.cuh"
-#include "runtime/cuda_error.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -3,15 +3,14 @@
 // of a cluster share K, and add their sums through shared memory in a fixed order: so the kernel
 // needs no workspace, and gives the same bits every time.
 
-#include "kernels/linear/epilogue.cuh"
+#include "base/cuda/runtime.hpp"
+#include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/tensor_map.hpp"
 #include "kernels/nvfp4/sm90_wgmma.hpp"
 #include "kernels/nvfp4/unpack.cuh"
 #include "kernels/ptx/bulk_copy.cuh"
 #include "kernels/ptx/cluster.cuh"
 #include "kernels/ptx/wgmma.cuh"
-#include "runtime/cuda_error.hpp"
-#include "runtime/cuda_handles.hpp"
-#include "runtime/tensor_map.hpp"
 
 namespace perclock::internal {
 namespace {

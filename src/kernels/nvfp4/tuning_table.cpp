@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
-#include "core/embedded.hpp"
-#include "core/format.hpp"
+#include "base/embedded.hpp"
+#include "base/format.hpp"
 #include "formats/binary_file.hpp"
 
 namespace perclock::internal {
@@ -121,7 +121,7 @@ TuningTable read_tuning_table(const std::filesystem::path& path) {
 
 std::vector<TuningTable> tuning_tables() {
   static const TuningTable built_in =
-      parse_table(embedded_file("tuning_table.json"), "the built-in table");
+      parse_table(kernel_asset("tuning_table.json"), "the built-in table");
   const char* const path = std::getenv(tuning_table_variable);
   if (path == nullptr || *path == '\0') return {built_in};
   try {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 
 namespace perclock::internal {
 
@@ -24,8 +24,19 @@ enum class Variant : std::uint8_t {
   sm120_wide,
 };
 constexpr auto names(Variant /*tag*/) {
-  return name_list("mma", "wgmma", "wgmma64", "wgmma128", "wgmma192", "wgmma256", "wgmma320",
-                   "expand", "cublaslt", "sm120_pingpong", "sm120_cooperative", "sm120_wide");
+  using enum Variant;
+  return names_by_value<Variant>({{mma, "mma"},
+                                  {wgmma, "wgmma"},
+                                  {wgmma64, "wgmma64"},
+                                  {wgmma128, "wgmma128"},
+                                  {wgmma192, "wgmma192"},
+                                  {wgmma256, "wgmma256"},
+                                  {wgmma320, "wgmma320"},
+                                  {expand, "expand"},
+                                  {cublaslt, "cublaslt"},
+                                  {sm120_pingpong, "sm120_pingpong"},
+                                  {sm120_cooperative, "sm120_cooperative"},
+                                  {sm120_wide, "sm120_wide"}});
 }
 inline constexpr std::size_t variant_count = names(Variant{}).size();
 

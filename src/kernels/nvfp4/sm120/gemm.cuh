@@ -14,8 +14,8 @@
 #include <cutlass/util/packed_stride.hpp>
 #include <string>
 
+#include "base/cuda/runtime.hpp"
 #include "kernels/nvfp4/native.hpp"
-#include "runtime/cuda_handles.hpp"
 
 namespace perclock::internal::sm120 {
 

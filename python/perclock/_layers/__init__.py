@@ -1,0 +1,1 @@
+"""What the weight formats' functions and PyTorch layers share."""

@@ -1,0 +1,295 @@
+"""What `nvfp4.Linear` and `lossless.Linear` share. It needs PyTorch."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from perclock import _native
+from perclock._errors import InputError
+from perclock._layers.operators import LOSSLESS, NVFP4_W4A4, compute, is_differentiated, linear
+from perclock._layers.weight_view import WeightView, refuse_writing
+
+Tensors = dict[str, Tensor]
+
+
+def plain_tensor(weight: Any) -> Any:
+    if isinstance(weight, WeightView):
+        return weight.clone()
+    return weight.detach() if isinstance(weight, Tensor) else weight
+
+
+def check_convertible(layer: Any) -> None:
+    """Its `weight` and `bias` must be all that it computes with."""
+    is_plain = getattr(type(layer), "forward", None) is torch.nn.Linear.forward
+    if not (is_plain or isinstance(layer, PackedLinear)):
+        raise InputError(
+            f"layer: expected a torch.nn.Linear, and a {type(layer).__name__} has a forward of its "
+            "own; pass Linear its weight as (out_features, in_features). Conv1D's is weight.T"
+        )
+    if layer.weight.is_meta and "forward" in vars(layer):
+        raise InputError("layer: its weights are offloaded; convert the model before that")
+
+
+class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
+    """A layer whose weights are the buffer `packed_weight`, in a kernel's own layout.
+
+    That is the same on every device, and says all about the weights, so it may be moved or swapped
+    like any tensor. It never leaves in a state_dict or a pickle: those hold the *stored* tensors,
+    in a published layout. After `to_empty` its shape is (0, length), until weights are loaded.
+    """
+
+    _format: str
+    _STORED_NAMES: tuple[str, ...]
+
+    def __init__(self, image: Tensor, shape: tuple[int, ...], bias: Any, dtype: Any) -> None:
+        torch.nn.Module.__init__(self)
+        self.out_features, self.in_features = shape
+        self._dtype = dtype
+        self._alias = SimpleNamespace(buffers=self._buffers)
+        self._arrived: Tensors = {}  # from shards, while the rest of the stored tensors are to come
+        self.register_buffer("packed_weight", image, persistent=False)
+        if bias is not None:
+            is_trained = getattr(bias, "requires_grad", False)
+            bias = torch.as_tensor(bias, device=image.device).detach().clone()
+            if bias.shape != (self.out_features,):
+                raise InputError(f"bias: expected ({self.out_features},), not {tuple(bias.shape)}")
+            bias = torch.nn.Parameter(bias, requires_grad=is_trained)
+        self.register_parameter("bias", bias)
+        self._arrive()
+
+    # What each format supplies.
+
+    def _pack(self, stored: Tensors, device: torch.device) -> Tensor:
+        """Raises InputError, which starts with the tensor's name, for one that does not fit."""
+        raise NotImplementedError
+
+    def _unpack(self) -> Tensors:
+        raise NotImplementedError
+
+    def _blank(self, device: torch.device) -> Tensors:
+        """Stored tensors of the right shapes, for a layer that holds no values."""
+        raise NotImplementedError
+
+    def _names_with(self, weight: Tensor | None) -> tuple[str, ...]:
+        """Of the stored tensors that go with this one, or else with the layer's own."""
+        return self._STORED_NAMES
+
+    def _arrive(self) -> None:
+        """The weights have come to a device."""
+        if self.packed_weight.is_cuda:
+            gpu = self.packed_weight.device.index
+            with torch.cuda.device(gpu):
+                _native.ready_gpu(gpu, self._format != LOSSLESS, self._format == NVFP4_W4A4)
+
+    # Computing.
+
+    def forward(self, input: Tensor) -> Tensor:
+        bias, buffers = self.bias, self._buffers
+        if torch.compiler.is_compiling():
+            # It takes the length of whatever it finds through `_buffers` as fixed. Each lossless
+            # layer has its own, and so would be compiled anew.
+            if self._alias.buffers is buffers:
+                buffers = self._alias.buffers
+            run = torch.ops.perclock.linear.default
+        elif not _needs_dispatcher(input, buffers["packed_weight"], bias):
+            run = compute
+        elif torch._C._are_functorch_transforms_active():
+            run = linear  # they cannot enter an autograd.Function from inside an operator
+        else:
+            run = torch.ops.perclock.linear.default
+        weight = buffers["packed_weight"]
+        return run(input, weight, bias, self.out_features, self.in_features, self._format)
+
+    @property
+    def weight(self) -> Tensor:
+        """The dequantized weights, read-only. Only computing with them costs anything."""
+        if torch.compiler.is_compiling():
+            return self._values()
+        shape = self.out_features, self.in_features
+        return WeightView(self._values, shape, self._dtype, self.packed_weight.device)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            refuse_writing()
+        super().__setattr__(name, value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        if requires_grad:
+            warnings.warn(
+                "a packed layer's weights cannot be trained; leave this one unconverted",
+                stacklevel=2,
+            )
+        return super().requires_grad_(requires_grad)
+
+    def _values(self) -> Tensor:
+        return torch.ops.perclock.dequantize(
+            self.packed_weight, self.out_features, self.in_features, self._format, self._dtype
+        )
+
+    # Moving.
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        image, buffers = self.packed_weight, list(self._buffers.values())
+        probe = fn(image.new_empty(0, dtype=self._dtype))
+
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor is image and _discards_values(fn, image):
+                return torch.empty((0, image.shape[-1]), dtype=torch.uint8, device=probe.device)
+            is_buffer = any(tensor is each for each in buffers)
+            if is_buffer and fn(tensor.new_empty(0)).dtype != tensor.dtype:
+                return tensor.to(probe.device)  # a cast would spoil bytes, and round scales
+            return fn(tensor)
+
+        super()._apply(convert, recurse)
+        self._dtype = probe.dtype
+        if self.packed_weight.device != image.device:
+            self._arrive()
+        return self
+
+    # Saving and loading.
+
+    def _holds_values(self) -> bool:
+        return not self.packed_weight.is_meta and self.packed_weight.numel() > 0
+
+    def _image_shape(self) -> tuple[int, int, int]:
+        return self.out_features, self.in_features, self.packed_weight.shape[-1]
+
+    def _stored(self) -> Tensors:
+        return self._unpack() if self._holds_values() else self._blank(self.packed_weight.device)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # These are copies, and those of a whole model may not fit beside it.
+        to_host = _is_filling_up(self.packed_weight.device)
+        for name, tensor in self._stored().items():
+            destination[prefix + name] = tensor.cpu() if to_host else tensor
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state: Any,
+        prefix: str,
+        metadata: Any,
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
+        given = {
+            name: plain_tensor(state[prefix + name])
+            for name in self._STORED_NAMES
+            if prefix + name in state
+        }
+        arrived = self._arrived | given
+        names = self._names_with(arrived.get("weight"))
+        missing += [prefix + name for name in names if name not in given]
+        for name in given.keys() & names:
+            if prefix + name in unexpected:
+                unexpected.remove(prefix + name)
+        if not given:
+            return
+        is_whole = arrived.keys() >= set(names)
+        assigns = metadata.get("assign_to_params_buffers", False)
+        device = next(iter(given.values())).device if assigns else self.packed_weight.device
+        if device.type == "meta" and not assigns:
+            warnings.warn(
+                f"for {prefix}weight: loading into a layer on the meta device does nothing; "
+                "pass assign=True",
+                stacklevel=2,
+            )
+        try:
+            image = self._pack(arrived if is_whole else self._stored() | arrived, device)
+        except InputError as error:
+            errors.append(f"{prefix}{error}")
+            return
+        self._arrived = {} if is_whole else {name: each.clone() for name, each in arrived.items()}
+        self._replace(image, in_place=not assigns)
+
+    def _replace(self, image: Tensor, in_place: bool) -> None:
+        self.packed_weight = image
+        self._arrive()
+
+    def _check_stored(self, name: str, tensor: Any, shapes: list[tuple[int, ...]]) -> None:
+        if not isinstance(tensor, Tensor):
+            raise InputError(f"{name}: expected a tensor, and this is a {type(tensor).__name__}")
+        if tuple(tensor.shape) not in shapes:
+            raise InputError(f"{name}: expected the shape {shapes[0]}, not {tuple(tensor.shape)}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        del state["_alias"]
+        if self._holds_values():
+            # In the weights' place, so that torch.load's map_location moves it.
+            token = list(os.urandom(8))
+            marker = self.packed_weight.new_tensor(token)
+            state["_buffers"] = self._buffers | {"packed_weight": marker}
+            state["stored"] = (
+                {name: _as_bytes(each) for name, each in self._unpack().items()},
+                token,
+            )
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        stored, token = state.pop("stored", (None, None))
+        super().__setstate__(state)
+        self._alias = SimpleNamespace(buffers=self._buffers)
+        if stored is None:
+            return
+        marker = self.packed_weight
+        if not marker.is_meta and marker.tolist() != token:
+            raise InputError(
+                "this file fills its tensors only after a packed layer has read them; "
+                "save it without _use_new_zipfile_serialization=False"
+            )
+        stored = {name: data.view(dtype) for name, (data, dtype) in stored.items()}
+        self._replace(self._pack(stored, marker.device), in_place=False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PackedLinear":
+        twin: PackedLinear = memo.setdefault(id(self), object.__new__(type(self)))
+        twin.__setstate__(copy.deepcopy(super().__getstate__(), memo))
+        return twin
+
+
+def _needs_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether autograd, autocast, a tracer or a tensor's subclass must see the call."""
+    return bool(
+        type(x) is not Tensor
+        or type(weight) is not Tensor
+        or not x.is_cuda
+        or is_differentiated(x, bias)
+        or torch.is_autocast_enabled("cuda")
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
+
+
+def _discards_values(fn: Callable[[Tensor], Tensor], image: Tensor) -> bool:
+    """Whether `fn` is `to_empty`'s. Kernels must never follow the offsets in what that leaves."""
+    try:
+        if fn(image.new_empty(1, device="meta")).is_meta:
+            return False
+    except RuntimeError:
+        return False  # it copies, and a meta tensor has nothing to copy
+    if image.is_meta:
+        return True
+    token = list(os.urandom(8))
+    return bool(fn(image.new_tensor(token)).tolist() != token)
+
+
+def _as_bytes(tensor: Tensor) -> tuple[Tensor, torch.dtype]:
+    """`pickle` cannot load FP8."""
+    return (tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor).cpu(), tensor.dtype
+
+
+def _is_filling_up(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    free, total = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return bool(free + cached < total / 4)

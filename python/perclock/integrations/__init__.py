@@ -1,0 +1,1 @@
+"""perclock inside other tools."""

@@ -1,0 +1,114 @@
+"""`perclock.lossless.Linear`. It is imported on first use, since it needs PyTorch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from perclock import _native
+from perclock._errors import InputError
+from perclock._layers.module import PackedLinear, Tensors, check_convertible, plain_tensor
+from perclock._layers.operators import LOSSLESS, image_of
+from perclock.lossless._packed import Packed, pack, unpack
+
+_FP8 = torch.float8_e4m3fn
+
+
+class Linear(PackedLinear):
+    """A `torch.nn.Linear` with frozen, packed weights. Its state_dict holds the original `weight`.
+
+    Args:
+        weight: (out_features, in_features): a tensor to pack, or a Packed, which it shares.
+        bias: (out_features,).
+        device: By default that of `weight`. From the CPU it goes there packed, and never whole.
+    """
+
+    __module__ = "perclock.lossless"
+    _STORED_NAMES = ("weight", "weight_scale")
+    _format = LOSSLESS
+
+    def __init__(self, weight: Any, bias: Any = None, *, device: Any = None) -> None:
+        weight = plain_tensor(weight)
+        if getattr(weight, "is_meta", False) and weight.ndim == 2:
+            image = _meta_image(weight)
+        else:
+            weight = weight if isinstance(weight, Packed) else pack(weight)
+            # A tensor of its own, so that offloading this layer leaves the Packed where it is.
+            image = weight._image
+            image = image.detach() if isinstance(image, Tensor) else torch.from_dlpack(image)
+            image = image if device is None else image.to(device)
+        super().__init__(image, weight.shape, bias, torch.bfloat16)
+
+    @classmethod
+    def from_linear(cls, layer: torch.nn.Linear, *, device: Any = None) -> "Linear":
+        """Packs a layer's weights. The layer itself is left as it is."""
+        check_convertible(layer)
+        weight = (isinstance(layer, Linear) and layer.packed) or layer.weight
+        made = cls(weight, layer.bias, device=device)
+        made.training = layer.training
+        return made
+
+    @property
+    def packed(self) -> Packed | None:
+        """The weights for `lossless.linear` and `unpack`, in the same memory, if it holds any."""
+        return self._packed() if self._holds_values() else None
+
+    def _packed(self) -> Packed:
+        return Packed(image_of(self.packed_weight).detach(), (self.out_features, self.in_features))
+
+    def _layout(self) -> "_native.LosslessWeights":
+        return _native.LosslessWeights(self._image_shape(), 0, None)
+
+    def _names_with(self, weight: Tensor | None) -> tuple[str, ...]:
+        is_fp8 = self._layout().is_fp8 if weight is None else getattr(weight, "dtype", 0) == _FP8
+        return self._STORED_NAMES if is_fp8 else ("weight",)
+
+    def _unpack(self) -> Tensors:
+        packed = self._packed()
+        stored = {"weight": unpack(packed)}
+        if stored["weight"].dtype == _FP8:
+            scales = packed._distinct_scales().clone()
+            stored["weight_scale"] = scales.reshape(self._scales_shape())
+        return stored
+
+    def _scales_shape(self) -> tuple[int, ...]:
+        start, end = self._layout().scale_bytes
+        return () if end - start == torch.float32.itemsize else (self.out_features, 1)
+
+    def _blank(self, device: torch.device) -> Tensors:
+        shape = self.out_features, self.in_features
+        if not self._layout().is_fp8:
+            return {"weight": torch.zeros(shape, dtype=torch.bfloat16, device=device)}
+        return {
+            "weight": torch.zeros(shape, dtype=_FP8, device=device),
+            "weight_scale": torch.ones(self._scales_shape(), dtype=torch.float32, device=device),
+        }
+
+    def _pack(self, stored: Tensors, device: torch.device) -> Tensor:
+        weight, rows = stored["weight"], self.out_features
+        self._check_stored("weight", weight, [(rows, self.in_features)])
+        scales = stored.get("weight_scale") if weight.dtype == _FP8 else None
+        if scales is not None:
+            self._check_stored("weight_scale", scales, [(rows, 1), (rows,), (1,), ()])
+            scales = scales.to(weight.device, torch.float32)
+        if device.type == "meta":
+            return _meta_image(weight)
+        if weight.dtype not in (torch.bfloat16, _FP8):
+            weight = _exactly_bf16(weight)
+        return pack(weight, scales)._image.to(device)
+
+
+def _exactly_bf16(weight: Tensor) -> Tensor:
+    narrow = weight.bfloat16()
+    if weight.itemsize == 1 or not ((narrow == weight) | weight.isnan()).all():
+        raise InputError(
+            f"weight: it is {weight.dtype}, and a lossless layer holds only bfloat16 or "
+            "float8_e4m3fn; to round it, cast it first"
+        )
+    return narrow
+
+
+def _meta_image(weight: Tensor) -> Tensor:
+    """As large as it can become."""
+    length = _native.lossless_length(weight.shape[0], weight.shape[1], weight.dtype == _FP8)
+    return torch.empty(length, dtype=torch.uint8, device="meta")

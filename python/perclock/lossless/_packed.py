@@ -1,0 +1,256 @@
+"""One packed matrix."""
+
+import math
+import re
+import sys
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from perclock import _native
+from perclock._errors import DeviceError, InputError
+from perclock._layers.arrays import Allocation, Home, dtype_of, home_of, require
+from perclock._layers.linear import (
+    TYPES,
+    check_x,
+    matrix_view,
+    needs_gradient,
+    output_type,
+    outputs_of,
+    rows_of,
+)
+
+FP8 = "float8_e4m3fn"
+WEIGHT_TYPES = {"bfloat16": "bf16", FP8: "e4m3"}
+
+
+class Packed:
+    """A matrix that `pack` has packed, in an array of its framework.
+
+    Any stream or thread may use it. It must outlive all work on it, a captured graph's too.
+    """
+
+    def __init__(self, image: Any, shape: tuple[int, int], nbytes: int | None = None) -> None:
+        self._home = home = home_of(image, "image")
+        self._image, self._shape, self._nbytes = image, shape, nbytes or len(image)
+        self._weights = _native.LosslessWeights((*shape, len(image)), home.address(image), home.gpu)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, K)."""
+        return self._shape
+
+    @property
+    def dtype(self) -> str:
+        """Either "bfloat16" or "float8_e4m3fn"."""
+        return FP8 if self._weights.is_fp8 else "bfloat16"
+
+    @property
+    def nbytes(self) -> int:
+        """All that it takes, with its scales and side tables."""
+        return self._nbytes
+
+    @property
+    def is_compressed(self) -> bool:
+        """Or else the weights are kept as they came."""
+        return self._weights.is_compressed
+
+    @property
+    def gpu(self) -> int | None:
+        """Where it lies; None for the CPU."""
+        return self._home.gpu
+
+    @property
+    def scales(self) -> Any:
+        """A copy of the N multipliers of FP8 weights, in float32; None for BF16."""
+        if self.dtype != FP8:
+            return None
+        with self._home.current():
+            scales = self._home.empty(self._shape[:1], "float32")
+            scales[:] = self._distinct_scales()
+        return scales
+
+    def _distinct_scales(self) -> Any:
+        """A view of one, or of N."""
+        return self._home.view(self._image[slice(*self._weights.scale_bytes)], "float32")
+
+    def __repr__(self) -> str:
+        return f"<packed {self.dtype} {self._shape}, {self.nbytes} bytes, in {self._home}>"
+
+    def __copy__(self) -> "Packed":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Packed":
+        return self  # nothing changes it
+
+    def __reduce__(self) -> str:
+        raise InputError("packed weights live in memory only; store what unpack gives")
+
+
+def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool = True) -> Packed:
+    """Packs a matrix without losing a bit, on the CPU's cores, and waits for that.
+
+    Args:
+        weights: (N, K): bfloat16 or float8_e4m3fn.
+        scales: For FP8, what multiplies each row: (N,) or (N, 1), or one for all. By default 1.
+        device: Where the result lies; by default beside `weights`. With "cuda" or "cuda:N", a
+            PyTorch tensor on the CPU goes to the GPU packed, and never whole.
+        compress: Without it the weights are kept as they are, and `linear` is a plain matvec.
+    """
+    return packing_of(weights, scales, device, compress)()
+
+
+def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callable[[], Packed]:
+    """The long part of `pack`. Any thread may run it, and it reads on this thread's stream."""
+    home = home_of(weights, "weights")
+    require("weights", weights, home, *WEIGHT_TYPES)
+    if len(weights.shape) != 2:
+        raise InputError(
+            f"weights: expected the shape (N, K), and they have {tuple(weights.shape)}"
+        )
+    rows, columns = weights.shape
+    dtype = dtype_of(weights)
+    if scales is not None and dtype != FP8:
+        raise InputError("scales: only FP8 weights have them")
+    target = _target(device, home)
+    with home.current():
+        apart, along = home.strides(weights)
+        if along != 1 or apart < columns or apart % 1:
+            weights, apart = home.contiguous(weights), columns
+        kept = None if scales is None else _row_scales(scales, home, rows)
+        stream = home.stream()
+
+    def run() -> Packed:
+        view = home.address(weights), WEIGHT_TYPES[dtype], rows, int(apart), 1
+        address = None if kept is None else home.address(kept)
+        image = Allocation(target)
+        with target.current():
+            nbytes = _native.lossless_pack(
+                view, columns, address, bool(compress), stream, target.stream(), image
+            )
+        return Packed(image.array, (rows, columns), nbytes)
+
+    return run
+
+
+def unpack(weights: Packed) -> Any:
+    """The bits that were packed, in their framework. Those of FP8 are without `weights.scales`."""
+    home = _checked(weights)._home
+    with home.current():
+        out = home.empty(weights.shape, weights.dtype)
+        weights._weights.unpack(home.address(out), home.stream())
+    return out
+
+
+def values_of(weights: Packed) -> Any:
+    """Of PyTorch's: BF16 as it is, and FP8 times its scales, in float32."""
+    values = unpack(weights)
+    return values.float() * weights._distinct_scales()[:, None] if weights.dtype == FP8 else values
+
+
+def workspace_bytes(x: Any, weights: Packed, bias: Any = None, *, dtype: Any = None) -> int:
+    """What `linear` needs with these arguments: none up to 16 tokens."""
+    home = _home_of(x, weights)
+    return _needed(x, weights, bias, output_type(x, home, dtype, None, bias))
+
+
+def linear(
+    x: Any,
+    weights: Packed,
+    bias: Any = None,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    workspace: Any = None,
+) -> Any:
+    """x · weightsᵀ + bias, summed in FP32, on the current stream.
+
+    Args:
+        x: (..., K): bfloat16; or, with FP8 weights, float16.
+        bias: (N,), of the output's type.
+        dtype: bfloat16 or float16. By default that of `out` or `x`.
+        out: (..., N), contiguous. Given one, `x` is never copied, so it must be aligned.
+        workspace: uint8, of `workspace_bytes(...)` or more, for one stream at a time.
+    """
+    home = _home_of(x, weights)
+    if needs_gradient(x, bias, out):
+        from perclock._layers.operators import with_gradient
+
+        return with_gradient(
+            x,
+            bias,
+            lambda: linear(x, weights, bias, dtype=dtype, workspace=workspace),
+            lambda: values_of(Packed(home.take(weights._image), weights.shape)),
+        )
+    y_type = output_type(x, home, dtype, out, bias)
+    shape = (*x.shape[:-1], weights.shape[0])
+    with home.current():
+        needed = _needed(x, weights, bias, y_type)
+        outputs = outputs_of(home, shape, y_type, out, bias, workspace, needed)
+        rows = rows_of(x, home, out is None)
+        weights._weights.linear(matrix_view(rows, home), *outputs.arguments, home.stream() or 0)
+    return outputs.out
+
+
+def _checked(weights: Packed) -> Packed:
+    if not isinstance(weights, Packed):
+        raise InputError(f"weights: expected what pack returns, not a {type(weights).__name__}")
+    return weights
+
+
+def _home_of(x: Any, weights: Packed) -> Home:
+    if (gpu := _checked(weights).gpu) is None:
+        raise InputError(
+            "weights: they lie on the CPU; linear needs them packed from an array on a GPU, "
+            'or from a PyTorch tensor with device="cuda"'
+        )
+    home = home_of(x, "x")
+    check_x(x, home, weights.shape[1], gpu)
+    require("x", x, home, *(TYPES if weights.dtype == FP8 else [weights.dtype]))
+    return home
+
+
+def _needed(x: Any, weights: Packed, bias: Any, y_type: str) -> int:
+    tokens = math.prod(x.shape[:-1])
+    x_type = TYPES[dtype_of(x)]
+    return weights._weights.workspace_bytes(tokens, x_type, TYPES[y_type], bias is not None)
+
+
+def _target(device: Any, home: Home) -> Home:
+    if device is None or (str(device), home.gpu) == ("cpu", None):
+        return home
+    match = re.fullmatch(
+        r"cuda(?::(\d+))?", f"cuda:{device}" if type(device) is int else str(device)
+    )
+    if not match and str(device) != "cpu":
+        raise InputError(f'device={device!r}: expected "cpu", "cuda" or "cuda:N"')
+    if match and home.gpu is not None and match[1] in (None, str(home.gpu)):
+        return home
+    if not match or home != Home("torch", None):
+        raise InputError(
+            f"device={device!r}: the weights are in {home}, and only a PyTorch tensor on the CPU "
+            "can be packed onto another device"
+        )
+    cuda = sys.modules["torch"].cuda
+    count = cuda.device_count()
+    if int(match[1] or 0) >= count:
+        raise DeviceError(f"device={device!r}: PyTorch sees {count} GPUs")
+    return Home("torch", int(match[1] or cuda.current_device()))
+
+
+def check_scales(scales: Any, home: Home, rows: int) -> None:
+    if isinstance(scales, Real):
+        if not abs(float(scales)) <= 3.4e38:
+            raise InputError(f"scales={scales}: it must be a finite FP32 number")
+        return
+    require("scales", scales, home, "float32", *TYPES)
+    shape = tuple(scales.shape)
+    if math.prod(shape) != 1 and shape not in ((rows,), (rows, 1)):
+        raise InputError(f"scales: expected one, or one for each of {rows} rows, and not {shape}")
+
+
+def _row_scales(scales: Any, home: Home, rows: int) -> Any:
+    check_scales(scales, home, rows)
+    kept = home.empty((rows,), "float32")
+    kept[:] = float(scales) if isinstance(scales, Real) else scales.reshape(-1)
+    return kept

@@ -1,0 +1,76 @@
+#pragma once
+
+// The engine calls Python without the interpreter's lock, and knows nothing of its exceptions.
+
+#include <nanobind/nanobind.h>
+
+#include <exception>
+#include <memory>
+#include <stdexcept>
+#include <utility>
+
+#include "base/errors.hpp"
+
+namespace perclock::internal {
+
+namespace nb = nanobind;
+
+/// Carries a Python exception through the engine. Its message is one line.
+class PythonFailure : public std::runtime_error {
+ public:
+  explicit PythonFailure(nb::python_error error);
+
+  /// Makes it the interpreter's current exception again.
+  void restore() const;
+
+  /// Needs the interpreter's lock.
+  bool matches(nb::handle type) const { return error_->matches(type); }
+
+ private:
+  std::shared_ptr<nb::python_error> error_;
+};
+
+/// As a PythonFailure, marked if memory or a disk ran out.
+[[noreturn]] void throw_failure(nb::python_error error);
+
+/// Shares a value that needs the interpreter's lock to be destroyed.
+template <class T>
+std::shared_ptr<T> shared_with_python(T value) {
+  return {new T(std::move(value)), [](T* held) {
+            const nb::gil_scoped_acquire lock;
+            delete held;
+          }};
+}
+
+/// The way from one run into Python. It must outlive the run.
+class Interpreter {
+ public:
+  /// Runs `action` under the interpreter's lock. An error becomes a PythonFailure. Whatever asks
+  /// the program to end, as KeyboardInterrupt does, is kept, and interrupts the run.
+  template <class Action>
+  auto operator()(const Action& action) {
+    const nb::gil_scoped_acquire lock;
+    try {
+      return action();
+    } catch (nb::python_error& error) {
+      if (error.matches(PyExc_Exception)) throw_failure(std::move(error));
+      keep(std::make_exception_ptr(PythonFailure(std::move(error))));
+      throw Interrupted();
+    }
+  }
+
+  /// Runs Python's signal handlers. If one raises, that is kept.
+  bool stop_requested();
+
+  /// Keeps what ended the run, unless something already had.
+  void keep(const std::exception_ptr& failure) {
+    if (!failure_) failure_ = failure;
+  }
+
+  std::exception_ptr failure() const { return failure_; }
+
+ private:
+  std::exception_ptr failure_;
+};
+
+}  // namespace perclock::internal

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+
+#include "bench/model/estimate.hpp"
+#include "bench/model/recording.hpp"
+#include "bench/model/result.hpp"
+
+namespace perclock::internal {
+
+/// `faster` or `slower` if a speedup's interval lies wholly beyond the margin, `same` if wholly
+/// inside it. The margin is a ratio both ways, so swapping the cases swaps the verdict.
+Verdict verdict_of(const Estimate& speedup, double margin);
+
+/// Whether cycles over time is the device's clock. The host counts only the cycles that a thread
+/// spends in user mode, so there a sleep or a system call would pass for a low clock.
+inline bool counts_a_true_clock(const Recording& recording) {
+  return recording.environment.device.kind == DeviceKind::cuda;
+}
+
+/// Whether a case's interleaved calls were too long to share a clock with their neighbours.
+bool sets_its_own_clock(const Recording& recording, std::size_t case_index);
+
+/// Whether the winner on the GPU clearly loses in a plain loop, for the time that the host spends.
+bool host_reverses(const Comparison& c);
+
+/// Whether a case's figures mean nothing, because its output was wrong or it did no work.
+bool is_void(const Recording& recording, std::size_t case_index);
+
+bool is_void(const Recording& recording, const Comparison& c);  ///< on either side
+
+/// Neither void nor a diagnostic, whose figures count but are no speed of the real work.
+bool can_win(const Recording& recording, std::size_t case_index);
+
+/// A candidate against case 0, paired block by block. The intervals of all a run's candidates hold
+/// together 95% of the time.
+Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime);
+
+/// Whether every speedup, or a lone case's time, is known well enough for the regime to stop.
+bool precision_reached(const Recording& recording, Regime regime);
+
+}  // namespace perclock::internal

@@ -1,0 +1,41 @@
+#pragma once
+
+// A study as flat lists, in the order in which result files and both APIs give them.
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "bench/model/study.hpp"
+
+namespace perclock::internal {
+
+/// One case in one regime of one group.
+struct Row {
+  std::size_t group = 0;
+  const Result* result = nullptr;
+  const Experiment* experiment = nullptr;
+  const StudyCase* planned = nullptr;
+  const Case* its_case = nullptr;
+  const Measurement* measurement = nullptr;
+  const Comparison* comparison = nullptr;  ///< null for the baseline
+  bool repeats = false;                    ///< an earlier group measured this baseline too
+};
+
+std::vector<Row> rows_of(const Study& study);
+
+/// Each case of an experiment once a regime, but for those that failed.
+std::vector<Row> distinct_rows_of(const Study& study);
+
+/// Every group's findings, the gravest first. One that recurs for a case is given once.
+std::vector<Finding> findings_of(const Study& study);
+
+// Each gives an index into distinct_rows_of(), or throws InputError. A name stands for the case in
+// the last experiment that measured it, and may be empty if that has only one to choose.
+std::size_t measurement_row(const Study& study, std::string_view name,
+                            std::optional<Regime> regime);
+std::size_t comparison_row(const Study& study, std::string_view candidate,
+                           std::optional<Regime> regime);
+
+}  // namespace perclock::internal

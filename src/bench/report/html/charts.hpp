@@ -1,0 +1,12 @@
+#pragma once
+
+#include "bench/model/study.hpp"
+#include "bench/report/page.hpp"
+
+namespace perclock::internal {
+
+/// Throughput against clock, figures with their intervals, and the timeline: those that have data.
+/// A case whose speed is void shows in the timeline alone.
+void add_charts(Page& page, const Study& study);
+
+}  // namespace perclock::internal

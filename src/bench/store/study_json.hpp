@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "bench/store/journal.hpp"
+
+namespace perclock::internal {
+
+class JsonNode;
+
+/// The text of a `perclock/1` result file, for any job.
+std::string study_to_json(const Study& study);
+
+/// The same without windows and telemetry, which are nearly all of its size.
+std::string estimates_to_json(const Study& study);
+
+/// Reads the file of any job, and analyses it again. Throws InputError.
+Study read_study_file(const JsonNode& file);
+Study study_from_json(std::string_view text);
+
+/// For a result that is to be set beside those of other runs: perclock must have timed cases in it
+/// that another run would time too.
+Study read_repeatable_study(const JsonNode& file);
+
+/// One line of a journal.
+std::string event_to_json(const Event& event);
+
+/// Throws InputError, also if the event refers to an experiment or a case that `so_far` lacks.
+Event event_from_json(std::string_view line, const Study* so_far = nullptr);
+
+}  // namespace perclock::internal

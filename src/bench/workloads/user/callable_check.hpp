@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/device/workload.hpp"
+#include "bench/workloads/user/poison.hpp"
+
+namespace perclock::internal {
+
+struct HeldArray {
+  Array array;
+  std::shared_ptr<void> owner;
+  bool is_writable = true;
+};
+
+/// The memory behind a check that the user did not name, where the language lets perclock see it.
+struct Introspection {
+  Call call_and_keep;  ///< the case's last callable, with what it returns kept for the check
+  std::function<std::vector<HeldArray>()> returned;
+  std::function<std::vector<HeldArray>()> known_to_check;
+
+  /// Drops what was kept, and poisons what its allocators would hand out next. Returns false if it
+  /// does not know one of them.
+  std::function<bool(std::byte)> poison_free_memory;
+
+  bool check_takes_result = false;
+};
+
+/// Says what is wrong, if anything is.
+using Judge = std::function<std::optional<std::string>()>;
+
+/// The result of a check of the user's code.
+Check check_by_user(std::optional<std::string> fault, Checked depth);
+
+/// Checks a callable, so that no earlier call's answer can pass for its own. That answer could lie
+/// in a named output, in memory that the call allocates, or in a buffer that it keeps and reuses.
+class CallableCheck {
+ public:
+  /// `written` is shared by the cases of a run: it gathers the unnamed buffers that any one writes.
+  CallableCheck(DeviceKind device, int callables, std::vector<ArrayView>& written, Judge judge,
+                std::optional<Introspection> introspection, const std::vector<ArrayView>& outputs,
+                std::vector<ArrayView> operands);
+
+  /// As Workload::check_calls.
+  Check run(const CheckedCalls& calls);
+
+  /// What to call in place of that callable, or null.
+  const Call* stand_in_for(int callable) const;
+
+ private:
+  std::optional<std::string> ask_judge() const;
+  void call_all_but_last(const CheckedCalls& calls) const;
+  void call_on_poison(const CheckedCalls& calls, std::byte poison);
+  std::vector<Output> unnamed(const std::vector<HeldArray>& arrays, bool to_write) const;
+  void find_reused_buffers(const CheckedCalls& calls);
+  void adopt_rivals_buffers();
+  std::vector<Output> known_to_check() const;
+  std::optional<std::string> check_reused_buffers(const CheckedCalls& calls);
+  Checked depth() const;
+
+  DeviceKind device_;
+  int last_;
+  std::vector<ArrayView>& written_;
+  Judge judge_;
+  std::optional<Introspection> introspection_;
+  std::vector<Output> outputs_;
+  std::vector<ArrayView> named_;               // the outputs and the operands
+  std::optional<std::vector<Output>> reused_;  // empty until the first run
+  bool allocations_are_poisoned_ = true;
+  bool is_running_ = false;
+};
+
+}  // namespace perclock::internal

@@ -1,0 +1,25 @@
+#include "tools/common/command.hpp"
+#include "tools/workloads/lossless_gemm.hpp"
+#include "tools/workloads/nvfp4_gemm.hpp"
+#include "tools/workloads/quantize.hpp"
+
+namespace perclock::internal {
+
+Tool kernel_workloads() {
+  return {
+      .workloads = {
+          {"quantize",
+           "shape=MxK|N  dtype=bf16|f16|f32  global_scale=auto|NUMBER  scale_layout=rows|128x4\n"
+           "via=f16  operands=KIND",
+           quantize_recipe},
+          {"nvfp4",
+           "shape=MxNxK  dtype=bf16|f16|e2m1  variant=auto|mma|wgmma|expand|...\n"
+           "operands=|a=|b=|scales=KIND",
+           nvfp4_recipe, "variant", nvfp4_variants},
+          {"lossless",
+           "shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain  operands=|a=|b=KIND\n"
+           "diagnostics: variant=no_loads|no_exceptions|no_conflicts|no_decoding",
+           lossless_recipe}}};
+}
+
+}  // namespace perclock::internal

@@ -1,0 +1,132 @@
+#include "tools/workloads/lossless_gemm.hpp"
+
+#include <utility>
+
+#include "base/cuda/cublaslt.hpp"
+#include "base/format.hpp"
+#include "bench/model/enums.hpp"
+#include "bench/workloads/gemm/checked_gemm.hpp"
+#include "bench/workloads/gemm/problem_spec.hpp"
+#include "formats/scalar.hpp"
+#include "kernels/lossless/linear.hpp"
+
+namespace perclock::internal {
+
+PERCLOCK_ENUM(LosslessVariant, packed, plain, no_loads, no_exceptions, no_conflicts, no_decoding)
+
+namespace {
+
+using lossless::Knockout;
+
+Knockout knockout_of(LosslessVariant variant) {
+  switch (variant) {
+    case LosslessVariant::no_loads: return Knockout::loads;
+    case LosslessVariant::no_exceptions: return Knockout::exceptions;
+    case LosslessVariant::no_conflicts: return Knockout::conflicts;
+    case LosslessVariant::no_decoding: return Knockout::decoding;
+    default: return Knockout::none;
+  }
+}
+
+DType weight_type(const GemmProblem& problem) {
+  return problem.scaling == Scaling::row ? DType::e4m3 : DType::bf16;
+}
+
+class LosslessGemm final : public CheckedGemm {
+ public:
+  LosslessGemm(const GemmProblem& problem, LosslessVariant variant, BufferPool& pool, Description description)
+      : CheckedGemm(problem, pool, std::move(description)),
+        m_(static_cast<std::int64_t>(problem.shape.m)),
+        n_(static_cast<std::int64_t>(problem.shape.n)),
+        k_(static_cast<std::int64_t>(problem.shape.k)),
+        without_(knockout_of(variant)) {
+    const lossless::Image image = packed(variant);
+    const lossless::Layout& layout = image.layout;
+    if (without_ != Knockout::none && !layout.is_coded)
+      throw InputError("packing does not shrink these weights, so there is nothing to leave out");
+    Description& work = own_description();
+    require_memory(DeviceKind::cuda, Buffer::footprint(layout.bytes(), work.copies));
+    for (int copy = 0; copy < work.copies; ++copy) weights_.emplace_back(image, pool.stream());
+
+    options_.workspace_bytes = workspace_bytes(x(0), weights_[0], y(0), options_);
+    if (options_.workspace_bytes > 0) {
+      workspace_ = pool.scratch(options_.workspace_bytes);
+      options_.workspace = workspace_->data(0);
+      pool.software()["cublaslt"] = cublaslt_version();
+    }
+    work.bytes = layout.bytes() + bytes_of(DType::bf16, m_ * (n_ + k_));
+    work.units = static_cast<double>(n_ * k_) / 64;
+    work.diagnostic = without_ != Knockout::none;
+    work.configuration = {{"layout", layout.is_coded ? "coded" : "plain"},
+                          {"packed_bytes", static_cast<std::int64_t>(layout.bytes())},
+                          {"plain_bytes", static_cast<std::int64_t>(layout.plain().bytes())}};
+  }
+
+  void launch(Stream stream, int copy) override {
+    launch_linear(x(copy), weights_[copy], y(copy), options_, stream, without_);
+  }
+
+ private:
+  lossless::Image packed(LosslessVariant variant) const {
+    const DType type = weight_type(problem());
+    const auto values = input(1).read_as<std::byte>(0, 0, bytes_of(type, n_ * k_));
+    const auto factors =
+        type == DType::e4m3 ? scales(Side::b).read_as<float>(0, 0, n_) : std::vector<float>();
+    const auto pack = variant == LosslessVariant::plain ? lossless::plain_image : lossless::pack_image;
+    return pack({values.data(), type, n_, k_, k_}, factors.data());
+  }
+
+  Array x(int copy) const { return {input(0).data(copy), DType::bf16, {m_, k_}}; }
+  Array y(int copy) const { return {output().data(copy), DType::bf16, {m_, n_}}; }
+
+  std::int64_t m_;
+  std::int64_t n_;
+  std::int64_t k_;
+  Knockout without_;
+  LosslessOptions options_;
+  std::optional<Buffer> workspace_;
+  std::vector<PackedWeights> weights_;
+};
+
+GemmProblem read_lossless(const Spec& spec) {
+  spec.allow_only({"dtype", "shape", "variant", "operands", "a", "b"});
+  const Scaling scaling = spec.get("dtype", "bf16", [](std::string_view text) {
+    if (lowercase(text) == "bf16") return Scaling::none;
+    if (lowercase(text) == "e4m3") return Scaling::row;
+    throw InputError("the type of weights is bf16, or e4m3 for FP8 with a scale for each row");
+  });
+  GemmProblem problem = read_problem(spec, {DType::bf16, scaling}, "1x19456x2560");
+  spec.get("shape", shape_text(problem.shape), [&](std::string_view /*text*/) {
+    const auto [m, n, k] = problem.shape;
+    check_token_count(static_cast<std::int64_t>(m));
+    check_packable(static_cast<std::int64_t>(n), static_cast<std::int64_t>(k));
+  });
+  check_files(problem);
+  // The copies must overflow the cache even if no weight is an exception.
+  const DType type = weight_type(problem);
+  problem.least_share = lossless::tile_bytes(type) /
+                        static_cast<double>(bytes_of(type, std::size_t{4} * lossless::tile_quads));
+  return problem;
+}
+
+}  // namespace
+
+Recipe lossless_recipe(const Spec& spec, const RecipeTarget& target) {
+  const GemmProblem problem = read_lossless(spec);
+  const LosslessVariant variant = spec.get("variant", "packed", [&](std::string_view text) {
+    const auto chosen = parse_name<LosslessVariant>("variant", text);
+    if (knockout_of(chosen) != Knockout::none && (problem.shape.m > 8 || problem.shape.k % 8 != 0))
+      throw InputError("a diagnostic needs M up to 8, and K a multiple of 8");
+    return chosen;
+  });
+  if (target.kind == DeviceKind::host) throw InputError("lossless needs a GPU");
+  std::vector<std::string> terms{"lossless", formatted("dtype={}", name_of(weight_type(problem))),
+                                 "shape=" + shape_text(problem.shape)};
+  std::ranges::move(operand_terms(problem.a, problem.b), std::back_inserter(terms));
+  terms.push_back(formatted("variant={}", name_of(variant)));
+  return {.terms = terms, .build = [=](BufferPool& pool, Description description) {
+            return std::make_unique<LosslessGemm>(problem, variant, pool, std::move(description));
+          }};
+}
+
+}  // namespace perclock::internal
