@@ -50,7 +50,7 @@ constexpr auto names(DType /*tag*/) {
 }
 
 template <class E>
-concept NamedEnum = requires(E value) { names(value); };
+concept NamedEnum = std::is_enum_v<E> && requires(E value) { names(value); };
 
 template <NamedEnum E>
 constexpr std::string_view name_of(E value) {

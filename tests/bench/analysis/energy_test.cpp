@@ -9,7 +9,7 @@
 #include "bench/analysis/analyse.hpp"
 #include "bench/analysis/blocks.hpp"
 #include "bench/model/study_rows.hpp"
-#include "io/saved_result.hpp"
+#include "bench/store/study_json.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 #include "support/simulated_gpu.hpp"
@@ -125,8 +125,8 @@ TEST(EnergyCounter, OfEveryRealRecordingAgreesWithTheReadingsAndGivesTheFigures)
   for (const auto& file : std::filesystem::directory_iterator("tests/fixtures")) {
     if (file.path().extension() != ".json") continue;
     SCOPED_TRACE(file.path());
-    const auto saved = load_result(file.path());
-    for (const Group& group : std::get<Study>(saved).groups) {
+    const Study saved = study_from_json(read_file(file.path()));
+    for (const Group& group : saved.groups) {
       const Result& result = group.result;
       EXPECT_THAT(about_energy(result.findings), IsEmpty());
       const Result counter_alone =

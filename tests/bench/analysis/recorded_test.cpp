@@ -3,7 +3,7 @@
 
 #include "bench/analysis/effects.hpp"
 #include "bench/analysis/summary.hpp"
-#include "io/saved_result.hpp"
+#include "bench/store/study_json.hpp"
 #include "support/expect.hpp"
 #include "support/runs.hpp"
 
@@ -77,7 +77,7 @@ TEST(RecordedH200, AWarmInputIsCacheResidentAndOneStoreIsNot) {
 }
 
 TEST(RecordedH200, AGemmLosesToItselfInAFixedOrderAloneAndTheOrderIsBlamed) {
-  const Study study = std::get<Study>(load_result("tests/fixtures/h200_order.json"));
+  const Study study = study_from_json(read_file("tests/fixtures/h200_order.json"));
   const Result& fixed = study.groups.at(0).result;
   EXPECT_EQ(fixed.comparisons.at(0).verdict, Verdict::slower);
   EXPECT_EQ(study.groups.at(1).result.comparisons.at(0).verdict, Verdict::same);
@@ -87,7 +87,7 @@ TEST(RecordedH200, AGemmLosesToItselfInAFixedOrderAloneAndTheOrderIsBlamed) {
 
 TEST(RecordedH200, AGroupedGemmsWeightsMatterMostAndThroughTheClock) {
   const Effect largest =
-      effects_in(std::get<Study>(load_result("tests/fixtures/h200_grouped.json")), 0).at(0);
+      effects_in(study_from_json(read_file("tests/fixtures/h200_grouped.json")), 0).at(0);
   EXPECT_EQ(largest.key + "=" + largest.best, "b=zeros");
   EXPECT_NEAR(largest.speedup, 52.0 / 43.1, 0.03);
   EXPECT_NEAR(largest.cycle_speedup.value_or(0), 1, 0.01);

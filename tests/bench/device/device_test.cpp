@@ -5,6 +5,7 @@
 #include "bench/device/workload.hpp"
 #include "support/expect.hpp"
 #include "support/fake_kernel.hpp"
+#include "bench/model/window.hpp"
 
 namespace perclock::internal {
 namespace {
