@@ -10,7 +10,7 @@ import pytest
 from conftest import ROOT
 
 HOST = ("--device", "host", "--budget", "0.05s")
-PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 COMMANDS = (
     "audit",
     "measure",
@@ -141,7 +141,8 @@ def users_files(perclock, plugins):
     (perclock.folder / "model").symlink_to(ROOT / "tests/fixtures/formats/modelopt")
     (perclock.folder / "tests").symlink_to(ROOT / "tests")
     (perclock.folder / "bench.py").write_text("def make(**keys): return int")
-    study = re.search("```toml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
+    guide = (ROOT / "docs/guides/sweep-and-tune.md").read_text()
+    study = re.search("```toml\n(.*?)```", guide, re.DOTALL)
     (perclock.folder / "study.toml").write_text(study[1])
 
 

@@ -47,12 +47,30 @@ def test_importing_loads_no_framework_and_no_driver():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_the_manuals_examples_run():
+def examples_in(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    assert examples
+    return examples
+
+
+@pytest.mark.parametrize(
+    "page", ["quick-start.md", "guides/sweep-and-tune.md", "reference/python.md"]
+)
+def test_the_manuals_examples_run(page):
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+    for example in examples_in(page):
         exec(example, names)
         result = names["result"]
         assert (result.complete, result.findings, result.failures) == (True, [], [])
+
+
+@pytest.mark.parametrize("page", ["guides/models.md", "reference/checkpoints.md"])
+def test_the_manuals_layers_are_made(page, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    monkeypatch.chdir(tmp_path)
+    for example in examples_in(page):
+        exec(example, {})
 
 
 def test_a_result_agrees_with_its_file(tmp_path, validate):
