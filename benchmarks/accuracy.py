@@ -1,4 +1,4 @@
-"""Measures the instrument itself on an idle H100 or H200, and holds it to its bars.
+"""Checks perclock's own accuracy against its targets, on an idle H100 or H200.
 
     python3 benchmarks/accuracy.py [--perclock PATH] [--keep FOLDER] [CHECK ...]
 

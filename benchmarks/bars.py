@@ -1,4 +1,4 @@
-"""What the benchmarks share: named checks that yield figures, each held to its bar."""
+"""What the benchmarks share: named checks that yield figures, each with a target ("bar")."""
 
 import argparse
 import tempfile

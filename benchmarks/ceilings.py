@@ -1,4 +1,4 @@
-"""Holds peak and stalls to their bars, on an idle H100 or H200 with Nsight Compute.
+"""Checks peak and stalls against their targets, on an idle H100 or H200 with Nsight Compute.
 
     python3 benchmarks/ceilings.py [--perclock PATH] [--keep FOLDER] [CHECK ...]
 
@@ -54,7 +54,7 @@ def peak(args: argparse.Namespace) -> Iterator[Figure]:
 
 
 def stalls(args: argparse.Namespace) -> Iterator[Figure]:
-    """The tests hold it to kernels with planted faults. This is a real one."""
+    """Profiles a real kernel. The tests only cover kernels with planted faults."""
     capture = args.keep / "gemm.csv"
     (kernel,) = run(args, "stalls", "gemm,shape=8192,algo=0", "--keep", capture)["kernels"]
     shares = {each["region"]: each["samples"] / kernel["samples"] for each in kernel["regions"]}

@@ -1,4 +1,4 @@
-"""Holds `inspect` to its bars of speed and memory. It needs no GPU.
+"""Checks `inspect` against its speed and memory targets. It needs no GPU.
 
     python3 benchmarks/checkpoints.py [--perclock PATH] [CHECK ...]
 

@@ -1,4 +1,4 @@
-"""Holds the cold figures of one callable against a plain CUDA graph over rotating buffers.
+"""Compares a callable's cold-cache figures with a plain CUDA graph over rotating buffers.
 
     python3 benchmarks/cold_cache.py [CHECK ...]
 

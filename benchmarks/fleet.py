@@ -1,4 +1,4 @@
-"""Holds a report over a survey's files to its bars. It needs no GPU.
+"""Checks a report over a fleet's result files against its targets. It needs no GPU.
 
     python3 benchmarks/fleet.py [--perclock PATH] [CHECK ...]
 

@@ -1,4 +1,4 @@
-"""Holds the PyTorch layers against `torch.nn.Linear`: host time, decoding speed and memory.
+"""Compares the PyTorch layers with `torch.nn.Linear`: host time, decoding speed and memory.
 
     python3 benchmarks/layers.py [CHECK ...]
 

@@ -1,4 +1,4 @@
-"""Holds lossless.linear and lossless.pack to their bars, on an idle H200.
+"""Checks lossless.linear and lossless.pack against their targets, on an idle H200.
 
     python3 benchmarks/lossless.py [--perclock PATH] [--keep FOLDER] [--model PATH] [CHECK ...]
 

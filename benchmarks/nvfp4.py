@@ -1,4 +1,4 @@
-"""Holds the NVFP4 quantizer to its bars, on an idle H200.
+"""Checks the NVFP4 quantizer against its targets, on an idle H200.
 
     python3 benchmarks/nvfp4.py [--perclock PATH] [--keep FOLDER] [--weight PATH#TENSOR] [CHECK ...]
 
@@ -51,7 +51,7 @@ def large(args: argparse.Namespace) -> Iterator[Figure]:
 
 
 def real_weights(args: argparse.Namespace) -> Iterator[Figure]:
-    """A weight of N=1024 and K=4096 beside normal values. It has no bar."""
+    """A weight of N=1024 and K=4096 beside normal values. It has no target."""
     if args.weight is None:
         yield "skipped, for want of --weight", True
         return

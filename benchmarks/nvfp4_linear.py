@@ -1,4 +1,4 @@
-"""Holds nvfp4.linear to its bars, on an idle H200.
+"""Checks nvfp4.linear against its targets, on an idle H200.
 
     python3 benchmarks/nvfp4_linear.py [--perclock PATH] [--keep FOLDER] [--model PATH] [CHECK ...]
 
@@ -103,7 +103,7 @@ def dispatcher(args: argparse.Namespace) -> Iterator[Figure]:
 
 
 def pytorch(_: argparse.Namespace) -> Iterator[Figure]:
-    """Small products, beside PyTorch on the dequantized weights. They have no bar."""
+    """Small GEMMs, beside PyTorch on the dequantized weights. They have no target."""
     import torch
 
     import perclock

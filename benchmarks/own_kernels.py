@@ -128,7 +128,7 @@ def chain(steps: int, out: tl.tensor) -> None:
 
 
 def coarse_timer(_: argparse.Namespace) -> Iterator[Figure]:
-    """A timer that steps every 1,024 ns, rehearsed. The card's own timer gives the truth."""
+    """An emulated timer with a 1,024 ns step. The card's own timer is the reference."""
     out = torch.zeros(1, device="cuda")
 
     def runs(steps: tuple[int, int], count: int, rehearsed: bool) -> list[perclock.Result]:

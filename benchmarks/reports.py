@@ -1,4 +1,4 @@
-"""Holds the HTML report of a large result to its bar. It needs no GPU.
+"""Checks the HTML report of a large result against its target. It needs no GPU.
 
     build/deps/venv/bin/python benchmarks/reports.py
 

@@ -1,4 +1,4 @@
-"""Holds the ready studies and tuning to their bars, on an idle H100 or H200.
+"""Checks the built-in studies and tuning against their targets, on an idle H100 or H200.
 
     python3 benchmarks/studies.py [--keep FOLDER] [CHECK ...]
 

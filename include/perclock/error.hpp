@@ -14,7 +14,7 @@ class PERCLOCK_API InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The request was sound, but the device or its environment failed.
+/// The request was valid, but the device or its environment failed.
 class PERCLOCK_API DeviceError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -1,6 +1,6 @@
 #pragma once
 
-// BF16 and FP8 weights, packed without loss, and a product that decodes them as it reads them.
+// BF16 and FP8 weights, packed without loss, and a GEMM that decodes them as it reads them.
 // docs/lossless.md has the format and the figures. Each function throws InputError or DeviceError.
 
 #include <cstddef>
@@ -27,7 +27,7 @@ class PERCLOCK_API Packed {
   std::int64_t columns() const;
   DType dtype() const;                ///< bf16 or e4m3
   std::size_t bytes() const;          ///< all of them: scales and side tables too
-  bool is_compressed() const;         ///< or else they are kept as they came
+  bool is_compressed() const;         ///< false if they are stored uncompressed
   std::optional<int> gpu() const;     ///< empty if they lie on the host
   std::vector<float> scales() const;  ///< a copy of all N; none for bf16. It waits for the GPU
 
@@ -62,8 +62,8 @@ inline constexpr std::size_t workspace_alignment = 256;
 struct LinearOptions {
   std::optional<Array> bias = {};  ///< N values of the output's type
 
-  /// Of any contents, and for one stream at a time. Without one, a call that needs one takes it
-  /// from CUDA's pool, in stream order.
+  /// Scratch memory, for one stream at a time. It may be uninitialised. Without it, a call
+  /// allocates what it needs from CUDA's stream-ordered pool.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
 };

@@ -47,7 +47,7 @@ using GlobalScale = std::variant<std::monostate, float, const float*>;
 // These two enqueue their work on the current GPU and return. They neither allocate nor wait, so a
 // graph can capture them. `codes` and `scales` must be aligned to 16 bytes.
 
-/// Writes all of `out`. `input` is a bf16, f16 or f32 matrix whose rows may lie any way apart.
+/// Writes all of `out`. `input` is a bf16, f16 or f32 matrix with any row stride.
 PERCLOCK_API void quantize(const Array& input, const Quantized& out, Stream stream,
                            const GlobalScale& global_scale = {});
 
@@ -93,8 +93,8 @@ struct LinearOptions {
   std::optional<Array> bias = {};  ///< N values of the output's type
   std::string variant = "auto";
 
-  /// Of any contents, and for one stream at a time. Without one, a variant that needs one takes it
-  /// from CUDA's pool, in stream order.
+  /// Scratch memory, for one stream at a time. It may be uninitialised. Without it, a variant
+  /// allocates what it needs from CUDA's stream-ordered pool.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
 };

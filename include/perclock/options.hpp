@@ -31,7 +31,7 @@ struct Options {
   /// Cold, except for callables on the host.
   std::optional<Cache> cache = {};
 
-  /// Graph where every case can be captured, and else gated. With `calls`, your code is gated.
+  /// Default: graph if every case can be captured, else gated. With `calls`, your code is gated.
   std::optional<Launch> launch = {};
 
   /// Seeds the run order, and the operands of workload strings.
@@ -43,7 +43,7 @@ struct Options {
   /// The stream to measure on. By default perclock makes one.
   std::optional<Stream> stream = {};
 
-  /// Asked a few times a second. Once it says yes, the run returns what it has, marked incomplete.
+  /// Polled a few times a second. Once it is true, the run returns what it has, marked incomplete.
   std::function<bool()> stop_requested = {};
 
   /// A file from `perclock peak --json`, whose measured peaks then stand in for nominal ones.

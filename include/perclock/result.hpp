@@ -54,7 +54,7 @@ struct Comparison {
   std::optional<Estimate> cycle_speedup;  ///< baseline cycles over candidate cycles
   std::optional<Estimate> clock_ratio;    ///< candidate clock over baseline clock
   std::optional<double>
-      loop_speedup;  ///< rough: in a plain loop, paced by the slower of host and GPU
+      loop_speedup;  ///< rough: in a plain loop, limited by the slower of host and GPU
 };
 
 /// A warning, such as "escaped_stream". Codes are stable; the wording is not.

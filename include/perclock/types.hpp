@@ -1,6 +1,6 @@
 #pragma once
 
-// The words that requests and results share.
+// Types that requests and results share.
 
 #include <array>
 #include <cstdint>
@@ -35,7 +35,7 @@ enum class Regime : std::uint8_t {
 
 enum class RegimeChoice : std::uint8_t { interleaved, sustained, both };
 
-/// What `tune` makes least, for one call.
+/// What `tune` minimises, per call.
 enum class Objective : std::uint8_t { time, energy };
 
 enum class Cache : std::uint8_t { cold, warm };
@@ -43,8 +43,8 @@ enum class Cache : std::uint8_t { cold, warm };
 /// How timed calls reach the device.
 enum class Launch : std::uint8_t {
   graph,   ///< captured once, and replayed
-  gated,   ///< queued behind a kernel that holds the stream until all are there
-  direct,  ///< as they are, so the time includes the host's part
+  gated,   ///< queued behind a blocking kernel, which holds the stream until all are queued
+  direct,  ///< plain launches, so the time includes the host's overhead
 };
 
 enum class Verdict : std::uint8_t { faster, slower, same, unresolved, invalid };

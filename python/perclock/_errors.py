@@ -10,7 +10,7 @@ from perclock._native import DeviceError, InputError
 __all__ = ["DeviceError", "FindingWarning", "InputError", "describe"]
 
 InputError.__doc__ = "The request was wrong, or asks for what this device lacks."
-DeviceError.__doc__ = "The request was sound, but the device or its environment failed."
+DeviceError.__doc__ = "The request was valid, but the device or its environment failed."
 InputError.__module__ = DeviceError.__module__ = "perclock"
 
 

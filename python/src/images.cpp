@@ -59,9 +59,9 @@ lossless::Image lossless_image(const ImageShape& shape, Address bytes) {
     layout.type = DType::e4m3;
     layout.scale_count = flag_of(length, 1) ? layout.rows : 1;
   }
-  const std::size_t room = length - length % flag_values;
-  if (layout.is_coded && room > layout.side())
-    layout.side_words = (room - layout.side()) / sizeof(std::uint32_t);
+  const std::size_t capacity = length - length % flag_values;
+  if (layout.is_coded && capacity > layout.side())
+    layout.side_words = (capacity - layout.side()) / sizeof(std::uint32_t);
   check_length(shape, length == length_of(image));
   return lossless::borrowed(image, std::bit_cast<std::byte*>(bytes));
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The engine calls Python without the interpreter's lock, and knows nothing of its exceptions.
+// The engine calls Python without holding the GIL, and knows nothing of Python's exceptions.
 
 #include <nanobind/nanobind.h>
 
@@ -23,7 +23,7 @@ class PythonFailure : public std::runtime_error {
   /// Makes it the interpreter's current exception again.
   void restore() const;
 
-  /// Needs the interpreter's lock.
+  /// Needs the GIL.
   bool matches(nb::handle type) const { return error_->matches(type); }
 
  private:
@@ -33,7 +33,7 @@ class PythonFailure : public std::runtime_error {
 /// As a PythonFailure, marked if memory or a disk ran out.
 [[noreturn]] void throw_failure(nb::python_error error);
 
-/// Shares a value that needs the interpreter's lock to be destroyed.
+/// Shares a value whose destructor needs the GIL.
 template <class T>
 std::shared_ptr<T> shared_with_python(T value) {
   return {new T(std::move(value)), [](T* held) {
@@ -42,11 +42,11 @@ std::shared_ptr<T> shared_with_python(T value) {
           }};
 }
 
-/// The way from one run into Python. It must outlive the run.
+/// Makes one run's calls into Python. It must outlive the run.
 class Interpreter {
  public:
-  /// Runs `action` under the interpreter's lock. An error becomes a PythonFailure. Whatever asks
-  /// the program to end, as KeyboardInterrupt does, is kept, and interrupts the run.
+  /// Runs `action` with the GIL held. An error becomes a PythonFailure. A request to exit, such as
+  /// KeyboardInterrupt, is saved and interrupts the run.
   template <class Action>
   auto operator()(const Action& action) {
     const nb::gil_scoped_acquire lock;
@@ -59,10 +59,10 @@ class Interpreter {
     }
   }
 
-  /// Runs Python's signal handlers. If one raises, that is kept.
+  /// Runs Python's signal handlers, and saves any exception that they raise.
   bool stop_requested();
 
-  /// Keeps what ended the run, unless something already had.
+  /// Saves the exception that ended the run. Only the first is kept.
   void keep(const std::exception_ptr& failure) {
     if (!failure_) failure_ = failure;
   }

@@ -69,11 +69,11 @@ class PackedHandle {
   }
 
   void linear(const MatrixView& view, Address out, const std::string& y_type,
-              std::optional<Address> bias, std::tuple<Address, std::size_t> room,
+              std::optional<Address> bias, std::tuple<Address, std::size_t> scratch,
               Address stream) const {
     const Array x = array_of(view, layout().columns);
-    LosslessOptions options{.workspace = std::bit_cast<void*>(std::get<0>(room)),
-                            .workspace_bytes = std::get<1>(room)};
+    LosslessOptions options{.workspace = std::bit_cast<void*>(std::get<0>(scratch)),
+                            .workspace_bytes = std::get<1>(scratch)};
     if (bias) options.bias = Array{std::bit_cast<void*>(*bias), type_of(y_type), {layout().rows}};
     launch_linear(x, packed_,
                   {std::bit_cast<void*>(out), type_of(y_type), {x.shape[0], layout().rows}},

@@ -62,7 +62,7 @@ Options options_of(const nb::dict& given, const std::string& device,
 
 Outcome observed(Interpreter& python, DeviceKind device, bool calls_python,
                  const std::function<Study(const Observer&)>& job) {
-  // On the host, taking the lock back for each call would be timed with it.
+  // On the host, reacquiring the GIL for each call would be timed with it.
   std::optional<nb::gil_scoped_release> unlocked;
   if (device == DeviceKind::cuda || !calls_python) unlocked.emplace();
   Study study = job({.stop_requested = [&] { return python.stop_requested(); },

@@ -53,7 +53,7 @@ void bind_plans(nb::module_& module) {
     const GpuSelection selection(gpu);
     return PlanHandle{gpu, plan_shape(lossless_image(weights), call_shape_of(call))};
   });
-  // What a first call would set up, since that call may come in a capture.
+  // Does a first call's set-up now, since that call may come during graph capture.
   module.def("ready_gpu", [](int gpu, bool for_nvfp4, bool quantizes_x) {
     const GpuSelection selection(gpu);
     if (for_nvfp4) {

@@ -6,9 +6,9 @@
 
 namespace perclock::internal {
 
-// Both need the interpreter's lock. What they return takes it for itself.
+// Both need the GIL. What they return acquires it for itself.
 
-/// Reads a perclock._case.Prepared.
+/// Reads a perclock._bench.case.Prepared.
 Callable callable_of(nb::handle prepared, Interpreter& python);
 
 /// `load(file, function, arguments, on_host)` must return a Prepared.

@@ -13,7 +13,7 @@ struct Outcome {
   std::exception_ptr failure;
 };
 
-/// What the pytest plug-in needs: an Outcome that gathers others, and a gate to judge it.
+/// What the pytest plug-in needs: an Outcome that gathers others, and the regression check.
 void bind_regression_check(nanobind::module_& module, nanobind::class_<Outcome>& outcome);
 
 }  // namespace perclock::internal

@@ -12,7 +12,7 @@ struct Interrupted : std::exception {
   const char* what() const noexcept override { return "interrupted"; }
 };
 
-// Marks on an error of any class, for those who must tell a shortage from a fault.
+// Tags for an error of any class, which tell running out of a resource from other failures.
 struct LackOfMemory {};
 struct LackOfSpace {};  ///< on a disk
 
@@ -33,7 +33,7 @@ bool is_error_of(const std::exception_ptr& failure) {
   return false;
 }
 
-/// Throws the error again with its subject in front, and keeps its mark.
+/// Rethrows the error with its subject in front, and keeps its tag.
 [[noreturn]] inline void rethrow_for(const std::string& subject, const DeviceError& error) {
   const std::string message = subject + ": " + error.what();
   if (dynamic_cast<const LackOfMemory*>(&error) != nullptr) throw OutOfMemory(message);

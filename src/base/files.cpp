@@ -32,10 +32,10 @@ std::optional<std::string> as_utf8(std::string& text, const char* encoding) {
   char* from = text.data();
   char* to = converted.data();
   std::size_t left = text.size();
-  std::size_t room = converted.size();
-  iconv(converter.get(), &from, &left, &to, &room);
+  std::size_t capacity = converted.size();
+  iconv(converter.get(), &from, &left, &to, &capacity);
   if (left > 0) return std::nullopt;
-  converted.resize(converted.size() - room);
+  converted.resize(converted.size() - capacity);
   return converted;
 }
 

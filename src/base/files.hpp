@@ -24,8 +24,8 @@ inline bool is_lack_of_space(int cause) { return std::ranges::count(lack_of_spac
 /// space, it throws std::system_error.
 void check_writable(const std::filesystem::path& path);
 
-/// Leaves the file as it was, or whole: never in between. A link is followed, and a pipe or a
-/// device is written directly. Throws std::system_error.
+/// Replaces the file completely or not at all. A link is followed, and a pipe or a device is
+/// written directly. Throws std::system_error.
 void write_atomically(const std::filesystem::path& path, std::string_view text);
 
 }  // namespace perclock::internal

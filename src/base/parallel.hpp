@@ -5,7 +5,7 @@
 
 namespace perclock::internal {
 
-/// Those that this process may run on.
+/// The cores that this process may run on.
 std::size_t usable_cores();
 
 /// Calls `job` once for each number below `count`, on up to 16 cores, and on fewer if all the jobs

@@ -14,7 +14,7 @@ namespace perclock::internal {
 /// Looks on the PATH, and then where CUDA toolkits and NVIDIA's packages put their programs.
 std::optional<std::filesystem::path> find_tool(const std::string& name);
 
-/// Pointers into the words, and then a null one.
+/// An argv array: pointers into the words, and then a null one.
 std::vector<char*> argv_of(std::vector<std::string>& words);
 
 struct Program {

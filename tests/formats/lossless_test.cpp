@@ -89,7 +89,7 @@ TEST(LosslessFormat, OneScaleForAllRowsIsKeptOnce) {
   EXPECT_EQ(expect_round_trip(weights).bytes(), 4096 * 3 + 4);
 }
 
-// Its patterns take 16 bits a quad where codes take 8, so a spelt tile has 13 bits a weight.
+// Its patterns take 16 bits a quad where codes take 8, so a fixed-width tile has 13 bits a weight.
 TEST(LosslessFormat, WeightsThatNoTableSuitsStillShrink) {
   std::mt19937 random(8);
   DenseWeights weights{bf16, 256, 1024, std::vector<std::uint8_t>(std::size_t{2} * 256 * 1024)};

@@ -153,7 +153,7 @@ TEST_F(CudaLinear, AnInfinityOrANanInXSpoilsOnlyItsOwnRow) {
   expect_right(inputs, /*bound=*/false);
 }
 
-// Twelve slabs, the last ragged: rings wrap, and with seven or eight parts some blocks get none.
+// Twelve slabs, the last ragged: the pipeline wraps, and split-K of 7 or 8 leaves blocks idle.
 TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
   if (current_card(true)->absences.contains(Variant::wgmma))
     GTEST_SKIP() << "this GPU has no wgmma";

@@ -1,4 +1,4 @@
-"""On a GPU: an older card's timer, rehearsed, gives the times of the card's own."""
+"""On a GPU: an older card's timer, emulated, gives the same times as the card's own."""
 
 import pytest
 from test_torch import QUICK, codes, pytestmark  # noqa: F401

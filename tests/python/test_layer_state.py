@@ -129,10 +129,10 @@ def saved_and_loaded(layer, map_location=None, **options):
 )
 def test_a_copy_is_equal_and_its_own(kind, duplicate):
     layer, _ = make(kind)
-    twin, x = duplicate(layer), tokens(2)
-    assert_alike(layer, twin)
+    clone, x = duplicate(layer), tokens(2)
+    assert_alike(layer, clone)
     y = layer(x)
-    twin.load_state_dict(make(kind)[0].state_dict())
+    clone.load_state_dict(make(kind)[0].state_dict())
     assert torch.equal(layer(x), y)
 
 

@@ -37,12 +37,12 @@ def converted(model, kind):
     return model
 
 
-def dequantized_twin(model, kind):
-    twin = copy.deepcopy(model)
-    for name in projections(twin) if kind == "nvfp4" else []:
-        weight = twin.get_submodule(name).weight.data
+def dequantized_copy(model, kind):
+    reference = copy.deepcopy(model)
+    for name in projections(reference) if kind == "nvfp4" else []:
+        weight = reference.get_submodule(name).weight.data
         weight.copy_(nvfp4.dequantize(nvfp4.quantize(weight)))
-    return twin
+    return reference
 
 
 @both_classes
@@ -81,11 +81,11 @@ def lora_gradients(model, ids):
 
 
 @both_classes
-def test_lora_gets_the_gradients_of_the_dequantized_twin(kind):
+def test_lora_gets_the_gradients_of_the_dequantized_copy(kind):
     model, ids = llama(), torch.randint(96, (4, 16))
-    twin = dequantized_twin(model, kind)
-    _, exact = lora_gradients(copy.deepcopy(twin).double(), ids)
-    _, rounded = lora_gradients(twin, ids)
+    reference = dequantized_copy(model, kind)
+    _, exact = lora_gradients(copy.deepcopy(reference).double(), ids)
+    _, rounded = lora_gradients(reference, ids)
     adapted, found = lora_gradients(converted(model, kind), ids)
     assert list(found) == list(exact)
     assert len(found) == 2 * 2 * 7

@@ -69,7 +69,7 @@ def test_a_session_is_saved_as_one_result(session, tmp_path, validate, perclock)
     assert len(json.loads(diff.stdout)["cases"]) == 7
 
 
-def test_the_gate_fails_the_session_on_a_regression_or_a_missing_case(session, tmp_path):
+def test_the_check_fails_the_session_on_a_regression_or_a_missing_case(session, tmp_path):
     session("--perclock-save=old.json")
     rescale(tmp_path / "old.json", 1e6)
     assert session("--perclock-gate=old.json").returncode == 0
@@ -87,7 +87,7 @@ def test_the_gate_fails_the_session_on_a_regression_or_a_missing_case(session, t
     assert json.loads((tmp_path / "new.json").read_text())["complete"]
 
 
-def test_the_gate_counts_as_a_test_and_names_outlive_their_order(session, tmp_path):
+def test_the_check_counts_as_a_test_and_names_outlive_their_order(session, tmp_path):
     calls = "def test_it(perclock):\n for name in {}: perclock(int, name=name)"
     session("--perclock-save=old.json", tests=calls.format(["a", "b"]))
     rescale(tmp_path / "old.json", 1e6)
@@ -97,10 +97,10 @@ def test_the_gate_counts_as_a_test_and_names_outlive_their_order(session, tmp_pa
     done = session("--perclock-gate=old.json", "--junitxml=j.xml", tests=calls.format(["b"]))
     assert " 1 failed, 1 passed" in done.stdout.splitlines()[-1]
     (failure,) = ElementTree.parse(tmp_path / "j.xml").iter("failure")
-    assert 'The gate fails on "test_it.py::test_it: a" (missing).' in failure.text
+    assert 'The regression check fails on "test_it.py::test_it: a" (missing).' in failure.text
 
 
-def test_a_gate_too_noisy_to_show_a_regression_fails_the_session(session, tmp_path):
+def test_a_check_too_noisy_to_show_a_regression_fails_the_session(session, tmp_path):
     tests = "def test_it(perclock): perclock(int, name='int', calls=8)"
     session("--perclock-save=old.json", tests=tests)
     old = json.loads((tmp_path / "old.json").read_text())
@@ -109,7 +109,7 @@ def test_a_gate_too_noisy_to_show_a_regression_fails_the_session(session, tmp_pa
     (tmp_path / "old.json").write_text(json.dumps(old))
     done = session("--perclock-gate=old.json", tests=tests)
     assert done.returncode == 1
-    assert 'The gate fails on "test_it.py::test_it: int" (inconclusive).' in done.stdout
+    assert 'The regression check fails on "test_it.py::test_it: int" (inconclusive).' in done.stdout
 
 
 def test_a_wrong_output_fails_its_test(session):

@@ -212,7 +212,7 @@ def named_without_a_trace():
     work = functools.partial(released_early[(1,)], 50_000, torch.zeros(2, device="cuda"), False)
     for stream in torch.cuda.default_stream(), side:
         assert "Another thread" in run_beside_another_thread(stream, gemm, work)[0]
-    test_sound_code_raises_nothing()
+    test_correct_code_raises_nothing()
 
 
 def test_traps_are_still_named_once_pytorchs_profiler_holds_cupti():
@@ -283,7 +283,7 @@ def test_do_bench_works_while_pytorchs_cache_holds_all_free_memory(fragmented):
         torch.cuda.empty_cache()
 
 
-def test_sound_code_raises_nothing():
+def test_correct_code_raises_nothing():
     block = torch.nn.TransformerEncoderLayer(
         2048, 16, 8192, dropout=0, batch_first=True, device="cuda", dtype=torch.bfloat16
     )

@@ -40,7 +40,7 @@ class FakeGpu : public Device {
   void start_telemetry() override {}
   Known<Telemetry> stop_telemetry() override { return Unknown{"it has no NVML"}; }
 
-  double host_s_per_call = 0;  ///< how long the GPU waits at a gate for each call of a window
+  double host_s_per_call = 0;  ///< the time behind a blocking kernel for each call of a window
   double fails_at_s = std::numeric_limits<double>::infinity();
   double crowded_from_s = std::numeric_limits<double>::infinity();  ///< stamps then miss at times
   bool has_cupti = true;

@@ -185,7 +185,7 @@ TEST(Diff, InterleavedFiguresDecideWhereTheSustainedOnesAreTooNoisy) {
   EXPECT_TRUE(diff_of_times(before, {sustained_at(1.1, 0.41), interleaved_at(1, 0.002)}).passes());
 }
 
-TEST(Diff, InterleavedFiguresShowOnlyASlowdownThatTheSustainedOnesLeaveRoomFor) {
+TEST(Diff, InterleavedFiguresShowOnlyASlowdownThatTheSustainedOnesDoNotRuleOut) {
   const auto change = [](double sustained_noise, double interleaved_s) {
     return diff_of_times({sustained_at(1, sustained_noise), interleaved_at(1, 0.002)},
                          {sustained_at(1, sustained_noise), interleaved_at(interleaved_s, 0.002)})
@@ -225,7 +225,7 @@ TEST(Diff, SteadyCyclesClearAWanderingTimeOnlyWhereTheClockIsNotTheCodes) {
   EXPECT_FALSE(passes(Regime::sustained, 1));
 }
 
-TEST(Diff, ANoisyCaseMayBeAllowedButNotAGateWithNoOther) {
+TEST(Diff, ANoisyCaseMayBeAllowedButNotIfItIsTheOnlyCase) {
   const DiffRules allowed{.allowed = {Allowance::inconclusive}};
   RunTimes run{.cases = {{"noisy", {sustained_at(1, 0.41)}}}};
   EXPECT_FALSE(diff_runs(run, run, allowed).passes());
@@ -318,7 +318,7 @@ TEST(Diff, ACaseThatARunNeverReachedIsMissingForThatReason) {
   EXPECT_EQ(diff.cases.at(0).explanation, "The new run ended before measuring it.");
 }
 
-TEST(Diff, NothingAllowsAWrongOutputOrAGateThatJudgedNoCase) {
+TEST(Diff, NothingAllowsAWrongOutputOrACheckThatJudgedNoCase) {
   const DiffRules all{.allowed = {Allowance::missing, Allowance::incomplete, Allowance::unlike}};
   const Study before = study_of(recorded("h100_self"));
   Study wrong = before;

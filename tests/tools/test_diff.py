@@ -47,7 +47,7 @@ def diff(perclock):
 )
 def test_a_run_passes_against_itself(diff, name):
     done = diff(recorded(name), recorded(name))
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "The gate passes.")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "The regression check passes.")
 
 
 def unsteady(result, regime):
@@ -75,14 +75,14 @@ def test_runs_too_noisy_to_show_a_regression_never_pass(diff, perclock, factor):
     old, new = (unsteady(recorded("h200_sustained"), "sustained") for _ in range(2))
     done = diff(old, slowed(new, factor), "--json", "d.json")
     assert done.returncode == 1
-    assert done.stdout.startswith('The gate fails on "kernel" (inconclusive).')
+    assert done.stdout.startswith('The regression check fails on "kernel" (inconclusive).')
     assert "Measure for longer" in done.stdout
     assert json.loads((perclock.folder / "d.json").read_text())["passes"] is False
     assert perclock.run("report", "d.json").stdout == done.stdout
     assert diff(old, new, "--allow", "inconclusive").returncode == 1
 
 
-def test_a_pass_says_what_it_leaves_room_for_and_a_missing_case_how_to_allow_it(diff):
+def test_a_pass_says_the_worst_slowdown_and_a_missing_case_how_to_allow_it(diff):
     old = recorded("h200_sustained")
     text = diff(old, old, "--spread", "20%").stdout
     assert 'At the worst end of its interval, "kernel" would be 20.0% slower.' in text
@@ -110,7 +110,7 @@ def test_a_regression_fails_by_name_in_every_format(diff, perclock):
     old["measurements"][0]["name"] = new["measurements"][0]["name"] = name
     done = diff(old, new, *outputs)
     assert done.returncode == 1
-    assert done.stdout.startswith(f'The gate fails on "{name}" (slower).')
+    assert done.stdout.startswith(f'The regression check fails on "{name}" (slower).')
 
     found = json.loads((perclock.folder / "d.json").read_text())
     (case,) = found["cases"]

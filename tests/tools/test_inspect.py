@@ -212,7 +212,7 @@ def test_the_report_says_what_it_is_not_and_keeps_names_as_text(perclock):
 
 
 def test_ctrl_c_keeps_the_weights_that_were_finished(perclock):
-    size = 1 << 40  # of a hole, which takes no room
+    size = 1 << 40  # of a sparse file, which takes no disk space
     header = {
         "first": {"dtype": "F16", "shape": [4], "data_offsets": [0, 8]},
         "huge": {"dtype": "F16", "shape": [size // 2], "data_offsets": [8, 8 + size]},
@@ -282,7 +282,7 @@ def entry(shape=(2,), offsets=(0, 4)):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_an_unsound_header_is_refused(perclock, header, cause):
+def test_a_malformed_header_is_refused(perclock, header, cause):
     assert_refused(perclock, write_header(perclock.folder / "w", header, bytes(8)), cause)
 
 

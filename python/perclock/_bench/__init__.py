@@ -1,1 +1,1 @@
-"""The instrument: what `measure`, `compare`, `sweep`, `tune` and `do_bench` are made of."""
+"""The implementation of `measure`, `compare`, `sweep`, `tune` and `do_bench`."""

@@ -127,7 +127,7 @@ def _check_reach(details: Mapping[str, object], cases: list[Case]) -> None:
 
 
 def _share(details: Mapping[str, object], case: Case) -> dict[str, object]:
-    """One case's part of compare's options. What it says of itself comes before a common value."""
+    """One case's share of compare's options. The case's own value overrides a common one."""
     share = {}
     for option, value in details.items():
         if isinstance(value, Mapping):

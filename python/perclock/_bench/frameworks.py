@@ -41,7 +41,7 @@ class _Torch:
         segments = [] if self._pool is None else self._pool.snapshot()
         return sum(segment["allocated_size"] for segment in segments)
 
-    def make_room(self) -> None:
+    def trim_cache(self) -> None:
         if self._cuda.mem_get_info()[0] < _WANTED_FREE_BYTES:
             self._cuda.empty_cache()
 
@@ -118,7 +118,7 @@ class _CuPy:
     def captured_bytes_in_use(self) -> int:
         return int(self._pool.used_bytes())
 
-    def make_room(self) -> None:
+    def trim_cache(self) -> None:
         if self._cuda.runtime.memGetInfo()[0] < _WANTED_FREE_BYTES:
             self._cupy.get_default_memory_pool().free_all_blocks()
 
@@ -179,7 +179,7 @@ class Frameworks(AbstractContextManager["Frameworks"]):
         frameworks = self._in_use()
         for framework in frameworks:
             self._bindings.enter_context(framework.on_device(gpu))
-            framework.make_room()
+            framework.trim_cache()
         if stream is None:
             stream = next((each.stream() for each in frameworks if each.stream()), 0)
         self._bindings.enter_context(self.redirect(stream, capturing=False))

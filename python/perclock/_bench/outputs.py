@@ -25,7 +25,7 @@ def tensor_of(array: Any) -> _native.Tensor:
 
 
 class Outputs:
-    """The Python side of src/workloads/user/callable_check.hpp."""
+    """The Python side of src/bench/workloads/user/callable_check.hpp."""
 
     def __init__(
         self,

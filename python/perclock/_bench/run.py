@@ -13,7 +13,7 @@ from perclock._bench.result import Result
 from perclock._bench.script import Scripts
 from perclock._errors import InputError
 
-# The engine has a lock too, but a thread would wait for that one while holding the interpreter's.
+# The engine has a lock too, but a thread would wait for that one while holding the GIL.
 _lock = threading.RLock()
 
 

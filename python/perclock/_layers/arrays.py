@@ -15,7 +15,7 @@ def dtype_of(array: Any) -> str:
 
 @dataclass(frozen=True)
 class Home:
-    """A framework, and a device of its own."""
+    """Where an array lives: a framework and one of its devices."""
 
     framework: str
     gpu: int | None

@@ -251,9 +251,9 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         self._replace(self._pack(stored, marker.device), in_place=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PackedLinear":
-        twin: PackedLinear = memo.setdefault(id(self), object.__new__(type(self)))
-        twin.__setstate__(copy.deepcopy(super().__getstate__(), memo))
-        return twin
+        clone: PackedLinear = memo.setdefault(id(self), object.__new__(type(self)))
+        clone.__setstate__(copy.deepcopy(super().__getstate__(), memo))
+        return clone
 
 
 def _needs_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:

@@ -17,7 +17,7 @@ def refuse_writing() -> NoReturn:
 
 
 class WeightView(torch.Tensor):  # type: ignore[misc]
-    """It has a shape, a type and a device for nothing, and dequantizes when it is computed with.
+    """Its shape, type and device are free to read. Computing with it dequantizes the weights.
 
     A write would change only that copy, so it raises, also through a slice or `.data`.
     """

@@ -1,4 +1,4 @@
-"""The `perclock` fixture, and options to save its measurements and to gate on saved ones."""
+"""The `perclock` fixture, and options to save its measurements and check for regressions."""
 
 import shutil
 import sys
@@ -29,15 +29,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--perclock-{name}", help=f"{about}; a test's own argument comes first")
     group.addoption("--perclock-save", metavar="FILE", help="write all measurements to this file")
     group.addoption("--perclock-gate", metavar="FILE", help="fail on a regression from this file")
-    group.addoption("--perclock-margin", default="0.5%", help="of the gate (default %(default)s)")
-    group.addoption("--perclock-spread", help="of the gate, as for perclock diff")
+    group.addoption(
+        "--perclock-margin", default="0.5%", help="for regressions (default %(default)s)"
+    )
+    group.addoption("--perclock-spread", help="of the regression check, as for perclock diff")
     group.addoption(
         "--perclock-allow", metavar="LIST", help="missing, incomplete, unlike or inconclusive"
     )
 
 
-class _GateTest(pytest.Item):
-    """The gate as the last test, so that pytest's totals and JUnit files show its verdict."""
+class _CheckTest(pytest.Item):
+    """The regression check as the last test, so that pytest's totals and JUnit files show it."""
 
     def __init__(self, *, judge: Callable[[], tuple[bool, str]], **node: Any) -> None:
         super().__init__(**node)
@@ -49,7 +51,7 @@ class _GateTest(pytest.Item):
             pytest.fail(text.partition("\n\n")[0], pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, "perclock's gate"
+        return self.path, 0, "perclock's regression check"
 
 
 class _Recorder:
@@ -60,15 +62,15 @@ class _Recorder:
         self._has_measured = False
         self._report: list[str] = []
         _native.check_defaults(*(config.getoption(f"perclock_{each}") for each in _DEFAULTS))
-        self._save, gate = (_path(config, f"perclock_{each}") for each in ("save", "gate"))
-        if (self._save or gate) and config.getoption("numprocesses", None):
+        self._save, old = (_path(config, f"perclock_{each}") for each in ("save", "gate"))
+        if (self._save or old) and config.getoption("numprocesses", None):
             raise InputError("measurements cannot run side by side; leave out -n")
-        if self._save and gate and self._save.resolve() == gate.resolve():
+        if self._save and old and self._save.resolve() == old.resolve():
             raise InputError("--perclock-save would replace the run that --perclock-gate reads")
         if self._save:
             _native.check_writable(self._save)
         rules = (config.getoption(f"perclock_{each}") for each in ("margin", "spread", "allow"))
-        self._gate = _native.RegressionCheck(gate, *rules) if gate else None
+        self._check = _native.RegressionCheck(old, *rules) if old else None
 
     def add(self, test: str, result: Result) -> None:
         self._has_measured = True
@@ -79,10 +81,10 @@ class _Recorder:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         yield  # to whatever selects or shuffles the tests
-        if gate := self._gate:
-            judge = partial(gate.judge, self._run, sys.maxsize)
+        if check := self._check:
+            judge = partial(check.judge, self._run, sys.maxsize)
             items.append(
-                _GateTest.from_parent(session, name="gate", nodeid="perclock::gate", judge=judge)
+                _CheckTest.from_parent(session, name="gate", nodeid="perclock::gate", judge=judge)
             )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -91,8 +93,8 @@ class _Recorder:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail:
             self._run.mark_stopped("pytest ended early")
         passes = self._saved(self._save) if self._save else True
-        if self._gate:
-            holds, text = self._gate.judge(self._run, shutil.get_terminal_size().columns)
+        if self._check:
+            holds, text = self._check.judge(self._run, shutil.get_terminal_size().columns)
             passes &= holds
             self._report.append(text)
         elif self._has_measured:

@@ -1,4 +1,4 @@
-"""BF16 and FP8 weights, packed without loss, and a product that decodes them as it reads them.
+"""BF16 and FP8 weights, packed without loss, and a GEMM that decodes them as it reads them.
 
     packed = perclock.lossless.pack(w)
     y = perclock.lossless.linear(x, packed)

@@ -52,7 +52,7 @@ def pack_model(
 def _started(
     tensors: Mapping[str, Any], jobs: dict[str, Any], device: Any, pool: ThreadPoolExecutor
 ) -> Iterator[tuple[str, "Future[Packed]"]]:
-    """In order. A small matrix cannot keep many cores busy, so several are packed at once."""
+    """In order. One small matrix cannot fill the cores, so up to 128 MiB are packed at once."""
     known: dict[object, tuple[Future[Packed], Any]] = {}  # a kept array keeps its address
     ahead: deque[tuple[str, Future[Packed], int]] = deque()
     for name, scales in jobs.items():

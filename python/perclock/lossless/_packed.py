@@ -52,7 +52,7 @@ class Packed:
 
     @property
     def is_compressed(self) -> bool:
-        """Or else the weights are kept as they came."""
+        """False if the weights are stored uncompressed."""
         return self._weights.is_compressed
 
     @property

@@ -14,7 +14,7 @@ namespace perclock::internal {
 /// The GPU of the calling thread's context, or 0 if it has none.
 int current_gpu();
 
-/// Tells the calling thread's context from every other, past ones included.
+/// Identifies the calling thread's context. No other context, past or present, has this id.
 unsigned long long current_context_id();
 
 /// Makes a GPU the calling thread's current one, and at its end gives the thread its context back.
@@ -29,8 +29,8 @@ class GpuSelection {
   CUctx_st* previous_ = nullptr;
 };
 
-/// A framework has its own copy of CUDA's runtime. After a capture has failed, that copy would
-/// blame the framework's next launch.
+/// A framework has its own copy of the CUDA runtime. After a failed capture, that copy would report
+/// the error at the framework's next launch.
 void clear_callers_cuda_error();
 
 /// Null if there is no driver, or it lacks the function.

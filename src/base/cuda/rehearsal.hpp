@@ -1,6 +1,6 @@
 #pragma once
 
-// With PERCLOCK_REHEARSE=1, tests on a newer card meet the limits of an older one.
+// With PERCLOCK_REHEARSE=1, a newer card emulates the limits of an older one, for tests.
 // docs/hardware.md says what that covers.
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace perclock::internal {
 
-/// What our kernels are chosen and planned by.
+/// The limits that kernel selection and planning depend on.
 struct GpuLimits {
   int compute_capability = 0;  ///< as in sm_90
   int sms = 0;
@@ -26,7 +26,7 @@ inline bool is_rehearsal() {
   return value != nullptr && std::string_view(value) == "1";
 }
 
-/// The GPU's own, or the rehearsed ones.
+/// The GPU's own limits, or the emulated ones.
 GpuLimits limits_of(int gpu);
 
 }  // namespace perclock::internal

@@ -16,7 +16,7 @@ namespace perclock::internal {
 /// Throws DeviceError unless the call succeeded. `doing` completes "CUDA failed while ...".
 inline void check_cuda(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // or the next launch would be blamed for it
+  cudaGetLastError();  // or the next launch would report it
   const std::string message = "CUDA failed while " + std::string(doing) + ": " +
                               cudaGetErrorString(status) + " (" + cudaGetErrorName(status) + ")";
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
@@ -41,10 +41,10 @@ using CudaGraph = Owner<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Owner<void*, cudaFree>;
 using MappedMemory = Owner<void*, cudaFreeHost>;
 
-/// A stream that takes turns with the default stream, so work sent there by mistake is still timed.
+/// A blocking stream: it synchronizes with the default stream, so stray work there is still timed.
 CudaStream create_stream();
 
-/// One that orders work, and takes no time.
+/// An event for ordering only, with timing disabled.
 CudaEvent create_event();
 
 /// Uninitialised.

@@ -41,7 +41,7 @@ Result analyse(Recording recording) {
   result.fixed_clock = advise_fixed_clock(recording);
   result.recording = std::move(recording);
 
-  // What spoils a run comes before what explains it.
+  // Findings that invalidate a run come before those that explain it.
   for (const auto find :
        {find_wrong_output, find_no_work, find_diagnostic, find_escaped_stream, find_other_work,
         find_shared_device, find_host_bound, find_calls_overlap, find_kernels_take_longer,

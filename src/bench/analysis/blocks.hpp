@@ -31,7 +31,7 @@ struct Series {
 };
 Series series_of(const std::vector<BlockMean>& blocks);
 
-/// The middle one of the blocks' times a call. There must be a block.
+/// The median of the blocks' times per call. There must be a block.
 double median_time_s(const std::vector<BlockMean>& blocks);
 
 /// Whether the user's code put nothing on the GPU when it was timed.
@@ -55,9 +55,11 @@ double miss_rate(const Recording& recording);
 /// Why a series of this run has no cycles.
 Unknown no_cycles(const Recording& recording);
 
-// How much each interleaved block of two cases counts, on a GPU. A mirrored order cancels a drift,
-// but not a jump, which gives a block an error of about half its size. So a block counts by the
-// inverse of its likely variance. Jumps are read within each case, never between the two.
+// The weight of each interleaved block of two cases, on a GPU. A mirrored order cancels a drift,
+// but a jump gives a block an error of about half its size. So a block's weight is the inverse of
+// its likely variance. Jumps are read within each case, never between the two. An H100's clock was
+// seen to jump. On an H200 a call sometimes took up to 4% more cycles, mostly just before the power
+// limit first lowered the clock. Tests replay the latter, and simulate both.
 
 std::vector<double> weights_by_clock(const std::vector<BlockMean>& base,
                                      const std::vector<BlockMean>& other);

@@ -83,7 +83,7 @@ Findings find_above_peak(const Result& result) {
   Findings findings;
   for (std::size_t i = 0; i < recording.cases.size(); ++i) {
     for (const auto test : {too_many_flops, too_many_bytes}) {
-      // One regime speaks for a case.
+      // A case is reported for one regime only.
       std::optional<Finding> finding;
       for (const RegimeRun& run : recording.regimes) {
         if (auto found = test(recording, *find_measurement(result, i, run.regime))) finding = found;

@@ -19,7 +19,7 @@ std::string seconds(double value) { return format_si(value, "s", 3); }
 
 // Whether the host spends more on a call than launching explains, and enough to matter. Python
 // takes tens of microseconds for a launch, so a tiny kernel alone is no finding.
-bool dawdles(const Case& each, double gpu_s) {
+bool has_host_overhead(const Case& each, double gpu_s) {
   constexpr double per_call_s = 100e-6;
   constexpr double per_launch_s = 50e-6;
   const double host_s = each.eager->host_s;
@@ -51,7 +51,7 @@ std::optional<Finding> host_in_the_call(const Result& result, std::size_t index)
   if (each.launch == Launch::direct && !escapes(each)) {
     finding.message = formatted("The host spends {} in a call of {}, and its time includes that.",
                                 seconds(host_s), in_quotes(each.name));
-  } else if (each.launch != Launch::direct && dawdles(each, m.time_s->value)) {
+  } else if (each.launch != Launch::direct && has_host_overhead(each, m.time_s->value)) {
     finding.message = formatted(
         "The host spends {} in a call of {}, and the GPU {}. The figures are the GPU's alone.",
         seconds(host_s), in_quotes(each.name), seconds(m.time_s->value));
@@ -73,8 +73,8 @@ std::optional<Finding> host_in_the_windows(const Recording& recording, const Mea
       .code = FindingCode::host_bound,
       .subject = name,
       .message = late > 0
-                     ? formatted("The gate timed out in {} {} windows of {}, so their time may "
-                                 "include waits for the host.",
+                     ? formatted("The blocking kernel timed out in {} {} windows of {}, so their "
+                                 "time may include waits for the host.",
                                  late, name_of(m.regime), in_quotes(name))
                      : formatted("{} kept the GPU busy for only {} of the time, so it may have "
                                  "held a higher clock than it can sustain.",
@@ -85,7 +85,7 @@ std::optional<Finding> host_in_the_windows(const Recording& recording, const Mea
       .evidence = {{"late_windows", late}, {"duty", duty}}};
 }
 
-// One regime speaks for a candidate.
+// A candidate is reported for one regime only.
 std::optional<Finding> host_in_the_ranking(const Result& result, std::size_t candidate) {
   const std::vector<Case>& cases = result.recording.cases;
   const auto c = std::ranges::find_if(result.comparisons, [&](const Comparison& each) {
@@ -200,7 +200,7 @@ Findings find_kernels_take_longer(const Result& result) {
   for (const Measurement& m : result.measurements) {
     const Case& each = result.recording.cases[m.case_index];
     if (m.regime != result.recording.regimes.back().regime) continue;
-    if (!m.time_s || !m.kernel_s || is_void(result.recording, m.case_index)) continue;
+    if (!m.time_s || !m.kernel_s || is_invalid(result.recording, m.case_index)) continue;
     const Kernel longest = std::ranges::max(each.trace->kernels, {}, &Kernel::duration_s);
     if (longest.duration_s < 2 * m.time_s->value + tracing_cost_s) continue;
     findings.push_back(

@@ -107,16 +107,16 @@ bool host_reverses(const Comparison& c) {
   return *c.loop_speedup < 1 / clear_gap && c.verdict == Verdict::faster;
 }
 
-bool is_void(const Recording& recording, std::size_t case_index) {
+bool is_invalid(const Recording& recording, std::size_t case_index) {
   return recording.cases[case_index].check.wrong > 0 || does_no_work(recording, case_index);
 }
 
-bool is_void(const Recording& recording, const Comparison& c) {
-  return is_void(recording, 0) || is_void(recording, c.candidate);
+bool is_invalid(const Recording& recording, const Comparison& c) {
+  return is_invalid(recording, 0) || is_invalid(recording, c.candidate);
 }
 
 bool can_win(const Recording& recording, std::size_t case_index) {
-  return !is_void(recording, case_index) && !recording.cases[case_index].description.diagnostic;
+  return !is_invalid(recording, case_index) && !recording.cases[case_index].description.diagnostic;
 }
 
 bool sets_its_own_clock(const Recording& recording, std::size_t case_index) {
@@ -165,12 +165,12 @@ bool precision_reached(const Recording& recording, Regime regime) {
   const double margin = recording.settings.margin;
   if (recording.cases.size() == 1) {
     const Series lone = series_of(blocks_of(recording, 0, regime));
-    return is_void(recording, 0) ||
+    return is_invalid(recording, 0) ||
            precise_enough(level_interval(lone.time_s, miss_rate(recording)), margin);
   }
   for (std::size_t candidate = 1; candidate < recording.cases.size(); ++candidate) {
     const Comparison c = compare_case(recording, candidate, regime);
-    if (!is_void(recording, c) && !precise_enough(*c.speedup, margin)) return false;
+    if (!is_invalid(recording, c) && !precise_enough(*c.speedup, margin)) return false;
   }
   return true;
 }

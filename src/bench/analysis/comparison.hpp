@@ -24,12 +24,12 @@ bool sets_its_own_clock(const Recording& recording, std::size_t case_index);
 /// Whether the winner on the GPU clearly loses in a plain loop, for the time that the host spends.
 bool host_reverses(const Comparison& c);
 
-/// Whether a case's figures mean nothing, because its output was wrong or it did no work.
-bool is_void(const Recording& recording, std::size_t case_index);
+/// Whether a case's figures are invalid, because its output was wrong or it did no work.
+bool is_invalid(const Recording& recording, std::size_t case_index);
 
-bool is_void(const Recording& recording, const Comparison& c);  ///< on either side
+bool is_invalid(const Recording& recording, const Comparison& c);  ///< on either side
 
-/// Neither void nor a diagnostic, whose figures count but are no speed of the real work.
+/// Neither invalid nor a diagnostic. A diagnostic is timed correctly, but skips part of the work.
 bool can_win(const Recording& recording, std::size_t case_index);
 
 /// A candidate against case 0, paired block by block. The intervals of all a run's candidates hold

@@ -15,8 +15,8 @@
 namespace perclock::internal {
 namespace {
 
-// How strongly the pair's time follows the clock. Unmeasured, it can still show: only SM-bound
-// work takes nearly equal cycles at unequal clocks.
+// How strongly the pair's time follows the clock. If that was not measured, it can be inferred:
+// only SM-bound work takes nearly equal cycles at unequal clocks.
 std::optional<double> pair_sensitivity(const Result& result, const Comparison& c) {
   double sum = 0;
   int known = 0;
@@ -71,7 +71,8 @@ Findings find_regimes_disagree(const Result& result) {
     const Comparison* const interleaved =
         find_comparison(result, sustained.candidate, Regime::interleaved);
     // Long calls give no interleaved answer to disagree with.
-    if (interleaved == nullptr || !interleaved->speedup || is_void(result.recording, sustained) ||
+    if (interleaved == nullptr || !interleaved->speedup ||
+        is_invalid(result.recording, sustained) ||
         interleaved->sharing == ClockSharing::calls_too_long) {
       continue;
     }
@@ -96,7 +97,7 @@ Findings find_clock_not_shared(const Result& result) {
   const std::string advice = "Read the cycles, and take the verdict from the sustained regime.";
   Findings findings;
   for (const Comparison& c : result.comparisons) {
-    if (c.sharing != ClockSharing::clocks_differ || is_void(result.recording, c)) continue;
+    if (c.sharing != ClockSharing::clocks_differ || is_invalid(result.recording, c)) continue;
     findings.push_back({.code = FindingCode::clock_not_shared,
                         .subject = cases[c.candidate].name,
                         .message = formatted("Interleaved, {} still ran at a {} clock than {}.",

@@ -38,7 +38,7 @@ std::optional<std::string> degeneracy(const OperandRecord& operand) {
   return formatted("only {} distinct values", held.distinct_values);
 }
 
-// Gathers what is said about a case's operands. Operands of which the same is said are named once.
+// Collects remarks on a case's operands. Operands with the same remark are listed together.
 class Remarks {
  public:
   void add(const OperandRecord& operand, const std::string& remark) {

@@ -171,7 +171,7 @@ Findings find_telemetry_disagrees(const Result& result) {
   const auto error = [](const Measurement& m) {
     return m.nvml_clock_hz && m.clock_hz ? std::abs(*m.nvml_clock_hz / m.clock_hz->value - 1) : 0;
   };
-  // Its worst case speaks for a regime.
+  // Only the worst case of each regime is reported.
   Findings findings;
   for (const RegimeRun& run : result.recording.regimes) {
     const Measurement* worst = nullptr;

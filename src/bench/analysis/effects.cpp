@@ -112,8 +112,8 @@ double widest_gap(const std::vector<Level>& levels) {
   return gap;
 }
 
-// What bars a verdict on one pair bars it here. Interleaved, a gap counts only if cycles show it
-// too.
+// Whatever prevents a verdict on one pair prevents it here. In the interleaved regime, a gap counts
+// only if cycles show it too.
 Verdict judge(const Effect& effect, double half_width, const std::vector<Standing>& standings,
               double margin) {
   const auto around = [&](double x) {

@@ -16,8 +16,6 @@ struct Instruction {
   std::string text;
 };
 
-// The control flow of a kernel's SASS.
-
 /// With its modifiers, such as "HMMA.16816.F32".
 std::string_view mnemonic_of(const Instruction& instruction);
 

@@ -89,7 +89,7 @@ std::string reversal_sentence(const Result& result, const Comparison& c) {
 }
 
 void add_split(const Result& result, const Comparison& c, Sentences& sentences) {
-  if (!c.cycle_speedup || is_void(result.recording, c)) return;
+  if (!c.cycle_speedup || is_invalid(result.recording, c)) return;
   sentences.push_back(formatted("It needs {} cycles, and holds a {} clock.",
                                 ratio_gap(1 / c.cycle_speedup->value, "more", "fewer"),
                                 ratio_gap(c.clock_ratio->value, "higher", "lower")));

@@ -53,7 +53,7 @@ std::vector<CounterStep> counter_steps(std::span<const TelemetrySample> samples)
   return steps;
 }
 
-// The counter steps on a steady beat, which a whole run shows far more exactly than two samples do.
+// The counter updates at a fixed period, which a whole run shows more exactly than two samples do.
 double beat_s(const Telemetry& telemetry) {
   const std::vector<CounterStep> steps = counter_steps(telemetry.samples);
   std::vector<double> gaps_s;
@@ -87,7 +87,7 @@ std::optional<Unknown> why_no_energy(const std::vector<BlockMean>& blocks) {
   return std::nullopt;
 }
 
-// What one source says of a case, with an entry for each block in which it says enough.
+// One source's figures for a case, with an entry for each block that has enough data.
 struct PowerSeries {
   std::vector<double> power_w;
   std::vector<double> per_call_j;
@@ -217,7 +217,7 @@ Known<Energy> energy_of(const Recording& recording, const std::vector<BlockMean>
                   level_interval(series.power_w, miss_rate(recording))};
   };
 
-  // A fault in one case takes the counter from all, so that their energies can be compared.
+  // A fault in one case discards the counter for all, so that their energies can be compared.
   const Counted counted = from_counter(telemetry, beat_s(telemetry), blocks);
   const bool is_at_fault = counter_fault(recording).has_value();
   if (!is_at_fault && !counted.power_w.empty()) return estimate(counted);

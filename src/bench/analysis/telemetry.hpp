@@ -18,8 +18,10 @@ struct Energy {
   Estimate power_w;
 };
 
-/// The board's energy, idle power included: from NVML's counter, or from its power readings where
-/// that is missing or at fault. The blocks are a case's sustained ones, and there is at least one.
+/// The board's energy, idle power included, over a case's sustained blocks (at least one). It comes
+/// from NVML's energy counter. If that is missing, faulty or steps too seldom, it comes from the
+/// power readings (instant power, where the driver has it); too few steps raise no finding. Without
+/// power readings, the counter is used in the blocks where it advanced and never fell.
 Known<Energy> energy_of(const Recording& recording, const std::vector<BlockMean>& blocks);
 
 /// How NVML's energy counter contradicted its power readings in a case's sustained blocks.
@@ -35,7 +37,7 @@ std::optional<CounterFault> counter_fault(const Recording& recording);
 /// The mean of NVML's SM clock over the samples taken while the blocks' windows ran.
 Known<double> nvml_clock_hz(const Recording& recording, const std::vector<BlockMean>& blocks);
 
-/// Whether NVML blamed heat, or a slowdown by the board, in over a tenth of its samples.
+/// Whether NVML reported thermal or hardware slowdown in over a tenth of its samples.
 bool is_slowed_by_heat(const Recording& recording);
 
 }  // namespace perclock::internal

@@ -10,7 +10,7 @@
 namespace perclock::internal {
 namespace {
 
-// Energies are not paired, so their intervals must clear each other.
+// Energies are not paired, so their intervals must not overlap.
 Verdict by_energy(const Row& ours, const Row& theirs, double margin) {
   const Known<Estimate>& a = ours.measurement->energy_j;
   const Known<Estimate>& b = theirs.measurement->energy_j;
@@ -83,7 +83,7 @@ std::optional<Pick> pick_of(const Study& study) {
                                  : best.comparison->verdict;
   if (verdict == Verdict::slower) return Pick{rival, best, Verdict::faster, /*overturned=*/true};
 
-  // Nobody should leave what they have for something that is no better.
+  // The user's current choice wins unless another is better.
   const Known<Estimate>& ours = best.measurement->energy_j;
   const Known<Estimate>& theirs = rival.measurement->energy_j;
   const bool behind = energy ? ours && theirs && ours->value > theirs->value : fresh[1].speed < 0;

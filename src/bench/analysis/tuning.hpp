@@ -17,7 +17,7 @@ struct Standing {
   double half_width = 0;         ///< of the interval of `speed`
 };
 
-/// An experiment's cases that were measured, and that neither failed nor are void.
+/// An experiment's cases that were measured, and that neither failed nor are invalid.
 std::vector<Standing> standings_of(const Study& study, std::size_t experiment);
 
 /// An experiment's cases by the tuning's objective, the best first. Screening always goes by time,

@@ -29,9 +29,9 @@ int tiling_calls(double wanted, int copies, int most) {
   for (int divisor = 2; divisor <= copies; ++divisor) {
     if (copies % divisor == 0) consider(divisor);
   }
-  const int laps = std::max(1, static_cast<int>(wanted / copies));
-  consider(laps * copies);
-  consider((laps + 1) * copies);
+  const int rotations = std::max(1, static_cast<int>(wanted / copies));
+  consider(rotations * copies);
+  consider((rotations + 1) * copies);
   return best;
 }
 

@@ -11,7 +11,7 @@ constexpr double full_rest_s = 0.1;
 constexpr double rest_per_work = 3;
 
 constexpr double burst_batch_s = 1e-3;
-constexpr double flush_and_gate_s = 100e-6;
+constexpr double window_overhead_s = 100e-6;
 
 }  // namespace
 
@@ -20,8 +20,8 @@ Ending run_burst(Session& session, const Burst& burst) {
   WindowSeries series = session.prepare_series(0, 1, /*flush=*/true, /*prime=*/false);
   session.add_graph_copies(series, /*prime=*/false);
   const int batch =
-      std::max(1, static_cast<int>(burst_batch_s / (series.expected_s + flush_and_gate_s)));
-  const double rest_s = std::min(full_rest_s, rest_per_work * batch * session.pace_s(0));
+      std::max(1, static_cast<int>(burst_batch_s / (series.expected_s + window_overhead_s)));
+  const double rest_s = std::min(full_rest_s, rest_per_work * batch * session.call_s(0));
 
   double next_rest_s = full_rest_s;
   for (const Phase phase : {Phase::warmup, Phase::measured}) {

@@ -44,7 +44,7 @@ void rest(Session& session, double mean_s, std::mt19937_64& random) {
 void take_turn(Session& session, const WindowSeries& series, double length_s, int block) {
   std::vector<Window>& windows = session.recording().windows;
   const std::size_t first = windows.size();
-  // The cadence's pace leaves out a set-up, which shows only in the gap between two windows.
+  // The estimated call time leaves out the set-up, which shows only between two windows.
   const bool has_setup = session.recording().cases[series.case_index].description.has_setup;
   double window_s = series.expected_s;
   for (double left_s = length_s; windows.size() == first || left_s > window_s / 2;) {

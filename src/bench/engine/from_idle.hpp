@@ -8,9 +8,9 @@
 
 namespace perclock::internal {
 
-/// How fast is a case over its window, straight after idling? In its turn the device rests, and
-/// then the case runs without a break, and all of that is measured. A block is one turn of each.
-/// In a fixed order the device rests only before a block, as it does before most benchmarks.
+/// How fast is a case over its window, straight after idling? In each turn the device idles, and
+/// then the case runs and is measured without a break. A block is one turn of each case. A budget
+/// is spent in pairs of blocks. In a fixed order the device idles only before a block.
 Ending run_from_idle(Session& session);
 
 /// How long that takes, for cases with these windows.

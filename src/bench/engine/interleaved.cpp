@@ -24,7 +24,7 @@ constexpr double interleaved_batch_s = 0.05;
 // The clock steps only now and then, and fewer blocks than this can miss its steps altogether.
 constexpr int first_look = 40;
 
-// Nor does a shorter time show how a case's own figure wanders, however many tiny windows it holds.
+// A shorter run would not show how a case's own figure drifts, however many windows it held.
 constexpr double first_look_s = 0.15;
 
 constexpr int rounds_per_block = 2;

@@ -16,8 +16,8 @@ struct Observer {
   std::function<void(const Recording&)> on_progress = [](const Recording& /*so_far*/) {};
   std::function<bool()> stop_requested = [] { return false; };
 
-  /// Whom a failure from now on belongs to: the case that is being built or first called, or none
-  /// in particular. It is first called once the device is open.
+  /// Names the case that a failure would now be attributed to: the one being built or first called,
+  /// or none. The first notification comes once the device is open.
   std::function<void(std::optional<std::size_t>)> on_case =
       [](std::optional<std::size_t> /*index*/) {};
 

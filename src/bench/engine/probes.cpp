@@ -9,17 +9,19 @@
 namespace perclock::internal {
 namespace {
 
-// No cache holds what a longer lap reads, or matters to it.
-constexpr double longest_lap_s = 20e-3;
+// A longer rotation over the copies reads more than any cache holds, or does not depend on it.
+constexpr double longest_rotation_s = 20e-3;
 
 int rounds_of(double window_s) { return static_cast<int>(std::clamp(5e-3 / window_s, 5.0, 15.0)); }
 
-void probe_lap(Session& session, std::size_t index, Regime regime) {
-  const int lap = session.recording().cases[index].description.copies;
-  if (lap > session.most_calls(index, regime) || lap * session.pace_s(index) > longest_lap_s)
+void probe_rotation(Session& session, std::size_t index, Regime regime) {
+  const int calls = session.recording().cases[index].description.copies;
+  if (calls > session.most_calls(index, regime) ||
+      calls * session.call_s(index) > longest_rotation_s)
     return;
-  const WindowSeries flushed = session.prepare_series(index, lap, /*flush=*/true, /*prime=*/false);
-  const WindowSeries primed = session.prepare_series(index, lap, /*flush=*/true, /*prime=*/true);
+  const WindowSeries flushed =
+      session.prepare_series(index, calls, /*flush=*/true, /*prime=*/false);
+  const WindowSeries primed = session.prepare_series(index, calls, /*flush=*/true, /*prime=*/true);
   for (int round = 0; round < rounds_of(flushed.expected_s); ++round) {
     session.enqueue(flushed, regime, Phase::flushed, round);
     session.enqueue(primed, regime, Phase::primed, round);
@@ -28,17 +30,17 @@ void probe_lap(Session& session, std::size_t index, Regime regime) {
 }
 
 void probe_neighbours(Session& session, std::size_t index, Regime regime) {
-  const double pace_s = session.pace_s(index);
-  if (pace_s > longest_lap_s) return;
+  const double call_s = session.call_s(index);
+  if (call_s > longest_rotation_s) return;
   const auto one_call = [&](int copy, bool flush) {
     WindowPlan plan = session.plan(index, 1, flush);
     plan.first_copy = copy;
-    return WindowSeries{index, 1, flush, plan.separated, pace_s, {session.prepare(index, plan)}};
+    return WindowSeries{index, 1, flush, plan.separated, call_s, {session.prepare(index, plan)}};
   };
   const WindowSeries flushed = one_call(1, /*flush=*/true);
   const WindowSeries neighbour = one_call(0, /*flush=*/true);
   const WindowSeries primed = one_call(1, /*flush=*/false);
-  for (int round = 0; round < rounds_of(pace_s); ++round) {
+  for (int round = 0; round < rounds_of(call_s); ++round) {
     session.enqueue(flushed, regime, Phase::flushed, round);
     session.enqueue(neighbour, regime, Phase::pilot, round);
     session.enqueue(primed, regime, Phase::primed, round);
@@ -53,7 +55,7 @@ constexpr int preheat_windows = 25;
 constexpr double first_rest_s = 0.05;
 constexpr double rest_per_window = 5;
 
-// During a longer call the clock leaves the level that it was handed.
+// During a longer call the clock moves away from its starting level.
 constexpr double longest_call_s = 20e-3;
 
 }  // namespace
@@ -66,7 +68,7 @@ void probe_cache_residence(Session& session, Regime regime) {
     if (cache_state(session.recording(), work, regime) == Cache::cold) {
       if (distinct_calls(work) > 1) probe_neighbours(session, i, regime);
     } else if (work.bytes != 0U || work.user_buffers) {
-      probe_lap(session, i, regime);
+      probe_rotation(session, i, regime);
     }
   }
 }
@@ -77,17 +79,17 @@ void probe_overlap(Session& session) {
   const Regime regime = recording.regimes.back().regime;
   for (std::size_t i = 0; i < session.case_count(); ++i) {
     const Case& each = recording.cases[i];
-    const double pace_s = session.pace_s(i);
-    const int calls = std::min(session.most_calls(i, regime) / 2, pace_s < 200e-6 ? 16 : 2);
+    const double call_s = session.call_s(i);
+    const int calls = std::min(session.most_calls(i, regime) / 2, call_s < 200e-6 ? 16 : 2);
     if (!each.description.user_code || each.launch == Launch::direct || calls < 2 ||
-        pace_s > 4 * longest_shared_call_s) {
+        call_s > 4 * longest_shared_call_s) {
       continue;
     }
     const auto series = [&](bool separated) {
       WindowPlan plan = session.plan(i, calls, /*flush=*/session.needs_isolation(i));
       plan.separated = separated;
       return WindowSeries{i,         calls,          plan.flush,
-                          separated, calls * pace_s, {session.prepare(i, plan)}};
+                          separated, calls * call_s, {session.prepare(i, plan)}};
     };
     const WindowSeries overlapped = series(false);
     const WindowSeries separated = series(true);
@@ -105,7 +107,7 @@ SensitivityProbe::SensitivityProbe(Session& session)
       series_(session.series_by_case(Regime::sustained, probe_window_s, Predecessor::anything)),
       heater_(session.heater_series(heater_window_s)) {
   std::erase_if(series_, [&](const WindowSeries& series) {
-    return session.pace_s(series.case_index) > longest_call_s;
+    return session.call_s(series.case_index) > longest_call_s;
   });
 }
 

@@ -16,8 +16,8 @@ void probe_cache_residence(Session& session, Regime regime);
 /// If more than a launch's latency is hidden, the case's calls are kept apart from then on.
 void probe_overlap(Session& session);
 
-/// Runs each case at a high clock and at a low one, from the same cache state, without touching a
-/// setting: once rested, and once between calls of the heater.
+/// Runs each case at a high clock and at a low one, from the same cache state, without changing a
+/// setting: once after idling, and once between calls of a hot GEMM (the heater).
 class SensitivityProbe {
  public:
   /// The session must have a heater.

@@ -7,10 +7,10 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "bench/engine/admission.hpp"
 #include "bench/engine/burst.hpp"
 #include "bench/engine/from_idle.hpp"
 #include "bench/engine/interleaved.hpp"
+#include "bench/engine/preflight.hpp"
 #include "bench/engine/probes.hpp"
 #include "bench/engine/session.hpp"
 #include "bench/engine/sustained.hpp"
@@ -29,13 +29,13 @@ std::optional<std::string> why_not_sustained(Session& session, std::size_t index
   if (session.is_crowded()) return "shares the GPU with work that fills it";
   if (!each.description.user_code) return std::nullopt;
   if (each.description.has_setup) return "has a set-up between its calls";
-  const double pace_s = session.pace_s(index);
-  if (pace_s * session.most_calls(index, Regime::sustained) < shortest_window_s ||
-      pace_s < shortest_real_call_s) {
+  const double call_s = session.call_s(index);
+  if (call_s * session.most_calls(index, Regime::sustained) < shortest_window_s ||
+      call_s < shortest_real_call_s) {
     return "gives the GPU too little to do";
   }
   const bool outrun = each.launch == Launch::gated &&
-                      (each.eager->host_s > 0.8 * pace_s || session.waits_at_times(index));
+                      (each.eager->host_s > 0.8 * call_s || session.waits_at_times(index));
   if (!session.recording().settings.regime && (outrun || each.launch == Launch::direct)) {
     return "makes the GPU wait for the host";
   }
@@ -68,7 +68,7 @@ void run_regimes(Session& session, const Plan& plan) {
   try {
     if (recording.heater) probe.emplace(session);
   } catch (const DeviceError& error) {
-    // Its flush buffer may not fit beside a large workload, and the run is worth more than it is.
+    // The flush buffer may not fit beside a large workload. The run then goes on without it.
     recording.heater = Unknown{error.what()};
   }
   if (plan.interleaved) interleaved.emplace(session);
@@ -98,7 +98,7 @@ void run_regimes(Session& session, const Plan& plan) {
   }
 }
 
-void run_admitted(Session& session, Plan plan) {
+void run_after_preflight(Session& session, Plan plan) {
   Recording& recording = session.recording();
   const bool on_gpu = session.device().info().kind == DeviceKind::cuda;
   session.run_pilots(recording.regimes.front().regime);
@@ -122,16 +122,16 @@ void run_admitted(Session& session, Plan plan) {
 
 // Every graph is captured before anything is measured, so starting again loses little.
 void run_plan(Session& session, const Plan& plan) {
-  admit_cases(session);
+  run_preflight(session);
   Recording& recording = session.recording();
   for (;;) {
-    Recording admitted = recording;
+    Recording after_preflight = recording;
     try {
-      run_admitted(session, plan);
+      run_after_preflight(session, plan);
       break;
     } catch (const LaunchChanged& change) {
       session.salvage();
-      recording = std::move(admitted);
+      recording = std::move(after_preflight);
       if (change.note) recording.notes.push_back(*change.note);
       if (change.give_up_graphs) give_up_graphs(session);
     }

@@ -15,7 +15,7 @@
 namespace perclock::internal {
 namespace {
 
-// A window's calls must be captured in a moment, or be queued well before its gate gives up.
+// A window's calls must be quick to capture, or be queued well before the blocking timeout.
 int launch_limit(const Case& each) {
   if (each.description.has_setup) return 1;
   if (each.launch == Launch::direct) return 1 << 24;
@@ -88,7 +88,7 @@ void Session::run_pilot(std::size_t case_index, Regime regime, double stamp_cost
       const double elapsed_s = recording_.windows.back().timing.elapsed_s;
       shortest_s = repeat == 0 ? elapsed_s : std::min(shortest_s, elapsed_s);
     }
-    pilot.pace_s = std::max(shortest_s - stamp_cost_s, 1e-9) / calls;
+    pilot.call_s = std::max(shortest_s - stamp_cost_s, 1e-9) / calls;
     if (shortest_s >= long_enough_s || calls == most) return;
   }
 }
@@ -106,7 +106,7 @@ bool Session::needs_primer(std::size_t case_index, Regime regime) const {
   const Description& work = recording_.cases[case_index].description;
   if (cache_state(recording_, work, regime) == Cache::cold) return false;
   if (work.has_setup || recording_.settings.calls) return false;
-  if (!work.bytes || work.user_buffers) return entries_[case_index].pace_s < longest_shared_call_s;
+  if (!work.bytes || work.user_buffers) return entries_[case_index].call_s < longest_shared_call_s;
   return *work.bytes > 0 && *work.bytes < cold_cache_multiple * device_.info().cache_bytes;
 }
 
@@ -117,10 +117,10 @@ int Session::most_calls(std::size_t case_index, Regime regime) const {
                                          : each.launch_limit;
 }
 
-// Cases of like pace get like windows, so that whatever a window itself costs cancels.
+// Cases of similar speed get equal windows, so that a window's own overhead cancels.
 std::vector<int> Session::calls_per_window(Regime regime, double window_s) const {
   const auto alike = [&](std::size_t i, std::size_t j) {
-    return std::abs(std::log(entries_[i].pace_s / entries_[j].pace_s)) < 0.4 &&
+    return std::abs(std::log(entries_[i].call_s / entries_[j].call_s)) < 0.4 &&
            entries_[i].copies == entries_[j].copies &&
            needs_flush(i, regime) == needs_flush(j, regime);
   };
@@ -132,7 +132,7 @@ std::vector<int> Session::calls_per_window(Regime regime, double window_s) const
     for (std::size_t j = i + 1; j < case_count(); ++j) {
       if (alike(i, j)) most = std::min(most, most_calls(j, regime));
     }
-    const double wanted = model < i ? calls[model] : window_s / entries_[i].pace_s;
+    const double wanted = model < i ? calls[model] : window_s / entries_[i].call_s;
     calls.push_back(tiling_calls(wanted, entries_[i].copies, most));
   }
   return calls;
@@ -144,7 +144,7 @@ std::vector<WindowSeries> Session::series_by_case(Regime regime, double window_s
   std::vector<WindowSeries> result;
   for (std::size_t i = 0; i < case_count(); ++i) {
     const Entry& each = entries_[i];
-    // Cases that share copies carry one rotation on, which takes windows of one length.
+    // Cases that share copies continue one rotation, or are flushed if their windows differ.
     bool out_of_step = false;
     for (std::size_t j = 0; j < case_count() && each.copies > 1; ++j) {
       out_of_step |= entries_[j].copies == each.copies && calls[j] != calls[i];
@@ -163,7 +163,7 @@ std::vector<WindowSeries> Session::series_by_case(Regime regime, double window_s
 WindowSeries Session::lone_series(std::size_t case_index, Regime regime, double window_s) {
   const Entry& each = entries_[case_index];
   const int calls =
-      tiling_calls(window_s / each.pace_s, each.copies, most_calls(case_index, regime));
+      tiling_calls(window_s / each.call_s, each.copies, most_calls(case_index, regime));
   return prepare_series(case_index, calls, needs_flush(case_index, regime), /*prime=*/false);
 }
 
@@ -181,14 +181,14 @@ WindowSeries Session::heater_series(double window_s) {
   heater_.launch_limit = launch_limit({.launch = heater_.launch});
   run_pilot(heater_index, Regime::sustained, 0);
   return prepare_series(heater_index,
-                        tiling_calls(window_s / heater_.pace_s, 1, heater_.launch_limit),
+                        tiling_calls(window_s / heater_.call_s, 1, heater_.launch_limit),
                         /*flush=*/false, /*prime=*/false);
 }
 
 WindowSeries Session::prepare_series(std::size_t case_index, int calls, bool flush, bool prime) {
   const Entry& each = entry(case_index);
   WindowSeries result{case_index, calls, flush, each.separated,
-                      calls * std::max(each.pace_s, each.host_s)};
+                      calls * std::max(each.call_s, each.host_s)};
   WindowPlan window = plan(case_index, calls, flush);
   window.prime = prime;
   // After a flush every copy is cold again, so one window can repeat, unless copies differ in code.
@@ -269,7 +269,7 @@ void Session::enqueue(const WindowSeries& series, Regime regime, Phase phase, in
   (graph_copy == 0 ? series.steps : series.graph_copies[graph_copy - 1])[step]();
   queued_.push_back({series.case_index, regime, phase, block, series.calls, series.flushes,
                      Timing{}, series.separated});
-  // A gate that has timed out took far longer than was expected.
+  // A window whose blocking kernel timed out took far longer than expected.
   const bool is_gated = entry(series.case_index).launch == Launch::gated;
   queued_s_ += std::max(series.expected_s, is_gated ? device_.now_s() - start_s : 0);
 }

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -23,7 +22,7 @@ inline constexpr int most_gated_launches = 512;
 /// Every window is kept, so a phase of very short ones ends at this many.
 inline constexpr int most_windows = 200'000;
 
-/// For calls that may wait for the GPU, which then stalls until the gate gives up.
+/// The blocking kernel's timeout for calls that may wait for the GPU, and so stall until then.
 inline double short_blocking_timeout_s(double host_s) { return 0.02 + 2 * host_s; }
 
 /// Thrown to start a run again: a case needs another launch, or other work has filled the GPU.
@@ -32,7 +31,8 @@ struct LaunchChanged {
   bool give_up_graphs = false;
 };
 
-/// A case's prepared windows of one length. Taken in turn, they rotate over its copies.
+/// A case's prepared windows of one length. Taken in turn, they rotate over its copies. If the
+/// copies are too few to fill the cache (2,048 at most), a window uses each at most once.
 struct WindowSeries {
   std::size_t case_index = 0;
   int calls = 1;
@@ -55,7 +55,7 @@ enum class Predecessor : std::uint8_t {
 /// The regimes decide the order.
 class Session {
  public:
-  /// `workloads` are those of `recording.cases`. `heater` may be null.
+  /// `workloads` are those of `recording.cases`. `heater`, the hot GEMM, may be null.
   Session(Device& device, const std::vector<Workload*>& workloads, Workload* heater,
           Recording& recording, const Observer& observer);
 
@@ -66,7 +66,7 @@ class Session {
 
   Workload& workload(std::size_t case_index) { return *entry(case_index).workload; }
 
-  /// Times each admitted case roughly. The pilot windows are filed under `regime`.
+  /// Estimates each case's call time, after the preflight. The windows are recorded under `regime`.
   void run_pilots(Regime regime);
 
   /// From now on a stamp follows each call of the case, so that none overlaps the next.
@@ -75,10 +75,10 @@ class Session {
   /// Whether some calls of a gated case wait for the GPU. It then has one call in a window.
   bool waits_at_times(std::size_t case_index) const { return entries_[case_index].waits_at_times; }
 
-  /// Whether other work has left some window's two stamps no SM in common, and so no cycles.
+  /// Whether other work has left some window without cycles: its two stamps shared no SM.
   bool is_crowded() const { return is_crowded_; }
 
-  /// A window as the case's are launched.
+  /// The plan of a window, with the case's launch.
   WindowPlan plan(std::size_t case_index, int calls, bool flush);
 
   /// As Device::prepare, but a failed capture throws LaunchChanged.
@@ -87,11 +87,11 @@ class Session {
   /// Whether the case's speed may depend on what other work left in L2, and a flush can undo that.
   bool needs_isolation(std::size_t case_index);
 
-  /// Before a long turn of a case: evicts what its rivals left, persisting lines above all.
+  /// Before a long turn of a case: evicts what other cases left in L2, persisting lines included.
   void isolate(std::size_t case_index);
 
   /// The rough time of one call.
-  double pace_s(std::size_t case_index) { return entry(case_index).pace_s; }
+  double call_s(std::size_t case_index) { return entry(case_index).call_s; }
 
   /// The most calls that one window of a case can hold.
   int most_calls(std::size_t case_index, Regime regime) const;
@@ -102,12 +102,12 @@ class Session {
   WindowSeries heater_series(double window_s);
   WindowSeries prepare_series(std::size_t case_index, int calls, bool flush, bool prime);
 
-  /// Each graph has a fixed cost of its own, which no order balances and no interval sees. In a
-  /// window of one short call it would pass for the case's. Many graphs average it out.
+  /// Each graph has a small fixed cost, which would bias a window of one short call. So the call is
+  /// captured up to 32 times, for up to 30 ms, and the copies average that cost out.
   void add_graph_copies(WindowSeries& original, bool prime);
 
-  /// Queues the cadence's next window. It is recorded by the next collect(), which this calls
-  /// itself before so much is queued that an interrupt would wait long.
+  /// Queues the series' next window, for the next collect() to record. It calls collect() itself
+  /// before so much is queued that an interrupt would wait long.
   void enqueue(const WindowSeries& series, Regime regime, Phase phase, int block);
 
   /// Waits for the queued windows and records them. Throws Interrupted if a stop was requested.
@@ -123,7 +123,7 @@ class Session {
     int copies = 1;
     int launch_limit = 1;  // the calls that its launch allows in a window
     double host_s = 0;     // for each call, whenever a window is enqueued
-    double pace_s = 0;
+    double call_s = 0;
     bool separated = false;
     bool waits_at_times = false;
   };

@@ -21,7 +21,7 @@ constexpr double shortest_turn_s = 2 * period_s;
 constexpr double usual_turn_s = 3 * period_s;
 constexpr double longest_turn_s = 5 * period_s;
 
-// From idle the chip warms, and its clock creeps, for some seconds more than after a switch.
+// From idle the chip warms up, so its clock drifts for some seconds longer than after a switch.
 constexpr double lead_in_s = 3 * period_s;
 
 // Blocks beyond the fewest are added only if they will end within this time.
@@ -31,7 +31,7 @@ constexpr double cap_s = 33 * period_s;
 constexpr double lone_block_s = 2 * period_s;
 constexpr int most_lone_blocks = 6;
 
-// No other case cancels a lone one's creep, so it warms up for longer.
+// No other case cancels a lone case's drift, so it warms up for longer.
 constexpr double lone_lead_in_s = 6 * period_s;
 constexpr double longest_lone_lead_in_s = 30 * period_s;
 

@@ -31,7 +31,7 @@ bool exceeds(const CallCost& larger, const CallCost& smaller, double factor, dou
          larger.cycles > factor * smaller.cycles + slack_s * clock_hz;
 }
 
-// A sleep or an escape is in every call, while the host can be held up in any. So the least count.
+// A sleep or escaped work shows in every call, and host noise only in some. So take the minimum.
 EagerPass watch_plain_calls(Device& device, Workload& workload) {
   EagerPass least{.host_s = INFINITY, .overrun_s = INFINITY};
   for (int i = 0; i < 3; ++i) {
@@ -42,7 +42,7 @@ EagerPass watch_plain_calls(Device& device, Workload& workload) {
   return least;
 }
 
-// A call that waits for the GPU cannot return while a gate holds it, and so outlasts the gate.
+// A call that waits for the GPU cannot return behind a blocking kernel, which then times out.
 // Returns the shorter window's length.
 double watch_while_blocked(Device& device, Workload& workload, EagerPass& pass) {
   constexpr double longest_blocking_s = 1;

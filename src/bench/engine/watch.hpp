@@ -1,8 +1,14 @@
 #pragma once
 
-// Plain calls of the user's code, which show what a graph or a gate would hide. Given a count of
-// calls, all this makes equally many whatever it sees, so that the ranks of a collective stay in
-// step.
+// Observes the user's code for what a graph or a blocking kernel would hide, once it has compiled
+// and been checked:
+// 1. Three plain calls show whether the GPU is busy once the stream is idle.
+// 2. Two calls behind a blocking kernel show whether the code waits for the GPU. If it does only at
+//    times, it gets windows of one call, and a blocking kernel that times out after about 20 ms.
+// 3. Three calls under CUPTI give its kernels and any escaped work.
+// 4. Eight blocked calls in a row, if each is under 5 ms, give the host's time in a loop. Without
+//    CUPTI, four of them span every stream.
+// With `calls` set, the number of calls is fixed, so that the ranks of a collective stay in step.
 
 #include <cstddef>
 #include <optional>
@@ -23,7 +29,7 @@ std::optional<CallCost> watch_case(Session& session, std::size_t index);
 /// What one call of a case puts on the GPU.
 Known<Trace> trace_case(Session& session, std::size_t index);
 
-/// Whether its calls wait for the GPU, or take the host so long that a gate would give up.
+/// Whether its calls wait for the GPU, or take the host so long that a blocking kernel times out.
 bool outlasts_blocking(const Case& each);
 
 /// Throws NotReplayable unless a replayed call of `nodes` nodes costs about what a plain one did.

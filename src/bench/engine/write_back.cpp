@@ -92,11 +92,11 @@ void measure_dirty_shares(Session& session, Regime regime) {
   std::vector<Probed> earlier;
   for (std::size_t i = 0; i < session.case_count(); ++i) {
     Case& each = recording.cases[i];
-    const double pace_s = session.pace_s(i);
-    if (!session.needs_isolation(i) || (pace_s > longest_probed_call_s && !counts_calls)) continue;
+    const double call_s = session.call_s(i);
+    if (!session.needs_isolation(i) || (call_s > longest_probed_call_s && !counts_calls)) continue;
     const int most = std::min(session.most_calls(i, regime), each.description.copies);
-    const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / pace_s, 1, most));
-    const int graphs = counts_calls || pace_s > 300e-6 ? 1 : 8;
+    const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / call_s, 1, most));
+    const int graphs = counts_calls || call_s > 300e-6 ? 1 : 8;
     const Changes changes_s = changes_by_calls(session, i, calls, graphs);
     Probed own{changes_s, steady_share(changes_s)};
     const auto like = std::ranges::find_if(earlier, std::bind_front(are_alike, own));

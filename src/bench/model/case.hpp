@@ -98,7 +98,7 @@ inline Check& operator+=(Check& total, const Check& more) {
   return total;
 }
 
-/// The least that the host saw in a few plain calls. A graph or a gate would hide it.
+/// Minimum host-side figures over a few plain calls. A graph or a blocking kernel would hide them.
 struct EagerPass {
   double host_s = 0;     ///< until a call returns
   double overrun_s = 0;  ///< how long the GPU stayed busy once the measured stream was idle

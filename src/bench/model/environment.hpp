@@ -50,7 +50,7 @@ struct Environment {
   std::optional<Rank> rank;
 };
 
-/// What NVML said at one moment. It explains a result, and is never its denominator.
+/// One NVML sample. It explains a result, and is never used to compute cycles.
 struct TelemetrySample {
   double time_s = 0;  ///< on the windows' time axis
   std::optional<double> sm_clock_hz;

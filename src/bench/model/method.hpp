@@ -15,7 +15,7 @@ inline constexpr int default_group_size = 5;
 /// The fewest blocks on which a verdict rests.
 inline constexpr int min_blocks = 4;
 
-/// Under a power limit a GPU's clock never rests: it cycles with this period.
+/// Under a power limit a GPU's clock is never steady: it oscillates with this period.
 inline constexpr double power_period_s = 1.0;
 
 /// A clock whose mean moves by more than this from one period to the next has not settled.

@@ -54,14 +54,14 @@ struct Recording {
   std::vector<MeasuredPeak> measured_peaks;  ///< that stand in for nominal ones
   std::vector<RegimeRun> regimes;
   std::vector<Window> windows;  ///< in run order
-  Known<std::string> heater;    ///< its workload, or why clock sensitivity was not measured
+  Known<std::string> heater;    ///< the hot GEMM, or why clock sensitivity was not measured
   Known<Telemetry> telemetry;
-  std::vector<std::string> notes;  ///< choices made for the user, which they must hear of
+  std::vector<std::string> notes;  ///< choices made for the user, which the report must show
   std::optional<Stop> stop;
   std::optional<OtherWork> other_work;
 };
 
-/// Whether other work left some window's two stamps no SM in common, and so no cycles.
+/// Whether other work left some window without cycles: its two stamps shared no SM.
 inline bool is_crowded(const Recording& recording) {
   return std::ranges::any_of(recording.windows, [](const Window& w) { return w.timing.sms == 0; });
 }

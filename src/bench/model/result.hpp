@@ -15,7 +15,7 @@
 
 namespace perclock::internal {
 
-/// The most that one SM can do in a cycle, and who says so.
+/// The most that one SM can do in a cycle, and the source of that figure.
 struct Peak {
   double flop_per_clk_sm = 0;
   std::string source;
@@ -61,7 +61,7 @@ struct Comparison {
   Known<Estimate> cycle_speedup;  ///< baseline cycles over candidate cycles
   Known<Estimate> clock_ratio;    ///< candidate clock over baseline clock
   ClockSharing sharing = ClockSharing::shared;
-  Known<double> loop_speedup;  ///< in a plain loop, which the slower of host and GPU paces
+  Known<double> loop_speedup;  ///< in a plain loop, limited by the slower of host and GPU
 };
 
 PERCLOCK_ENUM(FindingCode, wrong_output, no_work, diagnostic, escaped_stream, shared_device,
@@ -69,7 +69,7 @@ PERCLOCK_ENUM(FindingCode, wrong_output, no_work, diagnostic, escaped_stream, sh
               clock_explains_gap, regimes_disagree, clock_not_shared, operands_differ,
               kernels_differ, degenerate_operands, not_settled, telemetry_disagrees)
 
-/// One of the instrument's warnings.
+/// A warning with a stable code.
 struct Finding {
   FindingCode code = FindingCode::wrong_output;
   std::string subject;  ///< a case's name, or the device's

@@ -91,7 +91,7 @@ void for_each_setting(const auto& visit) {
       [](Text text) { return parse_name<Order>("order", text); }, any);
 }
 
-/// Every stored file has the first so many.
+/// How many of the settings, from the first, every stored file has.
 inline constexpr int released_settings = 9;
 
 inline std::vector<std::string_view> setting_keys() {

@@ -87,7 +87,7 @@ inline std::string title_of(const Study& study, std::size_t experiment) {
   return is_test_id ? name : uppercase(name.substr(0, 1)) + name.substr(1);
 }
 
-/// What matches a case with its like in another run.
+/// The key that matches a case with the same case in another run.
 inline std::string full_name(const Study& study, std::size_t experiment, const std::string& name) {
   const std::string& own = study.experiments[experiment].name;
   if (own.empty() && study.experiments.size() == 1) return name;

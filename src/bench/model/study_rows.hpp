@@ -28,7 +28,7 @@ std::vector<Row> rows_of(const Study& study);
 /// Each case of an experiment once a regime, but for those that failed.
 std::vector<Row> distinct_rows_of(const Study& study);
 
-/// Every group's findings, the gravest first. One that recurs for a case is given once.
+/// Every group's findings, the most severe first. One that recurs for a case is given once.
 std::vector<Finding> findings_of(const Study& study);
 
 // Each gives an index into distinct_rows_of(), or throws InputError. A name stands for the case in

@@ -27,7 +27,7 @@ PERCLOCK_ENUM(Phase,
               warmup,    ///< brings the clock to its working state
               measured,  ///< the only phase that the estimates count
               rested,    ///< clock sensitivity: after idling
-              heated,    ///< clock sensitivity: between calls of the heater
+              heated,    ///< clock sensitivity: between calls of a hot GEMM
               flushed,   ///< cache residence: straight after a flush
               primed,    ///< cache residence: after a flush, and then the same calls or a neighbour
               overlapped,  ///< overlap: calls back to back

@@ -10,7 +10,7 @@
 namespace perclock::internal {
 namespace {
 
-// Entities, since a backslash does not stop a forge from linking a name, a number or an address.
+// Entities, since a backslash does not stop GitHub from linking a name, a number or an address.
 std::string escaped(const std::string& raw) {
   const std::string safe = printable(raw);
   std::string text;

@@ -52,7 +52,7 @@ class Page {
     if (!columns.empty()) items_.push_back({Kind::table, "", 0, std::move(columns)});
   }
 
-  /// Only HTML has these. src/io/html/report.js draws one from its JSON.
+  /// Only HTML has these. html/report.js draws one from its JSON.
   void chart(std::string json) { items_.push_back({Kind::chart, std::move(json)}); }
 
   void append(const Page& more) {

@@ -46,7 +46,7 @@ void save_study(const Study& study, const std::filesystem::path& path);
 /// Such as "Comparison on NVIDIA H200".
 std::string title_of(const Reported& result);
 
-// One file for each.
+// Defined in html/html.cpp, csv.cpp and markdown.cpp.
 std::string render_html(std::span<const Reported> results);
 std::string render_csv(std::span<const Reported> results);
 std::string render_markdown(std::span<const Reported> results);

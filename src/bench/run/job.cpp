@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view heater_workload = "gemm,dtype=bf16,shape=4096,operands=normal";
 
-// A run is worth making without one, so a failure costs clock sensitivity alone.
+// Builds the hot GEMM that lowers the clock. If that fails, only clock sensitivity is lost.
 Known<Workload*> build_heater(Environment& environment, std::unique_ptr<Workload>& owner) {
   const DeviceInfo& device = environment.device;
   try {

@@ -43,9 +43,9 @@ Recipe recipe_of(const CaseRequest& wanted, const Request& request);
 /// Whether a case is a `py` workload, which needs Python in the process.
 bool needs_python(const Request& request);
 
-/// From a request to an analysed result. Jobs take turns if several threads start them.
-/// Until measuring starts, a failure throws InputError
-/// or DeviceError. After that, as after an interrupt, the result comes back marked incomplete.
+/// From a request to an analysed result. Jobs run one at a time if several threads start them.
+/// Until measuring starts, a failure throws InputError or DeviceError. After that, as after an
+/// interrupt, the result comes back marked incomplete.
 Result run_job(const Request& request, const Observer& observer = {});
 
 }  // namespace perclock::internal

@@ -19,17 +19,17 @@ namespace {
 
 using Members = std::vector<const StudyCase*>;
 
-std::string why_void(const Result& result, std::size_t index) {
+std::string why_invalid(const Result& result, std::size_t index) {
   const Case& each = result.recording.cases[index];
   return each.check.first_wrong ? "its output was wrong: " + *each.check.first_wrong
                                 : "it did no work";
 }
 
-std::vector<Failure> void_cases(std::size_t experiment, const Result& result) {
+std::vector<Failure> invalid_cases(std::size_t experiment, const Result& result) {
   std::vector<Failure> failures;
   for (std::size_t i = 0; i < result.recording.cases.size() && !result.recording.stop; ++i) {
-    if (is_void(result.recording, i))
-      failures.push_back({experiment, result.recording.cases[i].name, why_void(result, i)});
+    if (is_invalid(result.recording, i))
+      failures.push_back({experiment, result.recording.cases[i].name, why_invalid(result, i)});
   }
   return failures;
 }
@@ -40,9 +40,9 @@ Recording first_case_of(Recording recording) {
   return recording;
 }
 
-// When a run of several cases fails, each candidate goes through these steps, until the fault has
-// one suspect. The last clears the candidate: if the pair fails again, the baseline is at fault.
-enum Inquiry : std::uint8_t { unsuspected, with_the_baseline, alone, cleared };
+// When a run of several cases fails, each candidate is retried in these steps to isolate the
+// failure. At `cleared` it has passed alone, so if the pair fails again, the baseline is at fault.
+enum RetryStep : std::uint8_t { not_retried, with_the_baseline, alone, cleared };
 
 std::string what_changed(const Experiment& now, const Experiment& before) {
   if (!std::ranges::equal(now.cases, before.cases, {}, &StudyCase::workload,
@@ -88,8 +88,8 @@ class StudyRunner {
   const Study& study() const { return progress_.study; }
   const Experiment& experiment() const { return study().experiments[index_]; }
 
-  // Some events come from within a run, which takes any failure for a case's. So one that could
-  // not be recorded is thrown again in place of each later event, and no blame is ever recorded.
+  // Some events are emitted inside a run, which would attribute any exception to a case. So a
+  // failure to record one is rethrown for every later event, and no case is recorded as failed.
   void emit(Event event) {
     if (unrecorded_) std::rethrow_exception(unrecorded_);
     try {
@@ -136,12 +136,12 @@ class StudyRunner {
     return names;
   }
 
-  int inquiry_of(const StudyCase* subject) const {
+  int retry_step(const StudyCase* subject) const {
     const auto found = progress_.retries.find({index_, subject->name});
-    return found == progress_.retries.end() ? unsuspected : found->second;
+    return found == progress_.retries.end() ? not_retried : found->second;
   }
 
-  // The baseline and the next candidates, up to the first suspect.
+  // The baseline and the next candidates, up to the first that is being retried.
   Members next_group() const {
     std::set<std::string> failed;
     for (const Failure& each : study().failures) {
@@ -154,12 +154,12 @@ class StudyRunner {
         members.push_back(&each);
     }
     if (members.empty() || (members.size() == 1 && done.contains(members[0]->name))) return {};
-    const auto is_suspect = [&](const StudyCase* each) { return inquiry_of(each) != unsuspected; };
-    if (is_suspect(members[0]) && !done.contains(members[0]->name)) return {members[0]};
+    const auto is_retried = [&](const StudyCase* each) { return retry_step(each) != not_retried; };
+    if (is_retried(members[0]) && !done.contains(members[0]->name)) return {members[0]};
     members.resize(1 + next_group_candidates(experiment(), members.size() - 1));
-    const auto suspect = std::find_if(members.begin() + 1, members.end(), is_suspect);
+    const auto retried = std::find_if(members.begin() + 1, members.end(), is_retried);
     members.erase(
-        suspect == members.begin() + 1 && suspect != members.end() ? suspect + 1 : suspect,
+        retried == members.begin() + 1 && retried != members.end() ? retried + 1 : retried,
         members.end());
     return members;
   }
@@ -191,16 +191,16 @@ class StudyRunner {
     const bool crowded = members.size() > 2 &&
                          (is_error_of<LackOfMemory>(cause) || is_error_of<std::bad_alloc>(cause) ||
                           std::ranges::any_of(members, is_failed_plugin));
-    emit(crowded ? UnattributedFailure{failed} : blame(failed, message));
-    request_.require_device(request_.common.device);  // after a GPU fault, all would be blamed
+    emit(crowded ? UnattributedFailure{failed} : attribute_failure(failed, message));
+    request_.require_device(request_.common.device);  // after a GPU fault, all would fail
   }
 
   void attempt(Members members) {
-    const int inquiry = members.size() == 2 ? inquiry_of(members[1]) : unsuspected;
-    if (inquiry == alone) members = {members[1]};
+    const int step = members.size() == 2 ? retry_step(members[1]) : not_retried;
+    if (step == alone) members = {members[1]};
     Attempt together{index_};
     for (const StudyCase* const each : members) together.suspects.push_back(each->name);
-    if (inquiry >= cleared) together.suspects.resize(1);
+    if (step >= cleared) together.suspects.resize(1);
     // Once every case has been built and called, the memory that grows is perclock's own record.
     bool is_timing = false;
     bool record_is_too_large = false;
@@ -239,7 +239,7 @@ class StudyRunner {
     const std::optional<Stop>& stop = result->recording.stop;
     if (stop && stop->cause == Stop::Cause::failed) {
       record_failure(progress_.attempt.value_or(together), stop->message, cause, members);
-    } else if (inquiry != alone) {
+    } else if (step != alone) {
       conclude(std::move(*result));
     } else if (!stop) {
       emit(UnattributedFailure{together});  // without the baseline, its figures are of no use
@@ -248,9 +248,9 @@ class StudyRunner {
 
   void conclude(Result result) {
     const bool stop = result.recording.stop.has_value();
-    std::vector<Failure> failures = void_cases(index_, result);
-    // Against a void baseline nothing was learnt of the others, but its own findings must stay.
-    if (!stop && is_void(result.recording, 0))
+    std::vector<Failure> failures = invalid_cases(index_, result);
+    // An invalid baseline says nothing about the others, but its own findings must stay.
+    if (!stop && is_invalid(result.recording, 0))
       result = analyse(first_case_of(std::move(result.recording)));
     const bool keep = !result.recording.cases.empty();
     if (keep) emit(Group{index_, std::move(result)});
@@ -262,7 +262,7 @@ class StudyRunner {
   void complete_last_group() {
     if (study().groups.empty()) return;
     for (Failure& each :
-         void_cases(study().groups.back().experiment, study().groups.back().result)) {
+         invalid_cases(study().groups.back().experiment, study().groups.back().result)) {
       const auto is_same = [&](const Failure& known) {
         return known.experiment == each.experiment && known.name == each.name;
       };
@@ -314,7 +314,7 @@ Study plan_study(const StudyRequest& request) {
   return study;
 }
 
-Event blame(const Attempt& attempt, const std::string& message) {
+Event attribute_failure(const Attempt& attempt, const std::string& message) {
   if (attempt.suspects.size() == 1)
     return Failure{attempt.experiment, attempt.suspects[0], message};
   return UnattributedFailure{attempt};

@@ -38,8 +38,8 @@ Study plan_study(const StudyRequest& request);
 
 inline constexpr const char* no_memory_message = "too little memory on the host";
 
-/// What follows from an attempt that failed.
-Event blame(const Attempt& attempt, const std::string& message);
+/// The event for a failed attempt: a Failure if it had one suspect, or else an UnattributedFailure.
+Event attribute_failure(const Attempt& attempt, const std::string& message);
 
 /// Runs all that is left of a study, and tells `on_event` of each step. A case that fails is
 /// recorded, and the rest go on. If the device fails, or the disk or perclock's own memory runs
@@ -50,7 +50,7 @@ void continue_study(const StudyRequest& request, Progress& progress, const Obser
                     const std::function<void(const Event&)>& on_event,
                     const std::function<void(const Study&)>& on_plan = {});
 
-/// The whole of one, in this process.
+/// Runs a whole study in this process.
 Study run_study(const StudyRequest& request, const Observer& observer = {});
 
 }  // namespace perclock::internal

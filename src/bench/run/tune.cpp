@@ -24,7 +24,7 @@ constexpr double screening_share = 0.1;
 constexpr double deciding_share = 0.65;
 constexpr double confirming_share = 0.25;
 
-// What a lone workload stands for.
+// Expands a lone workload into its algorithms or variants.
 Axis own_candidates(const Design& design, const Request& request) {
   const Spec spec(design.workloads[0]);
   const WorkloadKind kind = find_workload_kind(spec.kind());

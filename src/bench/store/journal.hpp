@@ -16,20 +16,20 @@ namespace perclock::internal {
 
 inline constexpr std::string_view journal_heading = R"({"schema":"perclock-progress/1"})";
 
-/// The cases that are to blame if the process does not live to say more.
+/// Written before cases run. If the process dies, the failure is attributed to these `suspects`.
 struct Attempt {
   std::size_t experiment = 0;
   std::vector<std::string> suspects;
 };
 
-/// An attempt that did not settle who is at fault. It takes each suspect a step further.
+/// A failed attempt with no single case at fault. Each suspect moves on to its next RetryStep.
 struct UnattributedFailure : Attempt {};
 
 struct Note {
   std::string text;
 };
 
-/// How a process left the study: finished, if there is no `stop`.
+/// How a process ended its work on the study. Without `stop`, the study is finished.
 struct StudyEnd {
   std::optional<Stop> stop;
   bool refused = false;  ///< the input was bad
@@ -41,7 +41,7 @@ using Event =
 /// What a study's cases read, as a message would name it, with a fingerprint of each.
 using Fingerprints = std::map<std::string, std::string>;
 
-/// A study in progress, which is the sum of its events.
+/// A study in progress, built by applying its events in order.
 struct Progress {
   Study study;
   std::map<std::pair<std::size_t, std::string>, int> retries;  ///< by experiment and name

@@ -117,7 +117,7 @@ void check_ascending(std::span<const JsonNode> times) {
     const JsonNode earlier = times[i - 1];
     const JsonNode later = times[i];
     if (earlier.number() <= later.number()) continue;
-    // The one to blame is that without which the rest are in order.
+    // Report the entry without which the rest are in order.
     if (i + 1 < times.size() && earlier.number() > times[i + 1].number())
       earlier.refuse(formatted("the next in order, {}, is only {}", later.path(), later.number()));
     later.refuse(formatted("the one before, {}, is already {}", earlier.path(), earlier.number()));

@@ -23,7 +23,7 @@ struct WorkloadKind {
   std::vector<std::string> (*candidates)(const Spec&, const RecipeTarget&) = nullptr;
 };
 
-/// The instrument's own, and then those that the tools add.
+/// The core workloads, and then those that the tools add.
 std::vector<WorkloadKind> workload_kinds();
 
 /// Ignores case. Throws InputError.

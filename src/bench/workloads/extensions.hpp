@@ -1,6 +1,6 @@
 #pragma once
 
-// What the tools add to the instrument. The library perclock::bench has no tools, and takes
+// What the tools add to the benchmark core. The library perclock::bench has no tools, and takes
 // bench/api/without_tools.cpp in their place.
 
 #include <filesystem>

@@ -28,7 +28,7 @@ struct RecipeTarget {
   };
 };
 
-/// A specification that has been read and found sound, but not yet given a device.
+/// A specification that has been parsed and validated, but not yet given a device.
 struct Recipe {
   std::optional<std::string> name;
   std::vector<std::string> terms;  ///< the kind, then each "key=value", defaults spelt out

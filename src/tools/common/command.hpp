@@ -69,7 +69,7 @@ struct Invocation {
   std::function<ExitCode()> action;
 };
 
-// These spare the tools CLI11, which is slow to compile.
+// These wrappers keep CLI11, which is slow to compile, out of the tools.
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* summary);
 void set_footer(CLI::App& command, const std::string& text);

@@ -1,6 +1,6 @@
-// A GPU fault spoils a process for good, and a user's kernel can crash one. So a study runs in a
-// worker, which is this same command started again. The two share a journal, and when a worker
-// dies, the next goes on from there.
+// A GPU fault leaves a process unusable, and a user's kernel can crash one. So a study runs in a
+// worker, which is this same command started again. The two share a journal. When a worker dies,
+// the next resumes from the journal.
 
 #include "tools/common/execute.hpp"
 
@@ -131,7 +131,7 @@ bool record_end(const WorkerEnd& end, Progress& progress, const Journal& journal
   if (!progress.ending && stop_signal_caught())
     add(StudyEnd{Stop{Stop::Cause::interrupted, "interrupted"}});
   if (progress.attempt && !progress.attempt->suspects.empty()) {
-    add(blame(*progress.attempt, "the process that ran it " + end.how));
+    add(attribute_failure(*progress.attempt, "the process that ran it " + end.how));
   } else if (!progress.ending) {
     add(StudyEnd{Stop{Stop::Cause::failed, "the study's process " + end.how}});
   }
@@ -150,7 +150,7 @@ Progress supervise(const StudyRequest& request, const Journal& journal, Progress
   try {
     for (;;) {
       const std::size_t steps = steps_made(progress);
-      journal.append(Attempt{});  // the last worker's last words are not this one's
+      journal.append(Attempt{});  // the previous worker's last event does not apply to this one
       const WorkerEnd end = run_worker(journal.descriptor());
       progress = journal.replay(empty_study(request));
       if (!end.error.empty()) return stopped(end.error);

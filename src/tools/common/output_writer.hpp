@@ -9,7 +9,7 @@
 
 namespace perclock::internal {
 
-/// Gets a result to the user: on the terminal, and in the files that were asked for.
+/// Writes a result to the terminal, and to the files that were asked for.
 class OutputWriter {
  public:
   /// Throws InputError if a file could not be written, so that no run is made in vain. If one goes

@@ -86,7 +86,7 @@ WorkerEnd run_worker(int journal) {
                             {journal, errors.write_end()})})[0];
   if (!WIFSIGNALED(status))
     return {formatted("exited with {}", WEXITSTATUS(status)), errors.contents()};
-  // Whoever killed it may be about to kill this process too, and then no case is to blame.
+  // Whoever killed it may be about to kill this process too, and then no case is at fault.
   if (WTERMSIG(status) == SIGKILL) sleep_for(0.5);
   return {formatted("was killed: {}", strsignal(WTERMSIG(status))), errors.contents()};
 }

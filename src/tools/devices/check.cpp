@@ -108,7 +108,7 @@ Specs gemm_specs(const std::vector<GemmOffer>& offers) {
   return specs;
 }
 
-// Collects the checks of one GPU. A kernel's fault ends the context, and no later one is to blame.
+// Collects one GPU's checks. A kernel fault ends the context, so later checks are not at fault.
 class Checklist {
  public:
   explicit Checklist(const OnCheck& on_check) : on_check_(on_check) {}

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,7 +8,7 @@
 
 namespace perclock::internal {
 
-/// Runs each workload once on poisoned outputs, and holds those against the host's reference.
+/// Runs each workload once on poisoned outputs, and compares those with the host's reference.
 DeviceCheck check_workloads(Device& device, std::string name,
                             const std::vector<std::string>& workloads);
 

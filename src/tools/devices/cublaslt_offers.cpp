@@ -1,7 +1,6 @@
 #include "tools/devices/cublaslt_offers.hpp"
 
 #include <array>
-#include <memory>
 #include <optional>
 
 #include "base/cuda/cublaslt.hpp"

@@ -11,10 +11,10 @@ namespace perclock::internal {
 /// The steps of five chains of dependent instructions. A step always takes the same cycles.
 inline constexpr std::array<int, 5> timer_check_steps{100'000, 100'000, 105'000, 500, 1500};
 
-/// Holds an interleaved comparison of those chains against what their lengths imply.
+/// Checks an interleaved comparison of those chains against what their lengths imply.
 std::vector<DeviceCheck> judge_timer(const Result& chains);
 
-/// Holds a long window against the host's clock around it.
+/// Checks a long window against the host's clock around it.
 DeviceCheck judge_timer_rate(double window_s, double host_s);
 
 }  // namespace perclock::internal

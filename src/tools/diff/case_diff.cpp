@@ -153,17 +153,17 @@ class CaseComparer {
   }
 
   bool may_hide_a_regression() const {
-    const auto leaves_room = [&](const Estimate& speedup) {
+    const auto is_too_wide = [&](const Estimate& speedup) {
       return !has_interval(speedup) ||
              1 / speedup.low - 1 > margin_ + spread_ + most_hidden_slowdown;
     };
-    if (!leaves_room(deciding_speedup(diff_))) return false;
+    if (!is_too_wide(deciding_speedup(diff_))) return false;
     // A time that wanders while the cycles hold steady follows the clock. Where the clock is not
     // the code's doing, the cycles then show what the code did.
     const bool follows_the_clock =
         other_clock_ && diff_.cycle_speedup &&
         relative_half_width(*diff_.cycle_speedup) < relative_half_width(*diff_.speedup) / 4;
-    return !follows_the_clock || leaves_room(*diff_.cycle_speedup);
+    return !follows_the_clock || is_too_wide(*diff_.cycle_speedup);
   }
 
   // An interval that allows for the spread is seldom within the margin. So this says `same` of a
@@ -191,7 +191,7 @@ class CaseComparer {
     if (verdict == Verdict::unresolved && by_cycles() == leaning &&
         (sm_bound_ || is_past_margin(diff_.speedup->value, spread_)))
       return leaning;
-    // On one card, values that change the time through the clock say nothing against the code.
+    // On one card, operand values that change the time through the clock are no regression.
     if (other_operands_ && !other_clock_ && clock_moved_the_time() && by_cycles() != leaning)
       return by_cycles() == Verdict::same ? Verdict::same : Verdict::unresolved;
     return verdict;

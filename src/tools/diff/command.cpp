@@ -31,22 +31,21 @@ void add_diff_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<DiffFlags>();
   CLI::App& command = add_command(
       app, "diff",
-      "A regression gate: did the code, the clock or the operands change between two runs?");
+      "A regression check: did the code, the clock or the operands change between two runs?");
   add_words(command, "files", flags->files, "The old result file, and the new one; or nvbench's");
   add_setting_flag(command, invocation, "margin");
   add_flag(
       command, "--spread", "PERCENT",
       "How far separate runs of one code lie apart in time (default 1% to 5%, by how they ran)",
       [flags](const std::string& text) { flags->rules.spread = parse_spread(text); });
-  add_list_flag(
-      command, "--allow", "LIST",
-      "What need not fail the gate: missing (cases), incomplete (runs), unlike (GPUs or work), "
-      "inconclusive (noisy cases)",
-      flags->allowed);
+  add_list_flag(command, "--allow", "LIST",
+                "What need not fail the regression check: missing (cases), incomplete (runs), "
+                "unlike (GPUs or work), inconclusive (noisy cases)",
+                flags->allowed);
   add_output_flags(command, invocation);
   add_output_flag(command, invocation, "--markdown", Format::markdown,
                   "Write a report for a pull request");
-  set_footer(command, R"(It exits with 1 if the gate fails.
+  set_footer(command, R"(It exits with 1 if the regression check fails.
 
 Examples:
   perclock diff old.json new.json

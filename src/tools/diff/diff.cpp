@@ -15,7 +15,7 @@ std::optional<std::string> absence(const CaseTimes* times, std::string_view run)
   if (times == nullptr) return formatted("The {} run does not have it.", run);
   if (times->skipped) return formatted("The {} run skipped it: {}.", run, *times->skipped);
   if (times->failure) return formatted("It failed in the {} run: {}.", run, *times->failure);
-  if (times->is_void)
+  if (times->is_invalid)
     return formatted("In the {} run it gave a wrong output, or did no work.", run);
   if (!times->timed.empty()) return std::nullopt;
   if (!times->was_reached) return formatted("The {} run ended before measuring it.", run);
@@ -58,8 +58,7 @@ bool sees_more(const CaseDiff& later, const CaseDiff& first) {
 }
 
 // Of the regimes that both runs have, the first decides, unless it is too noisy. Neither of
-// nvbench's times is sustained, and either can hide what the other shows, so the graver one
-// decides.
+// nvbench's times is sustained, and either can hide what the other shows, so the worse one decides.
 std::optional<CaseDiff> diff_alike(const CaseTimes& before, const CaseTimes& after,
                                    const DiffRules& rules) {
   std::optional<CaseDiff> deciding;
@@ -93,7 +92,7 @@ const TimedCase& nearest_to(const TimedCase& other, const CaseTimes& times) {
 CaseDiff diff_times(const CaseTimes* before, const CaseTimes* after, const DiffRules& rules) {
   const bool needs_all = !rules.allows(Allowance::missing);
   if (const auto why = absence(after, "new")) {
-    if (after != nullptr && after->is_void) return unjudged(Change::wrong, true, *why);
+    if (after != nullptr && after->is_invalid) return unjudged(Change::wrong, true, *why);
     return unjudged(Change::missing, needs_all, *why);
   }
   if (before == nullptr) return unjudged(Change::added, false, "");
@@ -133,7 +132,7 @@ Diff diff_runs(const RunTimes& before, const RunTimes& after, const DiffRules& r
     if (side->stop && !rules.allows(Allowance::incomplete))
       diff.objections.push_back(formatted("{} is incomplete: {}.", side->source, *side->stop));
   }
-  // A gate that judged nothing must not pass, whatever it allows.
+  // A regression check that judged no case must fail, whatever is allowed.
   const auto in_both = std::ranges::count_if(
       diff.cases, [](const CaseDiff& each) { return static_cast<bool>(each.speedup); });
   if (in_both == 0) {

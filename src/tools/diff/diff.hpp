@@ -17,7 +17,7 @@
 
 namespace perclock::internal {
 
-/// What would fail the gate, but for the user's leave.
+/// What fails the regression check, unless --allow names it.
 PERCLOCK_ENUM(Allowance, missing, incomplete, unlike, inconclusive)
 
 struct DiffRules {
@@ -28,7 +28,7 @@ struct DiffRules {
   bool allows(Allowance what) const { return std::ranges::count(allowed, what) > 0; }
 };
 
-/// The gravest come first.
+/// The most severe come first.
 PERCLOCK_ENUM(Change, wrong, slower, missing, unlike,
               inconclusive,  ///< too noisy to rule out a large regression
               unresolved, faster, added, diagnostic, same)
@@ -74,7 +74,7 @@ struct Diff {
   DiffSide before;
   DiffSide after;
   DiffRules rules;
-  std::vector<std::string> objections;  ///< what fails the gate beside its cases
+  std::vector<std::string> objections;  ///< other reasons why the regression check fails
   std::vector<CaseDiff> cases;          ///< in the old run's order, and then those that are new
 
   bool passes() const {

@@ -30,7 +30,7 @@ std::string free_name(const Study& all, const std::string& name, const Experimen
 
 RunTimes load_times(const std::filesystem::path& path) {
   if (std::error_code error; is_directory(path, error))
-    throw InputError(path.string() + ": it is a folder, and a gate takes one result file");
+    throw InputError(path.string() + ": it is a folder, and the check takes one result file");
   RunTimes times;
   read_result_file(path, [&](JsonNode file) {
     times = is_from_nvbench(file) ? times_of(read_nvbench_run(file), path.string())

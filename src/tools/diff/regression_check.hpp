@@ -1,6 +1,6 @@
 #pragma once
 
-// The regression gate, for `diff` and for the pytest plug-in.
+// The regression check, for `diff` and for the pytest plug-in.
 
 #include <filesystem>
 #include <string_view>

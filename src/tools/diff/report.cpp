@@ -12,7 +12,7 @@ namespace {
 
 using CaseDiffs = std::vector<CaseDiff>;
 
-// The gravest first, and otherwise in their order.
+// The most severe first, and otherwise in their order.
 CaseDiffs by_gravity(const CaseDiffs& cases) {
   std::multimap<std::pair<bool, Change>, const CaseDiff*> sorted;
   for (const CaseDiff& each : cases) sorted.emplace(std::pair(!each.fails, each.change), &each);
@@ -29,8 +29,8 @@ std::string counts_of(const CaseDiffs& cases) {
   return listed(parts);
 }
 
-// How much a gate that passes is worth.
-std::optional<std::string> room_left(const Diff& diff) {
+// The largest slowdown that a passing regression check has not ruled out.
+std::optional<std::string> worst_case(const Diff& diff) {
   const CaseDiff* worst = nullptr;
   double lowest = 1 / (1 + diff.rules.margin);
   for (const CaseDiff& each : diff.cases) {
@@ -45,7 +45,7 @@ std::optional<std::string> room_left(const Diff& diff) {
                    speed_gap(lowest));
 }
 
-// What would let the gate pass, if no case is slower or wrong.
+// What would let the regression check pass, if no case is slower or wrong.
 std::optional<std::string> way_out(const Diff& diff) {
   std::set<std::string> wanted;
   for (const CaseDiff& each : diff.cases) {
@@ -75,14 +75,15 @@ std::vector<std::string> summary_of(const Diff& diff) {
     failing.resize(most_names);
     failing.back() = formatted("{} more", more);
   }
-  std::vector<std::string> summary{formatted("The gate {}{}{}.", diff.passes() ? "passes" : "fails",
+  std::vector<std::string> summary{formatted("The regression check {}{}{}.",
+                                             diff.passes() ? "passes" : "fails",
                                              failing.empty() ? "" : " on ", listed(failing))};
   summary.insert(summary.end(), diff.objections.begin(), diff.objections.end());
   if (!diff.cases.empty()) {
     summary.push_back(formatted("Of {}, {}, at {}.", counted(diff.cases.size(), "case"),
                                 counts_of(diff.cases), the_margin(diff.rules.margin)));
   }
-  if (const auto more = diff.passes() ? room_left(diff) : way_out(diff)) summary.push_back(*more);
+  if (const auto more = diff.passes() ? worst_case(diff) : way_out(diff)) summary.push_back(*more);
   if (diff.before.tool == Origin::nvbench || diff.after.tool == Origin::nvbench) {
     summary.emplace_back(
         "nvbench's files have no cycles, operands or sustained times, and do not say which card "

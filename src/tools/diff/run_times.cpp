@@ -88,7 +88,7 @@ RunTimes times_of(const Study& study, const std::string& source) {
       CaseTimes& times = run.cases[places.at(
           full_name(study, study.groups[row.group].experiment, row.planned->name))];
       times.was_reached = true;
-      times.is_void |= is_void(row.result->recording, m.case_index);
+      times.is_invalid |= is_invalid(row.result->recording, m.case_index);
       times.is_diagnostic |= row.its_case->description.diagnostic;
       const bool repeats =
           !times.timed.empty() && std::get<Regime>(times.timed.back().way) == regime;

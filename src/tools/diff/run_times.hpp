@@ -39,7 +39,7 @@ struct CaseTimes {
   std::optional<std::string> failure;
   std::optional<std::string> skipped;  ///< on purpose, for this reason
   bool was_reached = false;            ///< it ran, if too briefly for `timed`
-  bool is_void = false;
+  bool is_invalid = false;
   bool is_diagnostic = false;
 };
 

@@ -112,7 +112,7 @@ void rank_cards(Ranking& ranking) {
                              return std::abs(std::log(x.slowdown));
                            }).value_or(0);
   ranking.threshold = std::max(1 + least_gap, std::exp(deviations * deviation));
-  // The deviation of a few cards is too uncertain to excuse a wide gap.
+  // The deviation of a few cards is too uncertain to explain a wide gap.
   constexpr std::size_t enough_cards = 16;
   if (cards.size() < enough_cards)
     ranking.threshold = std::min(ranking.threshold, 1 + 2 * least_gap);
@@ -244,7 +244,7 @@ FleetMember member_of(const Study& study, const std::string& file) {
     if (m.regime != deciding_regime(*row.result) || !m.time_s) continue;
     const std::string name =
         full_name(study, study.groups[row.group].experiment, row.planned->name);
-    if (is_void(row.result->recording, m.case_index)) {
+    if (is_invalid(row.result->recording, m.case_index)) {
       note(in_quotes(name) + " gave a wrong output, or did no work");
       continue;
     }

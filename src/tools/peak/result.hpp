@@ -1,6 +1,6 @@
 #pragma once
 
-// What `perclock peak` observed. analysis/probe_rates.hpp derives its figures.
+// What `perclock peak` observed, and the figures derived from it.
 
 #include <cstdint>
 #include <optional>

@@ -1,10 +1,9 @@
 #pragma once
 
-// Where a kernel's warps were, and what they waited for, whenever Nsight Compute looked.
+// Nsight Compute's warp samples: where a kernel's warps were, and why they stalled.
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 

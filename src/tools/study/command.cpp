@@ -9,7 +9,7 @@
 namespace perclock::internal {
 namespace {
 
-// Flags come before the file, and push aside what would clash with them.
+// Flags override the file, and drop any of its settings that would conflict with them.
 void lay_flags_over(Design& design, const Invocation& invocation, double budget_share) {
   const Settings& flags = invocation.request.settings;
   if (flags.budget_s || flags.calls)

@@ -18,7 +18,7 @@ struct StudyFile {
 inline constexpr auto ready_studies = name_list("operands", "window", "order", "grouped", "shapes",
                                                 "nvfp4", "nvfp4-operands", "lossless");
 
-/// Reads a file, or else a ready study by its name. Errors (InputError) give the path and the line.
+/// Reads a file, or a built-in study by its name. Errors (InputError) give the path and the line.
 /// Paths in the study are relative to its folder.
 StudyFile load_study_file(const std::string& path_or_name);
 

@@ -56,10 +56,10 @@ void expect_the_power_limit(const Result& result) {
 
 TEST(EnergyCounter, ThatIsTooLowOrTooHighGivesWayToTheReadings) {
   for (const char* name : {"h200_sustained", "h100_operands"}) {
-    const Recording sound = recorded(name).recording;
+    const Recording intact = recorded(name).recording;
     for (const double factor : {0.001, 0.57, 0.92, 1.08, 1000.0}) {
       SCOPED_TRACE(testing::Message() << name << " × " << factor);
-      const Result result = damaged(sound, counter_times(factor));
+      const Result result = damaged(intact, counter_times(factor));
       expect_the_power_limit(result);
       const std::vector<Finding> findings = about_energy(result.findings);
       ASSERT_EQ(findings.size(), 1);
@@ -70,8 +70,8 @@ TEST(EnergyCounter, ThatIsTooLowOrTooHighGivesWayToTheReadings) {
 }
 
 TEST(EnergyCounter, ThatStopsWrapsResetsOrLeapsGivesWayToTheReadings) {
-  const Recording sound = recorded("h200_sustained").recording;
-  const BlockMean block = blocks_of(sound, 0, Regime::sustained).at(1);
+  const Recording intact = recorded("h200_sustained").recording;
+  const BlockMean block = blocks_of(intact, 0, Regime::sustained).at(1);
   const double at_s = (start_s(block) + end_s(block)) / 2;
   const std::vector<std::pair<const char*, Damage>> faults{
       {"stood still", counter_times(0)},
@@ -82,7 +82,7 @@ TEST(EnergyCounter, ThatStopsWrapsResetsOrLeapsGivesWayToTheReadings) {
       {"counter gave", counter_is([&](double t, double j) { return t < at_s ? j : j + 500; })}};
   for (const auto& [says, damage] : faults) {
     SCOPED_TRACE(says);
-    const Result result = damaged(sound, damage);
+    const Result result = damaged(intact, damage);
     expect_the_power_limit(result);
     EXPECT_THAT(about_energy(result.findings),
                 ElementsAre(testing::Field(&Finding::message, HasSubstr(says))));
@@ -96,10 +96,10 @@ TEST(EnergyCounter, ThatIsMissingLeavesTheReadingsAndNoFinding) {
 }
 
 TEST(EnergyCounter, WithoutReadingsCountsOnlyInTheBlocksWhereItAdvanced) {
-  const Recording sound = recorded("h200_sustained").recording;
+  const Recording intact = recorded("h200_sustained").recording;
   for (const std::optional<double> no_reading : {std::optional<double>(), std::optional(0.0)}) {
     const Recording alone =
-        damaged(sound, [&](TelemetrySample& each) { each.power_w = no_reading; }).recording;
+        damaged(intact, [&](TelemetrySample& each) { each.power_w = no_reading; }).recording;
     const double at_s = end_s(blocks_of(alone, 0, Regime::sustained).at(1)) - 0.5;
     const Result slipped =
         damaged(alone, counter_is([&](double t, double j) { return t < at_s ? j : j - 400; }));
@@ -111,13 +111,13 @@ TEST(EnergyCounter, WithoutReadingsCountsOnlyInTheBlocksWhereItAdvanced) {
 }
 
 TEST(EnergyCounter, AtFaultInOneCaseIsUsedInNone) {
-  const Recording sound = recorded("h100_operands").recording;
-  const double at_s = end_s(blocks_of(sound, 1, Regime::sustained).at(0)) - 0.5;
+  const Recording intact = recorded("h100_operands").recording;
+  const double at_s = end_s(blocks_of(intact, 1, Regime::sustained).at(0)) - 0.5;
   const Result reset =
-      damaged(sound, counter_is([&](double t, double j) { return t < at_s ? j + 1e6 : j; }));
+      damaged(intact, counter_is([&](double t, double j) { return t < at_s ? j + 1e6 : j; }));
   EXPECT_EQ(about_energy(reset.findings).at(0).subject, "operands=zeros:0.9");
   EXPECT_EQ(sustained_case(reset, 0).power_w->value,
-            sustained_case(damaged(sound, lose_the_counter), 0).power_w->value);
+            sustained_case(damaged(intact, lose_the_counter), 0).power_w->value);
 }
 
 TEST(EnergyCounter, OfEveryRealRecordingAgreesWithTheReadingsAndGivesTheFigures) {
@@ -161,10 +161,10 @@ TEST(PowerReadings, ThatLagGiveEachCaseItsOwnPower) {
     for (settings.seed = 0; settings.seed < 5; ++settings.seed) {
       SCOPED_TRACE(testing::Message() << cycles << " cycles, seed " << settings.seed);
       SimulatedGpu gpu(settings.seed, model);
-      const Result sound =
+      const Result intact =
           run_on(gpu, {hot_gemm, {.cycles = cycles, .draw = light.draw}}, settings);
-      EXPECT_THAT(about_energy(sound.findings), IsEmpty());
-      const Result result = damaged(sound.recording, counter_times(0.57));
+      EXPECT_THAT(about_energy(intact.findings), IsEmpty());
+      const Result result = damaged(intact.recording, counter_times(0.57));
       expect_the_power_limit(result);
       EXPECT_NEAR(sustained_case(result, 1).power_w->value / light_w, 1, 0.005);
     }

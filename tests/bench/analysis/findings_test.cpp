@@ -76,7 +76,7 @@ TEST(ClockNotShared, AClockGapInsideTheMarginCannotTipTheVerdict) {
   EXPECT_THAT(finding_codes(result), ElementsAre("clock_not_shared"));
 }
 
-TEST(HostBound, AGpuThatRestsAtEachGateIsNotCalledSustainedInSilence) {
+TEST(HostBound, AGpuThatRestsWhileBlockedIsNotCalledSustainedInSilence) {
   SimulatedGpu gpu(1);
   gpu.host_s_per_call = 10e-6;
   Settings gated = only(RegimeChoice::sustained, 7);
@@ -86,7 +86,7 @@ TEST(HostBound, AGpuThatRestsAtEachGateIsNotCalledSustainedInSilence) {
   EXPECT_FALSE(result.measurements[0].energy_j);
 }
 
-TEST(HostBound, AGateThatTimedOutLeavesNoVerdict) {
+TEST(HostBound, ABlockingKernelThatTimedOutLeavesNoVerdict) {
   Recording recording = simulate({hot_gemm, {.cycles = 2e6}}, quick).recording;
   recording.windows.back().timing.gate_timed_out = true;
   const Result result = analyse(recording);

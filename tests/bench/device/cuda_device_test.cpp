@@ -62,7 +62,7 @@ TEST_P(CudaDevice, ReturnsMoreWindowsThanItHasSlotsInOrderOnTheHostsTimeAxis) {
   EXPECT_LT(earliest_s, device_->now_s() + 1e-3);
 }
 
-TEST_P(CudaDevice, GatesAWorkloadThatCannotBeCapturedAndNeverHangsOnOneThatWaits) {
+TEST_P(CudaDevice, BlocksForAWorkloadThatCannotBeCapturedAndNeverHangsOnOneThatWaits) {
   Followed waits(build("spin"),
                  [](Stream stream) { check_cuda(cudaStreamSynchronize(stream), "waiting"); });
   device_->run_once(waits, 0);
@@ -75,7 +75,7 @@ TEST_P(CudaDevice, GatesAWorkloadThatCannotBeCapturedAndNeverHangsOnOneThatWaits
   EXPECT_FALSE(device_->collect().at(0).gate_timed_out);
 }
 
-TEST_P(CudaDevice, StaysUsableAfterALaunchThrowsBehindAGate) {
+TEST_P(CudaDevice, StaysUsableAfterALaunchThrowsBehindABlockingKernel) {
   Followed throws(build("spin"), [](Stream /*stream*/) { throw DeviceError("planted"); });
   const EnqueueWindow window = device_->prepare({.workload = &throws, .launch = Launch::gated});
   EXPECT_EQ(error_of<DeviceError>(window), "planted");

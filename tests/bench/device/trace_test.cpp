@@ -14,13 +14,13 @@ Activity kernel(const std::string& name, std::uint64_t start_ns, std::uint64_t e
   return {start_ns, end_ns, stream, Kernel{.name = name}};
 }
 
-// A set-up and a flush, the marker, the gate, and two stamps at 1,000 and 2,000 ns.
+// A set-up and a flush, the marker, the blocking kernel, and two stamps at 1,000 and 2,000 ns.
 Trace trace_with(std::vector<Activity> activities) {
   activities.insert(
       activities.end(),
       {kernel("set_up", 10, 20), kernel("perclock::flush_kernel", 30, 40),
        kernel("perclock::stamp_kernel", 50, 60, default_stream),
-       kernel("perclock::gate_kernel", 100, 990), kernel("perclock::stamp_kernel", 1000, 1010),
+       kernel("perclock::blocking_kernel", 100, 990), kernel("perclock::stamp_kernel", 1000, 1010),
        kernel("perclock::stamp_kernel", 2000, 2010),
        kernel("perclock::publish_kernel", 2020, 2030)});
   std::ranges::sort(activities, {}, &Activity::start_ns);

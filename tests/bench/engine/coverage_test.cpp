@@ -1,5 +1,5 @@
-// The instrument's central promise: over many runs, with the real stopping rule, a 95% interval
-// holds the truth. The truth comes from the kernels' models, in closed form.
+// perclock's central promise: over many runs, with the real stopping rule, a 95% interval covers
+// the true value. That value comes from the kernels' models, in closed form.
 
 #include <iostream>
 

@@ -195,7 +195,7 @@ TEST(UserCode, TheHeadlineSaysWhenHostTimeReversesTheRanking) {
               IsEmpty());
 }
 
-TEST(UserCode, ACallThatWaitsIsHostBoundAndMeetsNoGateWhileTimed) {
+TEST(UserCode, ACallThatWaitsIsHostBoundAndIsTimedWithoutABlockingKernel) {
   const Result result = run_callables({honest_but([](auto& m) { m.waits = true; })});
   EXPECT_THAT(finding_codes(result), ElementsAre("host_bound"));
   EXPECT_EQ(result.recording.cases[0].launch, Launch::direct);

@@ -29,9 +29,9 @@ class ScaledOperands : public testing::Test {
          .scaling = scaling,
          .scales = scales},
         side);
-    const auto [codes, its_scales] = operand.inputs(workshop_);
+    const auto [codes, its_scales] = operand.inputs(pool_);
     description_ = {};
-    const Buffers buffers = workshop_.supply({{codes, its_scales}, 1}, description_);
+    const Buffers buffers = pool_.supply({{codes, its_scales}, 1}, description_);
     std::vector<double> all;
     for (std::size_t row = 0; row < rows; ++row) {
       for (const auto& [first, count] :
@@ -47,14 +47,14 @@ class ScaledOperands : public testing::Test {
     return description_.operands[operand].contents;
   }
 
-  BufferPool workshop_{open_device(parse_device("host"))->info(), {.cache = Cache::warm}};
+  BufferPool pool_{open_device(parse_device("host"))->info(), {.cache = Cache::warm}};
   Description description_;
 };
 
 TEST_F(ScaledOperands, HoldTheValuesThatAnUnscaledGemmWouldGet) {
   for (const Side side : {Side::a, Side::b}) {
     std::vector<float> drawn(rows * k);
-    const auto bytes = workshop_.draw({}, DType::f32, drawn.size(), static_cast<unsigned>(side));
+    const auto bytes = pool_.draw({}, DType::f32, drawn.size(), static_cast<unsigned>(side));
     std::memcpy(drawn.data(), bytes.data(), bytes.size());
     for (const Scaling scaling : scalings) {
       const bool is_fp4 = scaling == Scaling::nvfp4;

@@ -95,7 +95,7 @@ std::vector<std::uint64_t> describe_node(cudaGraphNode_t node) {
   return words;
 }
 
-// Those nodes and all that they depend on, less those that are `seen`, which they then are.
+// Those nodes and all their dependencies, except any already in `seen`. Adds them to `seen`.
 GraphNodes unseen_behind(GraphNodes waiting, std::set<cudaGraphNode_t>& seen) {
   GraphNodes found;
   while (!waiting.empty()) {

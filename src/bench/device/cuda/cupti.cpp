@@ -22,7 +22,7 @@ namespace {
 constexpr std::array kinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                            CUPTI_ACTIVITY_KIND_MEMSET};
 
-// PyTorch for CUDA 12 brings its own, which has all that is used here. Two would fight for the GPU.
+// PyTorch for CUDA 12 ships its own CUPTI, which has all that is used here. Two would conflict.
 const SharedLibrary& library() {
   static const SharedLibrary cupti(
       is_loaded("libcupti.so.12") ? "libcupti.so.12" : "libcupti.so.13", toolkit_library_folders(),

@@ -129,7 +129,7 @@ void launch_blocking_kernel(cudaStream_t stream, const std::uint64_t* opened, st
                             double timeout_s, Stamp* first_stamp) {
   blocking_kernel<<<1, 1, 0, stream>>>(opened, ticket, static_cast<std::int64_t>(timeout_s * 1e9),
                                        first_stamp);
-  check_cuda(cudaGetLastError(), "launching a gate");
+  check_cuda(cudaGetLastError(), "launching the blocking kernel");
 }
 
 void launch_flush(cudaStream_t stream, void* zeros, std::size_t bytes, double dirty_share,

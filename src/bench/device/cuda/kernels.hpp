@@ -1,6 +1,6 @@
 #pragma once
 
-// The instrument's own kernels. Each function only enqueues.
+// perclock's own measuring kernels. Each function only enqueues.
 
 #include <cuda_runtime_api.h>
 
@@ -17,8 +17,8 @@ void launch_stamp(cudaStream_t stream, Stamp* stamps, int count);
 /// Moves a finished window's stamps to host memory, so that no stamp waits for the bus.
 void launch_publish(cudaStream_t stream, Stamp* stamps, Stamp* mapped, int count);
 
-/// Holds the stream until `*opened` reaches `ticket`. After `timeout_s` it gives up, and says so
-/// in `*first_stamp`.
+/// The blocking kernel: holds the stream until `*opened` reaches `ticket`. After `timeout_s` it
+/// gives up, and records that in `*first_stamp`.
 void launch_blocking_kernel(cudaStream_t stream, const std::uint64_t* opened, std::uint64_t ticket,
                             double timeout_s, Stamp* first_stamp);
 

@@ -41,7 +41,7 @@ class CallBounds final : public Workload {
     } catch (const Interrupted&) {
       throw;
     } catch (...) {
-      last_captured(stream);  // if the capture is spoilt, that is the cause
+      last_captured(stream);  // if the capture was invalidated, that is the cause
       throw;
     }
     calls.push_back({copy, std::move(before), last_captured(stream)});
@@ -55,7 +55,7 @@ class CallBounds final : public Workload {
 
 }  // namespace
 
-// perclock's own stream takes turns with the default one, so work sent there by mistake is timed.
+// perclock's own stream synchronizes with the default one, so stray work there is timed.
 // During a capture such work is refused, where it would run before the work that it depends on.
 MeasuredStream::MeasuredStream(std::optional<Stream> given)
     : stream_(given ? *given : lasting_stream()),
@@ -121,27 +121,27 @@ CudaGraph MeasuredStream::capture(Workload* workload, const Launches& launches) 
       first_failure = std::current_exception();
     }
   }
-  // CUDA took no offence, and the failure did not come again: it is the user's to see.
+  // CUDA reported no error, and the failure did not recur, so the user must see it.
   std::rethrow_exception(first_failure);
 }
 
 int MeasuredStream::try_capture(Workload& workload, std::optional<int> operations) {
-  const int lap = distinct_calls(workload.description());
+  const int rotation = distinct_calls(workload.description());
   if (capture_stream_ != stream_) {
     // What a library sets up at its first call on a stream does not belong in the graph.
     wait_for_device();
     workload.redirected(capture_stream_, /*capturing=*/false, [&] {
-      launch_calls({.workload = &workload, .calls = lap}, capture_stream_);
+      launch_calls({.workload = &workload, .calls = rotation}, capture_stream_);
     });
     wait_for_device();
   }
 
-  // Two laps, to show whether its calls differ.
-  const Launches laps = [&](Stream on, Workload* through) {
-    launch_calls({.workload = through, .calls = 2 * lap}, on);
+  // Two rotations over the copies, to show whether its calls differ.
+  const Launches two_rotations = [&](Stream on, Workload* through) {
+    launch_calls({.workload = through, .calls = 2 * rotation}, on);
   };
   const std::uint64_t kept_bytes = workload.captured_bytes_in_use();
-  run(capture(&workload, laps));
+  run(capture(&workload, two_rotations));
   // The next call may read it, where a replay would read what the last plain call left, and freed.
   if (workload.captured_bytes_in_use() > kept_bytes)
     throw NotReplayable("it keeps memory that it allocates");

@@ -18,8 +18,8 @@ bool is_our(std::string_view kernel, const Activity& activity) {
          activity.kernel->name.find(kernel) != std::string::npos;
 }
 
-// The default stream is busy whenever a stream that takes turns with it is. Work on the others
-// shows in how long an event of the whole context takes.
+// The default stream is busy whenever a blocking stream is. Work on non-blocking streams shows in
+// how long an event of the whole context takes.
 bool poll_for_work(double seconds) {
   const CudaEvent event = create_event();
   std::vector<double> waits_s;
@@ -60,8 +60,8 @@ Known<Trace> read_trace(std::span<const Activity> activities) {
   Trace trace;
   for (const Activity& each : activities.subspan(&marker - activities.data())) {
     const auto ours = [&](std::string_view kernel) { return is_our(kernel, each); };
-    if (ours("stamp_kernel") || ours("gate_kernel") || ours("publish_kernel") || ours("flush_") ||
-        ours("tick_kernel"))
+    if (ours("stamp_kernel") || ours("blocking_kernel") || ours("publish_kernel") ||
+        ours("flush_") || ours("tick_kernel"))
       continue;
     if (each.kernel) {
       trace.kernels.push_back(*each.kernel);

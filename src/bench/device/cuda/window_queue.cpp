@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t slots = 256;
 
-// Opens a gate on the way out of a scope, so that an exception cannot leave the stream blocked.
+// Releases the blocking kernel at scope exit, so that an exception cannot leave the stream held.
 class StreamRelease {
  public:
   StreamRelease(std::uint64_t& opened, std::uint64_t ticket) : opened_(opened), ticket_(ticket) {}
@@ -54,8 +54,8 @@ std::int64_t WindowQueue::find_timer_step() {
   return rehearsed_timer_step_ns;
 }
 
-// CUDA loads a kernel at its first launch, and may wait for the GPU to do so. Behind a closed gate
-// that would be a deadlock.
+// CUDA loads a kernel at its first launch, and may wait for the GPU to do so. Behind a blocking
+// kernel that would be a deadlock.
 void WindowQueue::load_kernels() {
   launch_stamp(stream(), live(), sm_count_);
   launch_ticks_for(/*closing=*/false, stream());
@@ -130,7 +130,7 @@ void WindowQueue::allocate_for(const WindowPlan& plan) {
   check_cuda(cudaMemsetAsync(flush_buffer_.get(), 0, bytes, stream()), "clearing the flush buffer");
 }
 
-// All that may wait for the GPU, and so must not stand behind a gate.
+// Everything that may wait for the GPU, and so must come before the blocking kernel.
 void WindowQueue::launch_lead_in(const WindowPlan& plan, Stream on) {
   if (plan.calls > 0) plan.workload->set_up(on);
   if (!plan.prime) return;

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -17,7 +16,7 @@
 namespace perclock::internal {
 
 /// Stamped windows on one stream of the current GPU. Unless a window is direct, the GPU never waits
-/// for the host inside it: it is either a single graph, or queued whole behind a gate kernel.
+/// for the host inside it: it is a single graph, or is queued whole behind a blocking kernel.
 class WindowQueue {
  public:
   /// Windows' start times are put on the axis of `stopwatch`.
@@ -65,7 +64,7 @@ class WindowQueue {
   const Stopwatch& stopwatch_;
   int sm_count_ = device_attribute(cudaDevAttrMultiProcessorCount);
   std::size_t cache_bytes_ = device_attribute(cudaDevAttrL2CacheSize);
-  std::int64_t timer_mask_ = -1;  // the bits of the timer that count: fewer in a rehearsal
+  std::int64_t timer_mask_ = -1;  // the timer bits in use: fewer under PERCLOCK_REHEARSE
   std::int64_t timer_step_ns_;
   // The opening and the closing ones; then, for a coarse timer, pairs of ticks before and after.
   int window_stamps_ = (is_coarse() ? 6 : 2) * sm_count_;

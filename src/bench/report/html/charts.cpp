@@ -116,7 +116,7 @@ void add_charts(Page& page, const Study& study) {
     std::vector<Row> rows = all;
     std::erase_if(rows, [&](const Row& row) {
       return row.experiment != &study.experiments[i] || !row.measurement->time_s ||
-             is_void(row.result->recording, row.measurement->case_index);
+             is_invalid(row.result->recording, row.measurement->case_index);
     });
     if (!rows.empty())
       add_experiment(page, rows, study.experiments.size() > 1 ? ": " + title_of(study, i) : "");

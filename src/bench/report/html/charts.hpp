@@ -6,7 +6,7 @@
 namespace perclock::internal {
 
 /// Throughput against clock, figures with their intervals, and the timeline: those that have data.
-/// A case whose speed is void shows in the timeline alone.
+/// An invalid case shows only in the timeline.
 void add_charts(Page& page, const Study& study);
 
 }  // namespace perclock::internal

@@ -62,7 +62,7 @@ double tolerance(const GemmProblem& problem, bool rounds_partial_sums, double ex
   const double partial_sum = std::abs(exact) + norm;
 
   // Tensor cores truncate, so their errors add up instead of cancelling. For f16 that bound would
-  // pass anything, and a random walk's must do.
+  // pass anything, so a random-walk bound is used.
   double allowed = unit_roundoff(accumulate) * partial_sum *
                    (accumulate == DType::f16 ? 2 * std::sqrt(k) + 4 : k + 8);
   allowed += 2 * unit_roundoff(output) * (rounds_partial_sums ? 8 * partial_sum : std::abs(exact));

@@ -2,7 +2,6 @@
 
 #include <cublasLt.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>

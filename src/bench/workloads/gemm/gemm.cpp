@@ -1,7 +1,6 @@
 #include "bench/workloads/gemm/gemm.hpp"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <numeric>
 #include <tuple>

@@ -1,6 +1,5 @@
 #include "bench/workloads/gemm/scaling.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <memory>
 

@@ -102,7 +102,7 @@ class CallableWorkload final : public Workload {
  public:
   CallableWorkload(Callable callable, BufferPool& pool, Description description)
       : callable_(std::move(callable)),
-        workshop_(pool),
+        pool_(pool),
         check_(pool.device(), description.copies, pool.written_arrays(), callable_.check,
                callable_.introspection, views_of(callable_.outputs, "output", pool.device()),
                views_of(callable_.operands, "operand", pool.device())),
@@ -142,15 +142,15 @@ class CallableWorkload final : public Workload {
   std::vector<OperandContents> reread_operands() override {
     std::vector<OperandContents> contents;
     if (callable_.setup) return contents;
-    for (const ArrayView& view : views_of(callable_.operands, "operand", workshop_.device())) {
-      contents.push_back(workshop_.inspect_after_timing(view));
+    for (const ArrayView& view : views_of(callable_.operands, "operand", pool_.device())) {
+      contents.push_back(pool_.inspect_after_timing(view));
     }
     return contents;
   }
 
  private:
   Callable callable_;
-  BufferPool& workshop_;
+  BufferPool& pool_;
   CallableCheck check_;
   Description description_;
 };

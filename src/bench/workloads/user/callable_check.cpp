@@ -127,7 +127,7 @@ void CallableCheck::find_reused_buffers(const CheckedCalls& calls) {
   for (const Output& each : *reused_) written_.push_back(each.view);
 }
 
-// If a call writes none of its check's arrays, the check may be passing on a rival's answer.
+// If a call writes none of its check's arrays, the check may be passing on another case's output.
 void CallableCheck::adopt_rivals_buffers() {
   if (!reused_ || !reused_->empty()) return;
   for (Output& each : known_to_check()) {

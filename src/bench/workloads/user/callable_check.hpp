@@ -36,8 +36,15 @@ using Judge = std::function<std::optional<std::string>()>;
 /// The result of a check of the user's code.
 Check check_by_user(std::optional<std::string> fault, Checked depth);
 
-/// Checks a callable, so that no earlier call's answer can pass for its own. That answer could lie
-/// in a named output, in memory that the call allocates, or in a buffer that it keeps and reuses.
+/// Checks a callable, so that no earlier call's answer can pass for its own. That answer could be
+/// in:
+/// - A named output, which is poisoned.
+/// - Memory that the call allocates. PyTorch's free blocks are all poisoned, and CuPy's and
+///   malloc's as they are handed out. The case is wrong if it returns an unwritten element.
+/// - An unnamed, reused buffer: two calls in a row return it, or any case writes it and a check
+///   with no argument and no `outputs` refers to it. The case is wrong if the check depends on an
+///   unwritten element.
+/// Confirming an unwritten element takes up to five more calls.
 class CallableCheck {
  public:
   /// `written` is shared by the cases of a run: it gathers the unnamed buffers that any one writes.

@@ -1,7 +1,6 @@
 #include "bench/workloads/user/plugin.hpp"
 
 #include <exception>
-#include <functional>
 #include <memory>
 #include <set>
 #include <utility>

@@ -22,26 +22,26 @@ constexpr std::array poisons{usual_poison,    std::byte{0x7B}, std::byte{0xE5},
 // With so many bits of poison, no element of a random output keeps them all by chance.
 constexpr std::size_t telling_bytes = poisons.size();
 
-using Suspects = std::vector<bool>;  // by element
+using ElementMask = std::vector<bool>;  // by element
 
-// Those of `suspects` that still hold the poison. With no suspects yet, all are.
-Suspects still_poisoned(const ArrayView& view, std::byte poison, const Suspects* suspects) {
+// The elements of `earlier` that still hold the poison. If it is null, all are searched.
+ElementMask still_poisoned(const ArrayView& view, std::byte poison, const ElementMask* earlier) {
   const std::size_t size = bytes_of(view.dtype());
-  Suspects kept(view.elements());
-  if (suspects != nullptr && suspects->size() != kept.size()) return {};
+  ElementMask kept(view.elements());
+  if (earlier != nullptr && earlier->size() != kept.size()) return {};
   std::size_t element = 0;
   bool any = false;
   view.read([&](std::span<const std::byte> bytes) {
     for (std::size_t at = 0; at < bytes.size(); at += size, ++element) {
-      if (bytes[at] != poison || (suspects != nullptr && !(*suspects)[element])) continue;
+      if (bytes[at] != poison || (earlier != nullptr && !(*earlier)[element])) continue;
       if (std::cmp_not_equal(std::ranges::count(bytes.subspan(at, size), poison), size)) continue;
       kept[element] = any = true;
     }
   });
-  return any ? kept : Suspects();
+  return any ? kept : ElementMask();
 }
 
-std::string describe_unwritten(const std::string& name, const Suspects& unwritten) {
+std::string describe_unwritten(const std::string& name, const ElementMask& unwritten) {
   const auto count = static_cast<std::size_t>(std::ranges::count(unwritten, true));
   if (count == unwritten.size()) return formatted("it leaves all of {} unwritten", name);
   return formatted("it leaves {} of the {} elements of {} unwritten, from element {} on", count,
@@ -80,24 +80,24 @@ void run_then(const std::function<void()>& action, const std::function<void()>& 
 }  // namespace
 
 std::optional<std::string> find_unwritten(const PoisonedCall& call, bool fixed_count) {
-  std::vector<std::pair<std::string, Suspects>> suspects;
+  std::vector<std::pair<std::string, ElementMask>> masks;
   std::size_t narrowest = telling_bytes;
   for (std::size_t round = 0; round < 2 || round * narrowest < telling_bytes; ++round) {
     const std::vector<Output> outputs = call(poisons.at(round));
-    suspects.resize(outputs.size());
+    masks.resize(outputs.size());
     bool any = false;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const ArrayView& view = outputs[i].view;
       narrowest = std::min<std::size_t>(narrowest, bytes_of(view.dtype()));
-      Suspects& its = suspects[i].second;
+      ElementMask& its = masks[i].second;
       if (round > 0 && its.empty()) continue;
-      suspects[i] = {outputs[i].name,
-                     still_poisoned(view, poisons.at(round), round > 0 ? &its : nullptr)};
+      masks[i] = {outputs[i].name,
+                  still_poisoned(view, poisons.at(round), round > 0 ? &its : nullptr)};
       any |= !its.empty();
     }
     if (!any && !fixed_count) break;
   }
-  for (const auto& [name, unwritten] : suspects) {
+  for (const auto& [name, unwritten] : masks) {
     if (!unwritten.empty()) return describe_unwritten(name, unwritten);
   }
   return std::nullopt;

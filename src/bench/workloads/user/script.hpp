@@ -16,7 +16,7 @@ using ScriptLoader =
     std::function<Callable(const std::string& file, const std::string& function,
                            const std::map<std::string, std::string>& arguments, DeviceKind device)>;
 
-/// Whether a workload's kind is `py`, however unsound the rest of it.
+/// Whether a workload's kind is `py`, even if the rest of it is invalid.
 bool is_script(std::string_view workload);
 
 /// `py,file=bench.py,fn=make,...`

@@ -33,7 +33,7 @@ auto median_of(Launch launch) {
 MemoryProbe probe_stream(const char* name, const DeviceInfo& device, std::uint64_t about_bytes,
                          int passes) {
   constexpr std::uint32_t factor = 0x9E3779B1;
-  // Two blocks fill an SM that has room for them, and every block gets as many tiles.
+  // Two blocks fill an SM that can hold them, and every block gets equally many tiles.
   const int per_sm =
       device_attribute(cudaDevAttrMaxThreadsPerMultiProcessor) / (warp_size * memory_probe_warps);
   const int blocks = per_sm * *device.sm_count;

@@ -20,7 +20,7 @@ std::size_t a_bytes_of(const Probe& probe);
 std::size_t b_bytes_of(const Probe& probe);
 std::size_t chain_bytes_of(const Probe& probe);
 
-/// Holds every chain's sums to `steps` times the product, which it computes in FP64.
+/// Compares every chain's accumulators with `steps` times the product, computed in FP64.
 Check check_sums(const Probe& probe, const ProbeData& data, int steps);
 
 }  // namespace perclock::internal

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "base/cuda/rehearsal.hpp"
 #include "base/cuda/runtime.hpp"

@@ -57,7 +57,7 @@ class Operands {
   std::vector<std::string> inputs_;
 };
 
-// The registers that hold one chain's sums, in each thread.
+// The registers that hold one chain's accumulators, in each thread.
 int sum_words_of(const Probe& probe) {
   return probe.rows * columns_of(probe) / 32 / (probe.accumulate == DType::f16 ? 2 : 1);
 }

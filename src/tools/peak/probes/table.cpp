@@ -1,7 +1,6 @@
 #include "tools/peak/probes/table.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/format.hpp"
 #include "base/text.hpp"

@@ -3,7 +3,6 @@
 // The tensor-core instructions that perclock can probe, as data.
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -73,7 +72,7 @@ const Probe& find_probe(std::string_view name);
 int columns_of(const Probe& probe);
 int depth_of(const Probe& probe);
 
-/// Instructions in one trip round the loop, whatever the number of chains.
+/// Instructions in one iteration of the loop, whatever the number of chains.
 int per_trip(const Probe& probe, const Arch& arch);
 
 // What a sweep tries.

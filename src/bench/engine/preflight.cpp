@@ -1,4 +1,4 @@
-#include "bench/engine/admission.hpp"
+#include "bench/engine/preflight.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -66,13 +66,13 @@ Launch plain_launch(const Case& each) {
   return escapes(each) || outlasts_blocking(each) ? Launch::direct : Launch::gated;
 }
 
-void admit_to_gpu(Session& session, std::size_t index) {
+void preflight_on_gpu(Session& session, std::size_t index) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
   const std::optional<CallCost> plain =
       each.description.user_code ? watch_case(session, index) : std::nullopt;
   each.launch = plain_launch(each);
-  // How many calls an attempt at capture makes depends on how it goes.
+  // A capture attempt makes a varying number of calls.
   const bool counts_calls = recording.settings.calls && each.description.user_code;
   if (recording.settings.launch.value_or(counts_calls ? Launch::gated : Launch::graph) !=
       Launch::graph) {
@@ -106,7 +106,7 @@ void note_unpoisoned_checks(Recording& recording) {
 
 }  // namespace
 
-void admit_cases(Session& session) {
+void run_preflight(Session& session) {
   Device& device = session.device();
   std::vector<Case>& cases = session.recording().cases;
   watch_for_other_work(session);
@@ -115,12 +115,12 @@ void admit_cases(Session& session) {
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
     cases[i].check +=
         run_check(session, i, 0, [&](int copy) { device.run_once(session.workload(i), copy); });
-    if (device.info().kind == DeviceKind::cuda) admit_to_gpu(session, i);
+    if (device.info().kind == DeviceKind::cuda) preflight_on_gpu(session, i);
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
   session.observer().on_case(std::nullopt);
   note_unpoisoned_checks(session.recording());
-  // A gate leaves longer gaps between calls than a graph, so if one case needs it, all take it.
+  // Gated launches leave longer gaps than a graph, so if one case needs them, all use them.
   if (std::ranges::count(cases, Launch::gated, &Case::launch) > 0) {
     give_up_graphs(session);
   } else {
@@ -147,7 +147,7 @@ void check_outputs_again(Session& session) {
   for (std::size_t i = 0; i < session.case_count(); ++i) {
     Case& each = recording.cases[i];
     // After an interrupt nobody should wait for a long call, nor have their own code called again.
-    if (recording.stop && (session.pace_s(i) > longest_queue_s || each.description.user_code)) {
+    if (recording.stop && (session.call_s(i) > longest_queue_s || each.description.user_code)) {
       continue;
     }
     if (each.check.elements == 0) continue;  // it has no check

@@ -1,6 +1,6 @@
-"""Holds `diff` to its bars, on an idle H100 or H200. Each run is a process of its own.
+"""Checks `diff` against its targets, on an idle H100 or H200. Each run is its own process.
 
-    python3 benchmarks/gate.py [--perclock PATH] [--keep FOLDER] [--budget TIME] [CHECK ...]
+    python3 benchmarks/regression_check.py [--perclock BIN] [--keep DIR] [--budget TIME] [CHECK ...]
 
 It takes about 5 minutes, and needs the tests' plug-ins beside the binary. docs/diff.md has the
 current figures.

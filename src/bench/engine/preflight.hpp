@@ -1,16 +1,16 @@
 #pragma once
 
-// What happens to a case outside its timed windows: it is checked, watched and given a launch.
+// The steps around a case's timed windows: check its output, observe it, and choose its launch.
 
 #include "bench/device/device.hpp"
 #include "bench/engine/session.hpp"
 
 namespace perclock::internal {
 
-/// Before timing: runs each case and checks it, watches the user's code through a few plain calls,
-/// and chooses how each case is launched. Given a count of calls, it makes equally many whatever it
-/// sees, so that the ranks of a collective stay in step.
-void admit_cases(Session& session);
+/// Before timing: runs and checks each case, observes a few plain calls of the user's code, and
+/// chooses each case's launch. With `calls` set, it always makes the same number of calls, so that
+/// the ranks of a collective stay in step.
+void run_preflight(Session& session);
 
 /// From now on every case is launched by plain calls.
 void give_up_graphs(Session& session);
@@ -25,7 +25,7 @@ void check_outputs_again(Session& session);
 /// After timing: calls that work in place drift to other values, and those are what was timed.
 void reread_operands(Session& session);
 
-/// After timing, since nothing depends on them: the kernels of perclock's own workloads.
+/// Traces the kernels of the built-in workloads. Nothing depends on that, so it follows timing.
 void trace_built_in_cases(Session& session);
 
 /// The length of a window with no call in it, which every window holds once.
