@@ -182,10 +182,11 @@ void check_run(JsonNode run, const Recording& recording, std::span<const StoredW
   if (recording.telemetry) check_telemetry(run["telemetry"]);
 }
 
-void check_environment(JsonNode environment) {
+void check_environment(JsonNode environment, bool may_be_anonymous) {
   const JsonNode device = environment["device"];
   const bool is_gpu = JsonReader::decoded<DeviceKind>(device["kind"]) == DeviceKind::cuda;
-  for (const char* const key : {"uuid", "pci_bus_id", "compute_capability", "sm_count"}) {
+  for (const std::string_view key : {"uuid", "pci_bus_id", "compute_capability", "sm_count"}) {
+    if (may_be_anonymous && (key == "uuid" || key == "pci_bus_id")) continue;
     if (device[key].is_null() == is_gpu)
       device[key].refuse(is_gpu ? "a GPU always has one" : "the device is not a GPU");
   }

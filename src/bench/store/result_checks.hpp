@@ -21,7 +21,8 @@ struct StoredWindow {
 void check_run(JsonNode run, const Recording& recording, std::span<const StoredWindow> windows);
 
 // Parts of a run that other formats hold too.
-void check_environment(JsonNode environment);
+/// A file that is meant to be shared may leave out which GPU it was.
+void check_environment(JsonNode environment, bool may_be_anonymous = false);
 void check_telemetry(JsonNode telemetry);
 
 // The parts of a study, in a result file or in its progress. The last two are held against the

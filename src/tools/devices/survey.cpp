@@ -47,7 +47,7 @@ GpuSurvey survey_gpus(const std::optional<GpuId>& only, const std::vector<std::s
   const Known<int> count = count_gpus();
   if (!count) {
     return {.notes = {"There is no usable GPU: " + count.reason() +
-                      ". With --device host, perclock measures the CPU."}};
+                      ". measure and compare can time the CPU, with --device host."}};
   }
   GpuSurvey survey;
   for (int index = 0; index < *count; ++index) survey.gpus.push_back(survey_gpu(index, command));
