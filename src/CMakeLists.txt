@@ -86,7 +86,7 @@ if(perclock_builds_sm120)
   target_compile_options(perclock_sm120f PRIVATE --expt-relaxed-constexpr)
   set_property(GLOBAL APPEND PROPERTY JOB_POOLS one_at_a_time=1)  # each takes gigabytes
   set_target_properties(perclock_sm120f PROPERTIES JOB_POOL_COMPILE one_at_a_time)
-  set_property(SOURCE kernels/nvfp4/card.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
+  set_property(SOURCE kernels/nvfp4/device_caps.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
 endif()
 
 add_library(perclock_kernels_api OBJECT kernels/api/nvfp4.cpp kernels/api/lossless.cpp)

@@ -13,7 +13,7 @@
 #include "images.hpp"
 #include "interpreter.hpp"
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 #include "kernels/nvfp4/repack.hpp"
@@ -74,8 +74,8 @@ void pack_into(const View& view, const Queue& queue, bool native, const nb::call
   check_weights(weights);
   if (stream) check_preparable(weights, *stream);
   packed::pack_image(
-      weights, stream && native ? current_card(/*with_natives=*/true).get() : nullptr, stream,
-      [&](const packed::Layout& layout) {
+      weights, stream && native ? current_device_caps(/*with_native_kernels=*/true).get() : nullptr,
+      stream, [&](const packed::Layout& layout) {
         const nb::gil_scoped_acquire locked;
         return std::bit_cast<std::byte*>(nb::cast<Address>(allocate(length_of(layout))));
       });
@@ -98,14 +98,14 @@ class PreparedHandle {
 
   PreparedHandle(const ImageShape& shape, Address bytes) {
     const packed::Image image = nvfp4_image(shape, bytes);
-    prepared_ = std::make_shared<const PreparedWeights>(current_card(image.layout.has_native),
-                                                        image, tuning_tables());
+    prepared_ = std::make_shared<const PreparedWeights>(
+        current_device_caps(image.layout.has_native), image, tuning_tables());
   }
 
   std::int64_t rows() const { return prepared_->layout().rows; }
   std::int64_t columns() const { return prepared_->layout().columns; }
   std::size_t bytes() const { return prepared_->layout().bytes(); }
-  int gpu() const { return prepared_->card().device; }
+  int gpu() const { return prepared_->caps().device; }
   auto image() const {
     return std::tuple(length_of(prepared_->layout()),
                       std::bit_cast<Address>(prepared_->image().bytes));

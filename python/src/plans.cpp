@@ -7,7 +7,7 @@
 #include "images.hpp"
 #include "interpreter.hpp"
 #include "kernels/lossless/linear.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/linear.hpp"
 
 namespace perclock::internal {
@@ -57,7 +57,7 @@ void bind_plans(nb::module_& module) {
   module.def("ready_gpu", [](int gpu, bool for_nvfp4, bool quantizes_x) {
     const GpuSelection selection(gpu);
     if (for_nvfp4) {
-      current_card(/*with_natives=*/quantizes_x);
+      current_device_caps(/*with_native_kernels=*/quantizes_x);
     } else {
       ready_lossless_gpu();
     }

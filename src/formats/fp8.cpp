@@ -19,20 +19,20 @@ Fp8Matrix quantize_fp8(const Matrix& input, Rectangle block) {
   const Rectangle size{static_cast<std::size_t>(input.rows),
                        static_cast<std::size_t>(input.columns)};
   Fp8Matrix out{size, block, std::vector<std::uint8_t>(size.rows * size.columns)};
-  std::vector<Extent> extents(divide_up(size.rows, block.rows) *
-                              divide_up(size.columns, block.columns));
+  std::vector<AbsMax> abs_maxes(divide_up(size.rows, block.rows) *
+                                divide_up(size.columns, block.columns));
   std::vector<float> values(size.columns);
   for (std::size_t row = 0; row < size.rows; ++row) {
     read_floats(input, row, 0, values);
     for (std::size_t column = 0; column < size.columns; column += block.columns) {
-      const Extent part = extent_of(
+      const AbsMax part = abs_max_of(
           std::span(values).subspan(column, std::min(block.columns, size.columns - column)));
-      Extent& whole = extents[block_of(out, row, column)];
+      AbsMax& whole = abs_maxes[block_of(out, row, column)];
       whole = {std::max(whole.largest, part.largest), whole.is_finite && part.is_finite};
     }
   }
-  for (const Extent& extent : extents) {
-    const float scale = extent.is_finite ? extent.largest / e4m3_largest : NAN;
+  for (const AbsMax& abs_max : abs_maxes) {
+    const float scale = abs_max.is_finite ? abs_max.largest / e4m3_largest : NAN;
     out.scales.push_back(scale == 0 ? 1 : scale);
   }
   for (std::size_t row = 0; row < size.rows; ++row) {

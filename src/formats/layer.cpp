@@ -52,14 +52,14 @@ bool is_all_zeros(const StoredTensor& tensor) {
   return true;
 }
 
-bool spells_shape(const StoredTensor& tensor, const Extents& shape) {
+bool holds_shape(const StoredTensor& tensor, const Extents& shape) {
   if ((tensor.dtype != "I64" && tensor.dtype != "I32") || tensor.shape != Extents{shape.size()})
     return false;
   const std::vector<std::uint8_t> bytes = read_bytes(tensor);
   const std::size_t width = tensor.dtype == "I64" ? 8 : 4;
-  Extents spelt(shape.size());
-  for (std::size_t i = 0; i < spelt.size(); ++i) std::memcpy(&spelt[i], &bytes[i * width], width);
-  return spelt == shape;
+  Extents stored(shape.size());
+  for (std::size_t i = 0; i < stored.size(); ++i) std::memcpy(&stored[i], &bytes[i * width], width);
+  return stored == shape;
 }
 
 std::string some_of(std::vector<std::string> names) {
@@ -180,7 +180,7 @@ bool Layer::may_matter(const std::string& sibling, const Weight& weight) const {
   if (is_module_ && prefix_.empty() && rest != last_part(rest) && !rest.starts_with("weight"))
     return false;
   if (tensor != nullptr && rest.ends_with("zero_point")) return !is_all_zeros(*tensor);
-  if (tensor != nullptr && rest == "weight_shape") return !spells_shape(*tensor, weight.shape);
+  if (tensor != nullptr && rest == "weight_shape") return !holds_shape(*tensor, weight.shape);
   if (!is_float(codes_) || weight_name_ != codes_.name) return true;
   if (!is_module_) return rest == "weight_scale";
   return std::ranges::any_of(about_floats, [&](std::string_view word) {
@@ -189,7 +189,7 @@ bool Layer::may_matter(const std::string& sibling, const Weight& weight) const {
   });
 }
 
-std::vector<std::string> Layer::objections_to_siblings(const Weight& weight) const {
+std::vector<std::string> Layer::unsupported_siblings(const Weight& weight) const {
   std::vector<std::string> here;
   std::vector<std::string> elsewhere;
   for (const std::string& start :
@@ -217,14 +217,15 @@ std::vector<std::string> Layer::objections_to_siblings(const Weight& weight) con
   return reasons;
 }
 
-std::vector<std::string> Layer::objections(const Weight& weight) const {
-  std::vector<std::string> reasons = objections_to_siblings(weight);
+std::vector<std::string> Layer::unsupported_entries(const Weight& weight) const {
+  std::vector<std::string> reasons = unsupported_siblings(weight);
   const bool is_quantized = !is_float(codes_);
   if (marker() != nullptr && is_quantized)
-    std::ranges::copy(marker()->objections, std::back_inserter(reasons));
+    std::ranges::copy(marker()->unsupported_entries, std::back_inserter(reasons));
   if (is_quantized || (is_module_ && codes_.shape.size() >= 2)) {
     const std::string name = is_module_ ? prefix_.substr(0, prefix_.rfind('.')) : weight_name_;
-    std::ranges::move(config().objections_to(name, is_quantized), std::back_inserter(reasons));
+    std::ranges::move(config().unsupported_entries_for(name, is_quantized),
+                      std::back_inserter(reasons));
   }
   return reasons;
 }

@@ -9,8 +9,8 @@
 
 namespace perclock::internal {
 
-/// A tensor of codes, and what its checkpoint holds beside it. Whoever applies a sibling takes it,
-/// so that those left over can be named.
+/// A tensor of codes, and the tensors stored beside it. The `take_` functions mark a tensor as
+/// applied, so that the remaining ones can be reported.
 class Layer {
  public:
   Layer(const Checkpoint& checkpoint, const StoredTensor& codes);
@@ -29,11 +29,11 @@ class Layer {
   const StoredTensor* input_scale() const;
 
   /// Its siblings and config entries that may change what the weight means, and were not applied.
-  std::vector<std::string> objections(const Weight& weight) const;
+  std::vector<std::string> unsupported_entries(const Weight& weight) const;
 
  private:
   const StoredTensor* take_first(const std::vector<std::string>& names);
-  std::vector<std::string> objections_to_siblings(const Weight& weight) const;
+  std::vector<std::string> unsupported_siblings(const Weight& weight) const;
   bool may_matter(const std::string& sibling, const Weight& weight) const;
 
   const Checkpoint& checkpoint_;

@@ -18,7 +18,7 @@ Matrix matrix_of(const Array& array) {
   if (array.shape.size() != 2 || (!array.strides.empty() && array.strides.size() != 2))
     throw InputError("the input must be a matrix: two sizes, and two strides or none");
   if (!array.strides.empty() && array.strides[1] != 1)
-    throw InputError("the elements of a row must lie side by side; make a contiguous copy");
+    throw InputError("the elements of a row must be contiguous; make a contiguous copy");
   return {array.data, array.dtype, array.shape[0], array.shape[1],
           array.strides.empty() ? array.shape[1] : array.strides[0]};
 }
@@ -40,16 +40,16 @@ void read_floats(const Matrix& matrix, std::size_t row, std::size_t column, std:
   }
 }
 
-Extent extent_of(std::span<const float> values) {
-  Extent extent;
+AbsMax abs_max_of(std::span<const float> values) {
+  AbsMax abs_max;
   for (const float value : values) {
     if (is_finite(value)) {
-      extent.largest = std::max(extent.largest, std::abs(value));
+      abs_max.largest = std::max(abs_max.largest, std::abs(value));
     } else {
-      extent.is_finite = false;
+      abs_max.is_finite = false;
     }
   }
-  return extent;
+  return abs_max;
 }
 
 }  // namespace perclock::internal

@@ -8,8 +8,8 @@
 
 namespace perclock::internal {
 
-/// Values that lie side by side within a row. A quantizer reads bf16, f16 or f32, and the lossless
-/// packer bf16 or e4m3.
+/// A matrix with contiguous rows. A quantizer reads bf16, f16 or f32, and the lossless packer bf16
+/// or e4m3.
 struct Matrix {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -24,11 +24,11 @@ Matrix matrix_of(const Array& array);
 /// Fills `out` from a row of a matrix on the host, from a column on.
 void read_floats(const Matrix& matrix, std::size_t row, std::size_t column, std::span<float> out);
 
-struct Extent {
-  float largest = 0;  ///< the largest size among the finite values
+struct AbsMax {
+  float largest = 0;  ///< the largest magnitude among the finite values
   bool is_finite = true;
 };
 
-Extent extent_of(std::span<const float> values);
+AbsMax abs_max_of(std::span<const float> values);
 
 }  // namespace perclock::internal

@@ -26,10 +26,11 @@ __host__ __device__ inline bool is_finite(float value) {
 /// To nearest, ties to even, saturating. As in ModelOpt, -0 gives code 0 and any other negative
 /// value keeps its sign.
 __host__ __device__ inline std::uint8_t encode_e2m1(float value) {
-  const float size = fabsf(value);
+  const float magnitude = fabsf(value);
   int code = 7;
-  for (const bool is_below : {size <= 5, size < 3.5F, size <= 2.5F, size < 1.75F, size <= 1.25F,
-                              size < 0.75F, size <= 0.25F}) {
+  for (const bool is_below :
+       {magnitude <= 5, magnitude < 3.5F, magnitude <= 2.5F, magnitude < 1.75F, magnitude <= 1.25F,
+        magnitude < 0.75F, magnitude <= 0.25F}) {
     code -= static_cast<int>(is_below);
   }
   return static_cast<std::uint8_t>(code | (value < 0 ? 8 : 0));
@@ -38,8 +39,8 @@ __host__ __device__ inline std::uint8_t encode_e2m1(float value) {
 /// Reads the low four bits.
 __host__ __device__ inline float decode_e2m1(std::uint32_t code) {
   constexpr std::uint32_t halves = 0xC8643210;  // twice the value of each code, four bits each
-  const float size = 0.5F * static_cast<float>(halves >> (4 * (code & 7U)) & 15U);
-  return (code & 8U) != 0 ? -size : size;
+  const float magnitude = 0.5F * static_cast<float>(halves >> (4 * (code & 7U)) & 15U);
+  return (code & 8U) != 0 ? -magnitude : magnitude;
 }
 
 /// To nearest, ties to even, saturating.

@@ -33,10 +33,10 @@ MxMatrix quantize_mx(const Matrix& input, MxElement element, ScaleLayout layout)
     const std::size_t row = block / grid.columns;
     const std::size_t column = block % grid.columns;
     read_floats(input, row, column * mx_block, values);
-    const Extent extent = extent_of(values);
-    const std::uint8_t code = extent.is_finite ? scale_for(extent.largest, element) : e8m0_nan;
+    const AbsMax abs_max = abs_max_of(values);
+    const std::uint8_t code = abs_max.is_finite ? scale_for(abs_max.largest, element) : e8m0_nan;
     out.scales[grid.offset(row, column)] = code;
-    if (!extent.is_finite) continue;
+    if (!abs_max.is_finite) continue;
     std::uint8_t* const codes = &out.codes[block * block_bytes(element)];
     const float scale = decode_e8m0(code);
     if (element == MxElement::e2m1) {

@@ -21,8 +21,8 @@ ScaleGrid checked_grid(const nvfp4::Quantized& quantized, const void* values) {
   return grid;
 }
 
-void require_sound(float global_scale) {
-  if (!is_sound_scale(global_scale))
+void require_valid_scale(float global_scale) {
+  if (!is_valid_scale(global_scale))
     throw InputError(
         formatted("global scale {}: it must be a positive, finite FP32 number", global_scale));
 }
@@ -35,7 +35,7 @@ float global_scale_for(const Matrix& input, const ScaleGrid& grid,
   Block values;
   for (std::size_t block = 0; block < grid.blocks(); ++block) {
     read_floats(input, block / grid.columns, block % grid.columns * nvfp4_block, values);
-    largest = std::max(largest, extent_of(values).largest);
+    largest = std::max(largest, abs_max_of(values).largest);
   }
   const float scale = nvfp4_global_scale(largest);
   return scale == 0 ? 1 : scale;
@@ -53,7 +53,7 @@ ScaleGrid check_quantize(const Matrix& input, const nvfp4::Quantized& out,
   if (out.global_scale == nullptr || out.global_scale_per_row)
     throw InputError(
         "quantize writes one global scale, and the output must have room for just that");
-  if (const auto* const value = std::get_if<float>(&global_scale)) require_sound(*value);
+  if (const auto* const value = std::get_if<float>(&global_scale)) require_valid_scale(*value);
   if (global_scale == nvfp4::GlobalScale(static_cast<const float*>(nullptr)))
     throw InputError("the global scale's address is null; leave it out to have it computed");
   return grid;
@@ -67,7 +67,7 @@ void quantize_nvfp4(const Matrix& input, const nvfp4::Quantized& out,
                     const nvfp4::GlobalScale& global_scale) {
   const ScaleGrid grid = check_quantize(input, out, global_scale);
   const float global = global_scale_for(input, grid, global_scale);
-  require_sound(global);
+  require_valid_scale(global);
   *out.global_scale = global;
   std::fill_n(out.scales, grid.bytes(), 0);
   Block values;
@@ -75,11 +75,11 @@ void quantize_nvfp4(const Matrix& input, const nvfp4::Quantized& out,
     const std::size_t row = block / grid.columns;
     const std::size_t column = block % grid.columns;
     read_floats(input, row, column * nvfp4_block, values);
-    const Extent extent = extent_of(values);
+    const AbsMax abs_max = abs_max_of(values);
     std::uint8_t* const codes = out.codes + block * (nvfp4_block / 2);
     std::uint8_t& scale = out.scales[grid.offset(row, column)];
-    if (extent.is_finite) {
-      scale = nvfp4_block_scale(extent.largest, global);
+    if (abs_max.is_finite) {
+      scale = nvfp4_block_scale(abs_max.largest, global);
       pack_e2m1(values, decode_e4m3(scale) * global, codes);
     } else {
       scale = e4m3_nan;
@@ -91,7 +91,8 @@ void quantize_nvfp4(const Matrix& input, const nvfp4::Quantized& out,
 void dequantize_nvfp4(const nvfp4::Quantized& input, float* out) {
   const ScaleGrid grid = check_dequantize(input, out);
   if (grid.blocks() == 0) return;
-  std::for_each_n(input.global_scale, input.global_scale_per_row ? grid.rows : 1, require_sound);
+  std::for_each_n(input.global_scale, input.global_scale_per_row ? grid.rows : 1,
+                  require_valid_scale);
   for (std::size_t block = 0; block < grid.blocks(); ++block) {
     const std::size_t row = block / grid.columns;
     const float scale = decode_e4m3(input.scales[grid.offset(row, block % grid.columns)]) *

@@ -1,6 +1,6 @@
 #pragma once
 
-// NVFP4 on the CPU, and the parts of its rule that the GPU shares. The rule is ModelOpt's: every
+// The CPU reference for NVFP4, and the steps that the GPU also uses. It follows ModelOpt: every
 // step is one FP32 operation, so their order decides the bytes.
 
 #include "formats/matrix.hpp"
@@ -12,18 +12,18 @@ namespace perclock::internal {
 
 inline constexpr int nvfp4_block = 16;
 
-/// From the largest finite size. It is 0 for a tensor of zeros, which then takes 1.
-__host__ __device__ inline float nvfp4_global_scale(float largest) {
-  return largest / (e2m1_largest * e4m3_largest);
+/// `amax` is the largest finite magnitude. A tensor of zeros gives 0, which callers replace by 1.
+__host__ __device__ inline float nvfp4_global_scale(float amax) {
+  return amax / (e2m1_largest * e4m3_largest);
 }
 
-__host__ __device__ inline bool is_sound_scale(float scale) {
+__host__ __device__ inline bool is_valid_scale(float scale) {
   return scale > 0 && is_finite(scale);
 }
 
 /// For a block of finite values.
-__host__ __device__ inline std::uint8_t nvfp4_block_scale(float largest, float global_scale) {
-  const float scale = largest / (e2m1_largest * global_scale);
+__host__ __device__ inline std::uint8_t nvfp4_block_scale(float amax, float global_scale) {
+  const float scale = amax / (e2m1_largest * global_scale);
   return encode_e4m3(scale == 0 ? 1 : fmaxf(scale, e4m3_smallest));
 }
 

@@ -15,7 +15,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::uint64_t most_config_bytes = 50'000'000;
-constexpr std::size_t most_objections = 100;
+constexpr std::size_t max_unsupported = 100;
 
 constexpr auto known_methods =
     name_list("modelopt", "modelopt_fp4", "modelopt_fp8", "modelopt_mixed", "compressed-tensors",
@@ -96,11 +96,11 @@ Json parse_config(std::string_view text) {
 LayerMarker marker_in(const Json& entry, const std::string& place) {
   LayerMarker marker{text_in(member(entry, "format"))};
   if (!is_one_of(known_schemes, marker.format))
-    marker.objections.push_back(not_applied(place, "format", member(entry, "format")));
+    marker.unsupported_entries.push_back(not_applied(place, "format", member(entry, "format")));
   if (!entry.is_object()) return marker;
   for (const auto& [key, value] : entry.items()) {
     if (key != "format" && key != "group_size" && !is_harmless_key(key) && !is_unset(value))
-      marker.objections.push_back(not_applied(place, key, value));
+      marker.unsupported_entries.push_back(not_applied(place, key, value));
   }
   return marker;
 }
@@ -133,15 +133,15 @@ class ConfigReader {
   void object(const std::string& key, const Json& value, bool covers_floats = false) {
     std::string reason = not_applied(place_, key, value);
     if (layer_) {
-      config_.objections_by_layer.emplace(*layer_, std::move(reason));
-    } else if (config_.objections.size() < most_objections) {
+      config_.unsupported_by_layer.emplace(*layer_, std::move(reason));
+    } else if (config_.unsupported_entries.size() < max_unsupported) {
       if (scope_ != nullptr && !patterns_) {
         patterns_ = std::make_shared<LayerPatterns>(patterns_in(member(*scope_, "targets")),
                                                     patterns_in(member(*scope_, "ignore")));
       }
-      config_.objections.push_back({std::move(reason), patterns_, covers_floats});
+      config_.unsupported_entries.push_back({std::move(reason), patterns_, covers_floats});
     } else {
-      config_.objections.back() = {std::move(reason), nullptr, true};
+      config_.unsupported_entries.back() = {std::move(reason), nullptr, true};
     }
   }
 
@@ -233,8 +233,8 @@ class ConfigReader {
     }
   }
 
-  // A transform that is fused into the weights, or that acts inside attention, leaves a layer's map
-  // as it is stored.
+  // A transform that is fused into the weights, or that acts inside attention, needs nothing
+  // applied to the stored weights.
   bool take_transforms(const Json& schemes) {
     constexpr auto harmless = name_list("weight_input", "weight_output", "q_attn", "k_cache");
     for (const Json& scheme : schemes) {
@@ -266,7 +266,7 @@ LayerMarker parse_marker(std::string_view text, const std::string& place) {
   try {
     return marker_in(parse_config(text), place);
   } catch (const InputError& error) {
-    return {.objections = {unreadable(place, error)}};
+    return {.unsupported_entries = {unreadable(place, error)}};
   }
 }
 
@@ -285,7 +285,7 @@ void QuantConfig::add_file(const std::filesystem::path& path) {
         reader.read(member(*model, key));
     }
   } catch (const InputError& error) {
-    objections.push_back({unreadable(name, error)});
+    unsupported_entries.push_back({unreadable(name, error)});
   }
 }
 
@@ -307,23 +307,23 @@ void QuantConfig::add_metadata(const std::string& key, const std::string& text) 
       ConfigReader(*this, "the file's metadata").read(Json{{key, value}});
     }
   } catch (const InputError& error) {
-    objections.push_back({unreadable(place, error)});
+    unsupported_entries.push_back({unreadable(place, error)});
   }
 }
 
-std::vector<std::string> QuantConfig::objections_to(std::string_view layer,
-                                                    bool is_quantized) const {
+std::vector<std::string> QuantConfig::unsupported_entries_for(std::string_view layer,
+                                                              bool is_quantized) const {
   std::vector<std::string> reasons;
   const auto add = [&](const std::string& reason) {
     if (reasons.size() < 3 && !is_one_of(reasons, reason)) reasons.push_back(reason);
   };
-  for (const Objection& each : objections) {
+  for (const UnsupportedEntry& each : unsupported_entries) {
     if ((is_quantized || each.covers_floats) && (!each.layers || each.layers->covers(layer)))
       add(each.reason);
   }
   // An entry may name a module that holds the layer, as for all of a block's experts.
   for (std::string_view module = layer; is_quantized;) {
-    const auto [first, last] = objections_by_layer.equal_range(module);
+    const auto [first, last] = unsupported_by_layer.equal_range(module);
     std::for_each(first, last, [&](const auto& each) { add(each.second); });
     const std::size_t dot = module.rfind('.');
     if (dot == std::string_view::npos) break;

@@ -1,7 +1,7 @@
 #pragma once
 
 // What a checkpoint says about its weights in JSON: config.json, hf_quant_config.json, the files'
-// metadata, and ComfyUI's markers. An entry is applied, is known not to matter, or is an objection.
+// metadata, and ComfyUI's markers. An entry is applied, known to be harmless, or unsupported.
 
 #include <cstdint>
 #include <filesystem>
@@ -22,16 +22,16 @@ namespace perclock::internal {
 /// ComfyUI's description of one layer.
 struct LayerMarker {
   std::string format;
-  std::vector<std::string> objections;
+  std::vector<std::string> unsupported_entries;
 };
 
-/// From the text of a comfy_quant tensor. `place` names it in an objection.
+/// From the text of a comfy_quant tensor. `place` names it in messages.
 LayerMarker parse_marker(std::string_view text, const std::string& place);
 
 class LayerPatterns;
 
 struct QuantConfig {
-  struct Objection {
+  struct UnsupportedEntry {
     std::string reason;
     std::shared_ptr<const LayerPatterns> layers;  ///< null for all
     bool covers_floats = false;                   ///< and not only quantized weights
@@ -45,15 +45,15 @@ struct QuantConfig {
   std::optional<ScaleLayout> scale_layout;
   std::optional<bool> high_nibble_first;
   std::map<std::string, LayerMarker, std::less<>> markers;  ///< from _quantization_metadata
-  std::vector<Objection> objections;
-  std::multimap<std::string, std::string, std::less<>> objections_by_layer;
+  std::vector<UnsupportedEntry> unsupported_entries;
+  std::multimap<std::string, std::string, std::less<>> unsupported_by_layer;
 
-  // Neither throws: text that cannot be read is an objection.
+  // Neither throws: text that cannot be read counts as unsupported.
   void add_file(const std::filesystem::path& path);
   void add_metadata(const std::string& key, const std::string& text);
 
   /// The entries that may change what this layer's weight means, and that are not applied.
-  std::vector<std::string> objections_to(std::string_view layer, bool is_quantized) const;
+  std::vector<std::string> unsupported_entries_for(std::string_view layer, bool is_quantized) const;
 
   /// Null if there is none. A marker may leave out the first parts of its layer's name.
   const LayerMarker* marker_of(std::string_view layer) const;

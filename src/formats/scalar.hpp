@@ -93,8 +93,7 @@ __host__ __device__ inline std::uint64_t encode(DType dtype, double value) {
   return static_cast<std::uint32_t>(round_within(value, -0x1p31, 0x1p31 - 1));
 }
 
-/// Real data is scaled before it is quantized, so that its largest magnitude fills the type's
-/// range.
+/// Scales real data before quantizing it, so that its largest magnitude fills the type's range.
 __host__ __device__ inline std::uint64_t encode_scaled(DType dtype, double value, double largest) {
   if (dtype == DType::e4m3) return encode(dtype, value * e4m3_largest / largest);
   if (dtype == DType::e5m2) return encode(dtype, value * 57344 / largest);

@@ -26,10 +26,10 @@ using Extents = std::vector<std::uint64_t>;
 
 /// Throws InputError, with the cause alone, if a product of the extents could overflow.
 inline void check_shape(const Extents& shape) {
-  std::uint64_t room = most_array_elements;
+  std::uint64_t capacity = most_array_elements;
   for (const std::uint64_t extent : shape) {
-    if (extent > room) throw InputError("its shape has over 2^48 elements");
-    room /= std::max<std::uint64_t>(extent, 1);
+    if (extent > capacity) throw InputError("its shape has over 2^48 elements");
+    capacity /= std::max<std::uint64_t>(extent, 1);
   }
 }
 

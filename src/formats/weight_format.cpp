@@ -17,7 +17,7 @@ namespace {
 
 using BlockSize = std::pair<std::uint64_t, std::uint64_t>;  // rows and columns
 
-// A transposed matrix is held whole while it is turned.
+// A transposed matrix must fit in memory while it is transposed back.
 constexpr std::uint64_t most_transposed_bytes = std::uint64_t{1} << 30U;
 
 bool is_e8m0(const StoredTensor* x) {
@@ -57,7 +57,7 @@ class Assembly {
   Known<Weight> weight(const StatedLayout& stated) && {
     take_format();
     take_pre_quant_scale();
-    std::ranges::move(layer_.objections(weight_), std::back_inserter(reasons_));
+    std::ranges::move(layer_.unsupported_entries(weight_), std::back_inserter(reasons_));
     if (reasons_.empty() && weight_.faults.empty()) {
       if (auto reason = settle_layout(weight_, layer_, stated))
         reasons_.push_back(*std::move(reason));

@@ -65,7 +65,7 @@ std::optional<ScaleLayout> layout_shown_by_codes(const Weight& weight, const Sca
   return lead > 0 ? ScaleLayout::tiles_128x4 : ScaleLayout::rows;
 }
 
-std::string way_out(const char* argument, const char* key) {
+std::string advice_for(const char* argument, const char* key) {
   return formatted("pass {}= to nvfp4.load, or set {} in config.json's quantization_config",
                    argument, key);
 }
@@ -90,7 +90,7 @@ Known<ScaleLayout> scale_layout_of(const Weight& weight, const ScaleGrid& stored
   if (!fits(ScaleLayout::rows))
     return Unknown{describe(*weight.scales) + ", which fits no scale layout"};
 
-  const std::string advice = way_out("scale_layout", "checkpoint_weight_scale_layout");
+  const std::string advice = advice_for("scale_layout", "checkpoint_weight_scale_layout");
   const std::optional<ScaleLayout> shown = layout_shown_by_codes(weight, stored);
   // ModelOpt writes the same metadata whether or not it swizzled the scales.
   const bool may_be_either = layer.config().is_in_metadata || layer.marker() != nullptr;
@@ -119,7 +119,7 @@ Known<NibbleOrder> nibble_order_of(const Layer& layer, std::optional<NibbleOrder
   return Unknown{
       "its file's _quantization_metadata does not settle the layout of a byte: files for ComfyUI "
       "have the high nibble first, and ModelOpt's the low; " +
-      way_out("nibble_order", "swap_weight_nibbles")};
+      advice_for("nibble_order", "swap_weight_nibbles")};
 }
 
 }  // namespace
@@ -161,20 +161,20 @@ void read_along_k(const Weight& weight, const BinaryFile& file, std::uint64_t fi
     file.read(weight.codes->offset + first, std::as_writable_bytes(out));
     return;
   }
-  // A strip of stored rows at a time, so that each write fills a cache line.
-  constexpr std::uint64_t strip_rows = 64;
+  // Transposes a chunk of stored rows at a time, so that each write fills a cache line.
+  constexpr std::uint64_t chunk_rows = 64;
   const std::uint64_t rows = weight.matrix_rows();
   const std::uint64_t row_bytes = bytes_of(weight.element, weight.columns());
-  std::vector<std::uint8_t> strip;
+  std::vector<std::uint8_t> chunk;
   for (std::uint64_t matrix = 0; matrix < out.size(); matrix += rows * row_bytes) {
-    for (std::uint64_t k = 0; k < row_bytes; k += strip_rows) {
-      const std::uint64_t width = std::min(strip_rows, row_bytes - k);
-      strip.resize(width * rows);
+    for (std::uint64_t k = 0; k < row_bytes; k += chunk_rows) {
+      const std::uint64_t width = std::min(chunk_rows, row_bytes - k);
+      chunk.resize(width * rows);
       file.read(weight.codes->offset + first + matrix + k * rows,
-                std::as_writable_bytes(std::span(strip)));
+                std::as_writable_bytes(std::span(chunk)));
       for (std::uint64_t row = 0; row < rows; ++row) {
         for (std::uint64_t i = 0; i < width; ++i)
-          out[matrix + row * row_bytes + k + i] = strip[i * rows + row];
+          out[matrix + row * row_bytes + k + i] = chunk[i * rows + row];
       }
     }
   }

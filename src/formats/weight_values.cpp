@@ -32,7 +32,7 @@ std::vector<float> read_values(const StoredTensor& tensor) {
   return values;
 }
 
-void refuse_unsound_scales(Weight weight) {
+void require_valid_scales(Weight weight) {
   weight.input_scale = nullptr;  // its values do not depend on that
   if (const std::vector<std::string> faults = scale_faults(weight); !faults.empty())
     throw weight_refusal(weight, joined(faults, "; "));
@@ -108,7 +108,7 @@ Nvfp4Weight nvfp4_as_stored(const Weight& weight) {
   }
   for (float& scale : loaded.global_scales) {
     scale = weight.global_scale_divides ? 1 / scale : scale;
-    if (!is_sound_scale(scale))
+    if (!is_valid_scale(scale))
       throw weight_refusal(weight, "the reciprocal of its global scale is beyond FP32's range");
   }
   return loaded;
@@ -182,7 +182,7 @@ bool holds_nvfp4(const Checkpoint& checkpoint) {
 }  // namespace
 
 std::vector<float> decode_weight(const Weight& weight) {
-  refuse_unsound_scales(weight);
+  require_valid_scales(weight);
   std::vector<float> values = stored_values(weight);
   if (weight.pre_quant_scale != nullptr) {
     const std::vector<float> by_column = read_values(*weight.pre_quant_scale);
@@ -200,7 +200,7 @@ Nvfp4Weight load_as_nvfp4(const Checkpoint& checkpoint, const Weight& weight,
   } catch (const InputError& error) {
     throw weight_refusal(weight, error.what());
   }
-  refuse_unsound_scales(weight);
+  require_valid_scales(weight);
   const Known<Nvfp4Weight> exact = exactly_as_nvfp4(weight);
   if (!exact && !quantize.value_or(weight.element != DType::e2m1 && !holds_nvfp4(checkpoint)))
     throw weight_refusal(weight, exact.reason() + "; pass quantize=True to round it");

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads a weight that has no fault. Each throws InputError if a scale is unsound.
+// Reads a weight that has no fault. Each throws InputError if a scale is invalid.
 
 #include <cstdint>
 #include <optional>
@@ -10,8 +10,8 @@
 
 namespace perclock::internal {
 
-/// The layer's map, with any pre_quant_scale in it. Row-major, and rounded as the library that
-/// wrote it would round it.
+/// The effective weights, with any pre_quant_scale folded in. Row-major, and rounded as the library
+/// that wrote them would round them.
 std::vector<float> decode_weight(const Weight& weight);
 
 struct Nvfp4Weight {

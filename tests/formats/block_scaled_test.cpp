@@ -15,7 +15,8 @@ class BlockScaled : public testing::Test {
                              std::size_t block) const {
     ASSERT_EQ(decoded.size(), values_.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
-      const float largest = extent_of(std::span(values_).subspan(i / block * block, block)).largest;
+      const float largest =
+          abs_max_of(std::span(values_).subspan(i / block * block, block)).largest;
       ASSERT_NEAR(decoded[i], values_[i],
                   std::max(relative * std::abs(values_[i]), of_largest * largest))
           << i;

@@ -66,7 +66,7 @@ TEST_P(Lossless, PatchesHaveEveryKindOfTile) {
   std::adjacent_difference(starts, starts + words.size(), words.begin());
   using namespace testing;
   EXPECT_THAT(words, Contains(lossless::raw_words));
-  EXPECT_THAT(words, Contains(lossless::spelt_words));
+  EXPECT_THAT(words, Contains(lossless::fixed_width_words));
   EXPECT_THAT(words, Contains(AllOf(Gt(32), Lt(128))));
   EXPECT_THAT(words, Contains(AllOf(Gt(0), Le(32))));
 }
@@ -144,7 +144,7 @@ TEST(LosslessFormat, RefusesWhatItCannotPack) {
   EXPECT_THAT(refusal({data, bf16, {16}}), HasSubstr("expected a matrix"));
   EXPECT_THAT(refusal({data, bf16, {0, 4}}), HasSubstr("must be from 1 to"));
   EXPECT_THAT(refusal({data, bf16, {1 << 20, 1 << 20}}), HasSubstr("N×K at most"));
-  EXPECT_THAT(refusal({data, bf16, {4, 4}, {1, 4}}), HasSubstr("side by side"));
+  EXPECT_THAT(refusal({data, bf16, {4, 4}, {1, 4}}), HasSubstr("a row must be contiguous"));
   EXPECT_THAT(refusal({data, bf16, {4, 4}, {2, 1}}), HasSubstr("at least K elements apart"));
   EXPECT_THAT(refusal({nullptr, bf16, {4, 4}}), HasSubstr("null"));
   EXPECT_THAT(refusal({data, bf16, {4, 4}}, {Array{data, f32, {4}}}), HasSubstr("only e4m3"));

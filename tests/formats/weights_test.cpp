@@ -66,7 +66,7 @@ TEST(Weights, OfEveryOtherDialectDecodeToWithinTheirRounding) {
     ASSERT_EQ(values.size(), input.size());
     const bool is_fp4 = each.fixture == "mxfp4";
     for (std::size_t i = 0; i < input.size(); ++i) {
-      const float largest = extent_of(std::span(input).subspan(i / 32 * 32, 32)).largest;
+      const float largest = abs_max_of(std::span(input).subspan(i / 32 * 32, 32)).largest;
       ASSERT_NEAR(values[i], input[i],
                   std::abs(input[i]) / (is_fp4 ? 4 : 16) + (is_fp4 ? largest / 12 : 1e-5))
           << each.fixture;

@@ -59,7 +59,7 @@ void fuzz(std::string_view input) {
   QuantConfig config;
   config.add_metadata("_quantization_metadata", std::string(input));
   config.add_metadata("quantization_config", std::string(input));
-  config.objections_to("model.layers.0.mlp.down_proj", true);
+  config.unsupported_entries_for("model.layers.0.mlp.down_proj", true);
   allowing_refusal([&] { read_everything(folder / "index.json"); });
   allowing_refusal([&] { NpyFile(folder / "shard").values(); });
 }

@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/plan.hpp"
 #include "support/expect.hpp"
 
@@ -18,18 +18,18 @@ namespace {
 using enum Variant;
 using testing::FieldsAre;
 
-Absences having_only(const std::vector<Variant>& present) {
-  Absences absences;
-  for (std::size_t i = 0; i < variant_count; ++i) absences[static_cast<Variant>(i)] = "absent";
-  for (const Variant variant : present) absences.erase(variant);
-  return absences;
+UnavailableVariants having_only(const std::vector<Variant>& present) {
+  UnavailableVariants unavailable;
+  for (std::size_t i = 0; i < variant_count; ++i) unavailable[static_cast<Variant>(i)] = "absent";
+  for (const Variant variant : present) unavailable.erase(variant);
+  return unavailable;
 }
 
-Absences hopper() { return having_only({mma, wgmma, wgmma64, wgmma192, expand}); }
+UnavailableVariants hopper() { return having_only({mma, wgmma, wgmma64, wgmma192, expand}); }
 
-Variant chosen(const LinearProblem& problem, const Absences& absences,
+Variant chosen(const LinearProblem& problem, const UnavailableVariants& unavailable,
                const std::vector<TuningTable>& tables = {}) {
-  return dispatch(problem, "sm_90", absences, tables).variant;
+  return dispatch(problem, "sm_90", unavailable, tables).variant;
 }
 
 TEST(Dispatch, TakesATunedShapeAsItIsAndANeighbourByItsFamily) {
@@ -67,12 +67,12 @@ TEST(Dispatch, PassesOverAnEntryThatCannotRun) {
 }
 
 TEST(Dispatch, HasARuleForACardThatNobodyTuned) {
-  const Absences ampere = having_only({mma, expand});
+  const UnavailableVariants ampere = having_only({mma, expand});
   EXPECT_EQ(chosen({32, 4096, 4096}, ampere), mma);
   EXPECT_EQ(chosen({512, 4096, 4096}, ampere), expand);
   EXPECT_EQ(chosen({512, 4096, 4096}, having_only({mma})), mma);
 
-  const Absences blackwell = having_only({mma, expand, cublaslt, sm120_wide});
+  const UnavailableVariants blackwell = having_only({mma, expand, cublaslt, sm120_wide});
   EXPECT_EQ(chosen({512, 4096, 4096, DType::e2m1}, blackwell), cublaslt);
   EXPECT_EQ(chosen({512, 4096, 4096}, blackwell), expand);
   EXPECT_EQ(chosen({512, 4097, 4096, DType::e2m1}, blackwell), expand);
@@ -146,7 +146,7 @@ TEST_F(TableFile, NamesWhatIsWrong) {
 }
 
 // As an H200 reported it.
-WgmmaCapacity h200() {
+WgmmaOccupancy h200() {
   return {132,
           233'472,
           {70, 72, 74, 90, 122, 166},
@@ -168,11 +168,11 @@ TEST(Plans, FitTheCardForAnyShape) {
       RC_ASSERT(plan.shared_bytes() <= 227 * 1024);
       RC_ASSERT(plan.stages >= 3);
       RC_ASSERT(panels == 0 || plan.panels == panels);
-      RC_ASSERT(plan.panels <= WgmmaPlan::most_panels(plan.tokens));
+      RC_ASSERT(plan.panels <= WgmmaPlan::max_panels(plan.tokens));
       RC_ASSERT(problem.m <= 65'535 * plan.tokens);
     }
     const MmaPlan plan = plan_mma(problem, 108);
-    RC_ASSERT(plan.warps >= 1 && plan.warps <= MmaPlan::most_warps);
+    RC_ASSERT(plan.warps >= 1 && plan.warps <= MmaPlan::max_warps);
     RC_ASSERT(4 * plan.warps * plan.tokens * plan.rows < 48 * 1024);
     RC_ASSERT(problem.m <= 65'535 * plan.tokens);
   });
@@ -185,41 +185,43 @@ TEST(Plans, SplitKWhereTheRowsAloneWouldLeaveSmsIdle) {
 }
 
 TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {
-  const Card card{.arch = "sm_120",
-                  .natives = {{cublaslt, {}}, {sm120_pingpong, {}}, {sm120_wide, {}}},
-                  .absences = having_only({mma, expand, cublaslt, sm120_pingpong, sm120_wide})};
-  const Trial trial = [](Variant variant,
-                         const LinearProblem& problem) -> std::vector<std::uint16_t> {
+  const DeviceCaps card{
+      .arch = "sm_120",
+      .native_kernels = {{cublaslt, {}}, {sm120_pingpong, {}}, {sm120_wide, {}}},
+      .unavailable = having_only({mma, expand, cublaslt, sm120_pingpong, sm120_wide})};
+  const SelfCheckRunner trial = [](Variant variant,
+                                   const LinearProblem& problem) -> std::vector<std::uint16_t> {
     if (variant == sm120_pingpong) throw DeviceError("no launch");
     if (variant == cublaslt && problem.y_type == DType::f16) return {1, 2, 4};
     return {1, 2, 3};
   };
   std::vector<std::string> warnings;
-  const Card checked =
-      vetted(card, trial, [&](const std::string& text) { warnings.push_back(text); });
+  const DeviceCaps checked = drop_failing_variants(
+      card, trial, [&](const std::string& text) { warnings.push_back(text); });
   EXPECT_THAT(
       warnings,
       testing::UnorderedElementsAre(
-          HasSubstr("cublaslt steps aside on sm_120: output 2 of its self-check differs"),
-          HasSubstr("sm120_pingpong steps aside on sm_120: its self-check failed: no launch")));
+          HasSubstr("cublaslt is disabled on sm_120: output 2 of its self-check differs"),
+          HasSubstr("sm120_pingpong is disabled on sm_120: its self-check failed: no launch")));
   EXPECT_THAT(checked.failed, ElementsAre(cublaslt, sm120_pingpong));
   const LinearProblem problem{512, 512, 512, DType::e2m1};
   EXPECT_EQ(
-      chosen(problem, checked.absences, {{"mine", {{"sm_90", true, 512, 512, 512, cublaslt}}}}),
+      chosen(problem, checked.unavailable, {{"mine", {{"sm_90", true, 512, 512, 512, cublaslt}}}}),
       sm120_wide);
-  EXPECT_THAT(obstacle_to(cublaslt, problem, checked.absences).value_or(""),
+  EXPECT_THAT(why_unsupported(cublaslt, problem, checked.unavailable).value_or(""),
               HasSubstr("self-check"));
 }
 
 TEST(SelfCheck, NamesAVariantThatEndsTheContext) {
   bool is_dead = false;
-  const Trial trial = [&](Variant variant, const LinearProblem&) -> std::vector<std::uint16_t> {
+  const SelfCheckRunner trial = [&](Variant variant,
+                                    const LinearProblem&) -> std::vector<std::uint16_t> {
     is_dead |= variant == sm120_wide;
     if (is_dead) throw DeviceError("an illegal instruction");
     return {1};
   };
-  const Card card{.natives = {{cublaslt, {}}, {sm120_wide, {}}}};
-  EXPECT_THAT([&] { vetted(card, trial, {}); },
+  const DeviceCaps card{.native_kernels = {{cublaslt, {}}, {sm120_wide, {}}}};
+  EXPECT_THAT([&] { drop_failing_variants(card, trial, {}); },
               testing::ThrowsMessage<DeviceError>(HasSubstr("sm120_wide left the GPU unusable")));
 }
 
@@ -236,7 +238,8 @@ TEST(LinearArguments, AreRefusedByName) {
   EXPECT_EQ(refusal(Array{nullptr, bf16, {4, 48}}, y),
             "x: expected the shape (4, 32), and it has (4, 48)");
   EXPECT_THAT(refusal(Array{nullptr, bf16, {32}}, y), HasSubstr("x: expected a matrix"));
-  EXPECT_THAT(refusal(Array{nullptr, bf16, {4, 32}, {1, 4}}, y), HasSubstr("side by side"));
+  EXPECT_THAT(refusal(Array{nullptr, bf16, {4, 32}, {1, 4}}, y),
+              HasSubstr("a row must be contiguous"));
   EXPECT_THAT(refusal(Array{nullptr, bf16, {4, 32}, {36, 1}}, y), HasSubstr("36 elements apart"));
   EXPECT_THAT(refusal(Array{nullptr, bf16, {1 << 21, 32}}, y), HasSubstr("up to 1048576"));
   EXPECT_THAT(refusal(nvfp4::Quantized{.rows = 4, .columns = 32, .global_scale_per_row = true}, y),

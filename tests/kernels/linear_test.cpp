@@ -11,7 +11,7 @@
 #include "base/cuda/runtime.hpp"
 #include "base/format.hpp"
 #include "formats/nvfp4.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/repack.hpp"
 #include "support/linear_case.hpp"
 #include "support/real_devices.hpp"
@@ -38,7 +38,8 @@ class CudaLinear : public testing::Test {
                                 !inputs.bias.empty()};
     std::vector<std::string> usable{"auto"};
     for (const std::string_view name : names(Variant{})) {
-      if (!obstacle_to(parse_name<Variant>("", name), problem, current_card(true)->absences))
+      if (!why_unsupported(parse_name<Variant>("", name), problem,
+                           current_device_caps(true)->unavailable))
         usable.emplace_back(name);
     }
     return usable;
@@ -155,18 +156,18 @@ TEST_F(CudaLinear, AnInfinityOrANanInXSpoilsOnlyItsOwnRow) {
 
 // Twelve slabs, the last ragged: rings wrap, and with seven or eight parts some blocks get none.
 TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
-  if (current_card(true)->absences.contains(Variant::wgmma))
+  if (current_device_caps(true)->unavailable.contains(Variant::wgmma))
     GTEST_SKIP() << "this GPU has no wgmma";
   for (const int tokens : WgmmaPlan::token_counts) {
     const LinearCase it(random_inputs(tokens + 3, 331, 11 * 128 + 48, bf16, bf16, true, random_));
     const auto weights = prepare_weights(it.weights, nullptr);
     const auto& x = std::get<Array>(it.x);
-    const Product product{
+    const Nvfp4Params product{
         {weights->image().column_scales(), 1, x.data, bf16, tokens + 3, x.strides[0], nullptr,
          it.y.data, bf16, it.options.bias.value_or(Array{}).data},
         weights->image().tiles()};
-    for (int i = 0; i < WgmmaPlan::most_panels(tokens) * WgmmaPlan::most_split; ++i) {
-      const WgmmaPlan plan{tokens, 1 + i / WgmmaPlan::most_split, 1 + i % WgmmaPlan::most_split, 3};
+    for (int i = 0; i < WgmmaPlan::max_panels(tokens) * WgmmaPlan::max_split; ++i) {
+      const WgmmaPlan plan{tokens, 1 + i / WgmmaPlan::max_split, 1 + i % WgmmaPlan::max_split, 3};
       it.poison();
       launch_wgmma(product, plan, nullptr);
       EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
@@ -245,11 +246,11 @@ TEST_F(CudaLinear, RefusesAGlobalScaleThatIsNotFinite) {
 }
 
 // It takes what an FP4 kernel would be handed, and so tests that too.
-void stand_in_for_fp4_cores(const NativeProduct& product, Stream stream, float error) {
+void stand_in_for_fp4_cores(const NativeGemmParams& product, Stream stream, float error) {
   const DeviceMemory one = copy_to_device(&error, sizeof error);
   nvfp4::Quantized x = product.x;
   nvfp4::Quantized weights = product.weights;
-  x.global_scale = const_cast<float*>(product.factors);
+  x.global_scale = const_cast<float*>(product.alpha_beta);
   weights.global_scale = static_cast<float*>(one.get());
   nvfp4::LinearOptions options{.variant = "mma"};
   if (product.bias != nullptr)
@@ -259,18 +260,19 @@ void stand_in_for_fp4_cores(const NativeProduct& product, Stream stream, float e
 }
 
 TEST_F(CudaLinear, AWrongNativeVariantStepsAsideAndARightOneRuns) {
-  Card card = survey_card();
+  DeviceCaps card = query_device_caps();
   card.arch = "sm_120";
-  card.natives = {
-      {Variant::cublaslt,
-       [](const NativeProduct& it, Stream stream) { stand_in_for_fp4_cores(it, stream, 1.001F); }},
+  card.native_kernels = {
+      {Variant::cublaslt, [](const NativeGemmParams& it,
+                             Stream stream) { stand_in_for_fp4_cores(it, stream, 1.001F); }},
       {Variant::sm120_pingpong,
-       [](const NativeProduct& it, Stream stream) { stand_in_for_fp4_cores(it, stream, 1); }}};
-  for (const auto& [variant, launch] : card.natives) card.absences.erase(variant);
+       [](const NativeGemmParams& it, Stream stream) { stand_in_for_fp4_cores(it, stream, 1); }}};
+  for (const auto& [variant, launch] : card.native_kernels) card.unavailable.erase(variant);
   std::vector<std::string> warnings;
-  const auto checked = std::make_shared<const Card>(
-      vetted(card, trial_on_gpu(card), [&](const std::string& text) { warnings.push_back(text); }));
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("cublaslt steps aside")));
+  const auto checked = std::make_shared<const DeviceCaps>(
+      drop_failing_variants(card, gpu_self_check_runner(card),
+                            [&](const std::string& text) { warnings.push_back(text); }));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("cublaslt is disabled")));
 
   const LinearCase it(random_inputs(130, 136, 96, e2m1, bf16, false, random_));
   const PreparedWeights weights(checked, it.weights, {}, nullptr, {.native = true});

@@ -320,7 +320,7 @@ Output by_the_kernels_rule(const Input& input, float global_scale) {
   for (std::int64_t first = 0; first < input.rows * input.columns; first += 16) {
     BlockValues values;
     read_floats(matrix, 0, first, {values.data(), values.size()});
-    const Extent extent = extent_of({values.data(), values.size()});
+    const AbsMax extent = abs_max_of({values.data(), values.size()});
     const EncodedBlock block =
         encode_block<Type>(values, extent.is_finite ? extent.largest : NAN, global_scale);
     std::ranges::copy(std::bit_cast<std::array<std::uint8_t, 8>>(block.codes),

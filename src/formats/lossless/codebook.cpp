@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t pattern_count = std::size_t{1} << 16U;
 
 struct SampledRow {
-  float level;
+  float mean_exponent;
   std::vector<std::uint16_t> bits;  // whole quads
 };
 
@@ -24,14 +24,14 @@ std::vector<SampledRow> sample(int rows, int columns, const RowReader& read_row)
   const int count = std::min(rows, std::clamp(wanted / columns, 16, 1024));
   std::vector<SampledRow> sampled;
   for (std::int64_t i = 0; i < count; ++i) {
-    // One from each equal share of the rows, at a place that no period of the weights can follow.
+    // Stratified sampling, with jitter so that it cannot alias with a period in the weights.
     const std::int64_t first = i * rows / count;
     const std::int64_t scattered = i * i * 7919 % 1000003;
     const Matrix row =
         read_row(static_cast<int>(first + scattered % ((i + 1) * rows / count - first)));
     std::vector<std::uint16_t> bits(std::min(columns, wanted / count) & ~3);
     if (!bits.empty()) read_bits(row, 0, 0, bits);
-    sampled.push_back({level_of(row, 0), std::move(bits)});
+    sampled.push_back({mean_exponent_of(row, 0), std::move(bits)});
   }
   return sampled;
 }
@@ -43,15 +43,15 @@ struct Tally {
   auto operator<=>(const Tally&) const = default;
 };
 
-// The commonest patterns, in no order, among the first of so many parts of each row.
-std::vector<Tally> commonest(const std::vector<SampledRow>& rows, float phase, std::size_t parts,
-                             std::vector<std::uint32_t>& counts) {
+// The most frequent patterns, unsorted, in the first 1/`parts` of each row.
+std::vector<Tally> most_frequent(const std::vector<SampledRow>& rows, float shift_offset,
+                                 std::size_t parts, std::vector<std::uint32_t>& counts) {
   std::vector<Tally> tallies;
   std::vector<std::uint16_t> shifted;
   for (const SampledRow& row : rows) {
     shifted.resize(row.bits.size() / (4 * parts) * 4);
-    shift_down(std::span(row.bits).first(shifted.size()), shift_for(row.level, phase),
-               shifted.data());
+    shift_down(std::span(row.bits).first(shifted.size()),
+               shift_for(row.mean_exponent, shift_offset), shifted.data());
     for (std::size_t i = 0; i < shifted.size(); i += 4) {
       std::uint64_t quad = 0;
       std::memcpy(&quad, &shifted[i], sizeof quad);
@@ -72,22 +72,23 @@ std::vector<Tally> commonest(const std::vector<SampledRow>& rows, float phase, s
 }  // namespace
 
 Codebook choose_codebook(int rows, int columns, const RowReader& read_row) {
-  constexpr int phases = 8;
+  constexpr int shift_offsets = 8;
   const std::vector<SampledRow> sampled = sample(rows, columns, read_row);
   std::vector<std::uint32_t> counts(pattern_count);
 
   Codebook book{.codes = std::vector<std::uint8_t>(pattern_count)};
   std::uint32_t most_covered = 0;
-  for (int i = 0; i < phases; ++i) {
-    const float phase = 2.0F * static_cast<float>(i) / phases;
+  for (int i = 0; i < shift_offsets; ++i) {
+    const float shift_offset = 2.0F * static_cast<float>(i) / shift_offsets;
     std::uint32_t covered = 0;
-    for (const Tally& tally : commonest(sampled, phase, phases, counts)) covered += tally.count;
-    if (covered > most_covered) book.phase = phase;
+    for (const Tally& tally : most_frequent(sampled, shift_offset, shift_offsets, counts))
+      covered += tally.count;
+    if (covered > most_covered) book.shift_offset = shift_offset;
     most_covered = std::max(most_covered, covered);
   }
 
   int code = table_codes;
-  std::vector<Tally> tallies = commonest(sampled, book.phase, 1, counts);
+  std::vector<Tally> tallies = most_frequent(sampled, book.shift_offset, 1, counts);
   std::ranges::sort(tallies, std::greater());
   for (const Tally& tally : tallies) {
     book.codes[tally.pattern] = --code;

@@ -10,18 +10,17 @@
 
 namespace perclock::internal::lossless {
 
-/// How the patterns of one matrix are coded. The commoner a pattern, the higher its code, since
-/// tiles replace the lowest.
+/// A matrix's code table. Frequent patterns get high codes, since exceptions overwrite the lowest.
 struct Codebook {
-  float phase = 0;
+  float shift_offset = 0;
   std::array<std::uint32_t, table_words> table{};
   std::vector<std::uint8_t> codes;  ///< by compact pattern; 0 for one that the table lacks
 };
 
-/// A matrix of that one row, which need last only until the next call.
+/// Returns a one-row matrix, which must stay valid until the next call.
 using RowReader = std::function<Matrix(int row)>;
 
-/// From up to a million weights, in rows spread over the matrix.
+/// Samples up to a million weights, from rows spread over the matrix.
 Codebook choose_codebook(int rows, int columns, const RowReader& read_row);
 
 }  // namespace perclock::internal::lossless

@@ -60,7 +60,7 @@ std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
 }
 
 int count_scales(std::span<const std::byte> scales, int count) {
-  // If they equal themselves moved on by one, all are the same.
+  // All are equal if the array equals itself shifted by one.
   const std::size_t width = scales.size() / count;
   return std::ranges::equal(scales.subspan(width), scales.first(scales.size() - width)) ? 1 : count;
 }
@@ -81,9 +81,10 @@ Image plain_image(const Matrix& weights, const float* scales) {
   std::fill(to, image.bytes.get() + layout.scales(), std::byte{});
   put_scales(image, scales);
   if (layout.type == DType::e4m3) {
-    const auto size = std::byte{e4m3_nan};
-    image.has_nans = std::count_if(image.bytes.get(), to,
-                                   [=](std::byte code) { return (code & size) == size; }) > 0;
+    const auto nan_bits = std::byte{e4m3_nan};
+    image.has_nans = std::count_if(image.bytes.get(), to, [=](std::byte code) {
+                       return (code & nan_bits) == nan_bits;
+                     }) > 0;
   }
   return image;
 }
@@ -96,7 +97,8 @@ Image pack_image(const Matrix& weights, const float* scales) {
       choose_codebook(plain.rows, plain.columns, [&](int row) { return rows_of(weights, row, 1); });
   Image image{plain, allocate_bytes(plain.bytes())};
   std::vector<CodedPanel> panels(plain.panels());
-  const std::size_t panel_bytes = static_cast<std::size_t>(plain.depth()) * tile_bytes(plain.type);
+  const std::size_t panel_bytes =
+      static_cast<std::size_t>(plain.k_tiles()) * tile_bytes(plain.type);
   in_parallel(panels.size(), plain.bytes(), [&](std::size_t i) {
     panels[i] = code_panel(rows_of(weights, static_cast<std::int64_t>(i) * tile_rows, tile_rows),
                            book, image.bytes.get() + i * panel_bytes);

@@ -17,7 +17,7 @@ struct Image {
   bool has_nans = false;  ///< only plain E4M3 is searched for them
 };
 
-/// An image like that one, over memory that the caller keeps alive.
+/// A view with the same layout, of memory that the caller keeps alive.
 inline Image borrowed(const Image& like, std::byte* bytes) {
   return {like.layout, {std::shared_ptr<void>(), bytes}, like.has_nans};
 }
@@ -25,10 +25,10 @@ inline Image borrowed(const Image& like, std::byte* bytes) {
 /// Uninitialised, so pages that are never written cost nothing.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
 
-/// How many of so many scales must be kept: one or all.
+/// How many scales must be stored: one if all are equal, or else `count`.
 int count_scales(std::span<const std::byte> scales, int count);
 
-/// Coded, with so many words in the side list, if that is smaller than plain.
+/// The coded layout with that side-list length, or the plain one if coding saves nothing.
 Layout smaller_layout(Layout layout, std::size_t side_words);
 
 /// `weights` is bf16, or e4m3 with a scale for each row. It uses up to 16 cores.

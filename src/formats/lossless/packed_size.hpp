@@ -19,14 +19,14 @@ class PackedSize {
   /// The weight must outlive this.
   explicit PackedSize(const Weight& weight);
 
-  /// Of 32 rows. Empty if the size does not depend on the values.
+  /// The input bytes of 32 rows. Empty if the packed size does not depend on the values.
   std::optional<std::uint64_t> panel_bytes() const;
 
   /// Takes each of the weight's panels once, whole, in any order and from any thread.
   void add(std::span<const std::uint8_t> panels);
 
   Known<std::uint64_t> bytes() const;
-  Known<double> share() const;  ///< of the bytes that its codes and scales are stored in
+  Known<double> share() const;  ///< packed bytes / stored bytes of codes and scales
 
  private:
   const Weight& weight_;

@@ -19,12 +19,11 @@ using Bits = std::array<std::uint16_t, tile_weights>;  // row-major
 using Quads = std::array<std::uint32_t, tile_quads>;   // likewise, with a byte for each weight
 using Codes = std::array<std::uint8_t, tile_quads>;
 
-constexpr int quad_of(int lane, int step, int own_row) {
-  return (row_of(lane, own_row) * tile_columns + column_of(lane, step)) / 4;
+constexpr int quad_of(int lane, int step, int lane_row) {
+  return (row_of(lane, lane_row) * tile_columns + column_of(lane, step)) / 4;
 }
 
-// What the tile has beyond the matrix repeats a weight that it has, which seldom costs any side
-// list. It is multiplied by zero, and so must be finite.
+// Padding repeats a weight, which seldom adds an exception. It meets zeros, so it must be finite.
 void read_tile(const Matrix& rows, std::int64_t column, Bits& bits) {
   const auto width = std::min<std::int64_t>(tile_columns, rows.columns - column);
   for (std::int64_t row = 0; row < tile_rows; ++row) {
@@ -42,7 +41,8 @@ Quads bytes_at(const Bits& bits, unsigned first_bit) {
   return std::bit_cast<Quads>(bytes);
 }
 
-// The fewest codes, in pairs, that can be given to the quads whose own codes they replace.
+// The fewest low codes (an even number) to reassign, so that each exception and each quad that used
+// one of them gets its own.
 std::optional<int> replaced_codes(const Codes& codes) {
   for (int replaced = 0; replaced < table_codes;) {
     const auto last = static_cast<std::uint8_t>(std::max(replaced, 1) - 1);
@@ -54,9 +54,9 @@ std::optional<int> replaced_codes(const Codes& codes) {
   return std::nullopt;
 }
 
-void spell_quads(const Quads& highs, Codes& codes, std::vector<std::uint32_t>& side) {
-  for (int i = 0; i < spelt_words; ++i) {
-    const auto quad = [&](int own_row) { return quad_of(i % lanes, i / lanes, own_row); };
+void store_fixed_width(const Quads& highs, Codes& codes, std::vector<std::uint32_t>& side) {
+  for (int i = 0; i < fixed_width_words; ++i) {
+    const auto quad = [&](int lane_row) { return quad_of(i % lanes, i / lanes, lane_row); };
     const auto word = [&](int even_row) {
       return (highs[quad(even_row)] & pattern_mask) | (highs[quad(even_row + 1)] & pattern_mask)
                                                           << 4U;
@@ -74,7 +74,7 @@ void code_quads(const Quads& highs, const Codebook& book, Codes& codes,
   for (int i = 0; i < tile_quads; ++i) codes[i] = known[patterns[i]];
   const std::optional<int> replaced = replaced_codes(codes);
   if (!replaced) {
-    spell_quads(highs, codes, side);
+    store_fixed_width(highs, codes, side);
     return;
   }
 
@@ -87,7 +87,7 @@ void code_quads(const Quads& highs, const Codebook& book, Codes& codes,
   }
 }
 
-void keep_raw(const Quads& highs, std::vector<std::uint32_t>& side) {
+void store_raw(const Quads& highs, std::vector<std::uint32_t>& side) {
   for (int i = 0; i < raw_words; ++i) {
     const int quad = i / lanes;
     side.push_back(highs[quad_of(i % lanes, quad / lane_rows, quad % lane_rows)] & ~sign_mask);
@@ -96,11 +96,11 @@ void keep_raw(const Quads& highs, std::vector<std::uint32_t>& side) {
 
 template <DType Type>
 void write_planes(const Codes& codes, const Quads& highs, const Quads& lows, std::byte* tile) {
-  constexpr int steps_a_plane = tile_steps / low_planes(Type);
+  constexpr int steps_per_plane = tile_steps / low_planes(Type);
   for (int lane = 0; lane < lanes; ++lane) {
     std::array<std::uint8_t, std::size_t{tile_steps} * lane_rows> own_codes;
     std::array<std::uint32_t, 2> signs{};
-    std::array<std::array<std::uint32_t, lane_rows>, low_planes(Type)> own_lows{};
+    std::array<std::array<std::uint32_t, lane_rows>, low_planes(Type)> lane_lows{};
     const int first = quad_of(lane, 0, 0);
 #pragma GCC unroll 16
     for (int i = 0; i < tile_steps * lane_rows; ++i) {
@@ -109,15 +109,15 @@ void write_planes(const Codes& codes, const Quads& highs, const Quads& lows, std
       const int quad = first + quad_of(0, step, row);
       own_codes[i] = codes[quad];
       signs[step / 2] |= (highs[quad] & sign_mask) >> (7 - sign_bit(step, row));
-      own_lows[step / steps_a_plane][row] |= lows[quad] >> (step % steps_a_plane * 4);
+      lane_lows[step / steps_per_plane][row] |= lows[quad] >> (step % steps_per_plane * 4);
     }
     const auto put = [&](std::size_t offset, const auto& own) {
       std::memcpy(tile + offset + lane * sizeof own, own.data(), sizeof own);
     };
     put(0, own_codes);
     put(signs_offset, signs);
-    for (std::size_t plane = 0; plane < own_lows.size(); ++plane)
-      put(lows_offset + plane * lanes * sizeof own_lows[0], own_lows[plane]);
+    for (std::size_t plane = 0; plane < lane_lows.size(); ++plane)
+      put(lows_offset + plane * lanes * sizeof lane_lows[0], lane_lows[plane]);
   }
 }
 
@@ -126,7 +126,8 @@ void write_planes(const Codes& codes, const Quads& highs, const Quads& lows, std
 CodedPanel code_panel(const Matrix& rows, const Codebook& book, std::byte* tiles) {
   CodedPanel panel;
   for (std::int64_t row = 0; row < tile_rows; ++row)
-    panel.shifts[row] = shift_for(level_of(rows, std::min(row, rows.rows - 1)), book.phase);
+    panel.shifts[row] =
+        shift_for(mean_exponent_of(rows, std::min(row, rows.rows - 1)), book.shift_offset);
 
   Bits bits;
   Bits shifted;
@@ -143,7 +144,7 @@ CodedPanel code_panel(const Matrix& rows, const Codebook& book, std::byte* tiles
     if (fits) {
       code_quads(highs, book, codes, panel.side);
     } else {
-      keep_raw(highs, panel.side);
+      store_raw(highs, panel.side);
     }
     panel.ends.push_back(panel.side.size());
     if (tiles == nullptr) continue;

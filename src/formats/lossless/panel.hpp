@@ -14,7 +14,7 @@ namespace perclock::internal::lossless {
 struct CodedPanel {
   std::array<std::uint8_t, tile_rows> shifts{};
   std::vector<std::uint32_t> side;
-  std::vector<std::uint32_t> ends;  ///< of each tile's part of `side`
+  std::vector<std::uint32_t> ends;  ///< of each tile's segment of `side`
 };
 
 /// Writes the planes of its tiles to `tiles`, unless that is null.

@@ -11,7 +11,7 @@
 namespace perclock::internal::lossless {
 namespace {
 
-constexpr std::uint16_t size_mask = 0x7FFF;
+constexpr std::uint16_t magnitude_mask = 0x7FFF;
 constexpr std::uint16_t binade = 0x80;
 
 }  // namespace
@@ -27,14 +27,14 @@ void read_bits(const Matrix& matrix, std::size_t row, std::size_t column,
   } else {
     for (std::size_t i = 0; i < out.size(); ++i) out[i] = widen_e4m3(from[i]);
   }
-  // A tile reads 32 rows in turn, which is more than a CPU follows by itself.
+  // A tile interleaves reads of 32 rows, which is more than the hardware prefetcher tracks.
   constexpr std::int64_t ahead = std::int64_t{4} * tile_columns;
   if (static_cast<std::int64_t>(column) + 2 * ahead > matrix.columns) return;
   for (std::int64_t line = 0; line < width; ++line)
     __builtin_prefetch(from + ahead * width + 64 * line);
 }
 
-float level_of(const Matrix& matrix, std::size_t row) {
+float mean_exponent_of(const Matrix& matrix, std::size_t row) {
   constexpr std::size_t most_runs = 8;
   std::array<std::uint16_t, tile_columns> run;
   const auto columns = static_cast<std::size_t>(matrix.columns);
@@ -45,20 +45,21 @@ float level_of(const Matrix& matrix, std::size_t row) {
     const std::span bits = std::span(run).first(std::min(run.size(), columns - column));
     read_bits(matrix, row, column, bits);
     for (const std::uint16_t each : bits) {
-      sum += each & size_mask;
-      count += static_cast<std::uint32_t>((each & size_mask) != 0);
+      sum += each & magnitude_mask;
+      count += static_cast<std::uint32_t>((each & magnitude_mask) != 0);
     }
   }
-  const float level = static_cast<float>(sum) / static_cast<float>(binade * std::max(count, 1U));
-  // The kernel counts on E4M3 having a shift that suits its range, even in a row of zeros or NaNs.
-  return matrix.dtype == DType::e4m3 ? std::clamp(level, 118.0F, 136.0F) : level;
+  const float mean_exponent =
+      static_cast<float>(sum) / static_cast<float>(binade * std::max(count, 1U));
+  // The kernel needs a shift that suits E4M3's range, even in a row of zeros or NaNs.
+  return matrix.dtype == DType::e4m3 ? std::clamp(mean_exponent, 118.0F, 136.0F) : mean_exponent;
 }
 
-std::uint8_t shift_for(float level, float phase) {
+std::uint8_t shift_for(float mean_exponent, float shift_offset) {
   // Of the 31 binades that a pattern spans, this leaves about 8 above a row's typical weight.
-  constexpr float shifted_level = 23;
+  constexpr float target_exponent = 23;
   return static_cast<std::uint8_t>(
-      std::clamp<float>(level + phase - shifted_level, 0, largest_shift));
+      std::clamp<float>(mean_exponent + shift_offset - target_exponent, 0, largest_shift));
 }
 
 bool shift_down(std::span<const std::uint16_t> bits, int shift, std::uint16_t* out) {
@@ -66,12 +67,12 @@ bool shift_down(std::span<const std::uint16_t> bits, int shift, std::uint16_t* o
   const auto least = static_cast<std::int16_t>(taken + binade);
   const auto most = static_cast<std::int16_t>(taken + 32 * binade - 1);
   std::int16_t lost = 0;
-  // Signed 16-bit arithmetic without branches, which any CPU's vectors have.
+  // Branch-free signed 16-bit arithmetic, which vectorises on any CPU.
   for (std::size_t i = 0; i < bits.size(); ++i) {
-    const auto size = static_cast<std::int16_t>(bits[i] & size_mask);
-    const bool is_zero = size == 0;
-    lost = static_cast<std::int16_t>(lost |
-                                     (is_zero ? 0 : size ^ std::min(std::max(size, least), most)));
+    const auto magnitude = static_cast<std::int16_t>(bits[i] & magnitude_mask);
+    const bool is_zero = magnitude == 0;
+    lost = static_cast<std::int16_t>(
+        lost | (is_zero ? 0 : magnitude ^ std::min(std::max(magnitude, least), most)));
     out[i] = bits[i] - (is_zero ? 0 : taken);
   }
   return lost == 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The weights of a row as BF16, and what a shift makes of them.
+// Reads a row's weights as BF16, and shifts their exponents.
 
 #include <cstddef>
 #include <cstdint>
@@ -16,12 +16,12 @@ void read_bits(const Matrix& matrix, std::size_t row, std::size_t column,
 
 /// The mean of the exponent fields of a row's non-zero weights, with their mantissas as fractions.
 /// Of a long row it takes a sample.
-float level_of(const Matrix& matrix, std::size_t row);
+float mean_exponent_of(const Matrix& matrix, std::size_t row);
 
-/// `phase` is from 0 to 2, since a pattern counts binades in twos.
-std::uint8_t shift_for(float level, float phase);
+/// `shift_offset` is from 0 to 2, since a pattern drops the exponent's lowest bit.
+std::uint8_t shift_for(float mean_exponent, float shift_offset);
 
-/// Writes the weights with the shift taken off, and says whether that loses nothing.
+/// Subtracts the shift from each exponent. Returns whether that is lossless.
 bool shift_down(std::span<const std::uint16_t> bits, int shift, std::uint16_t* out);
 
 /// The four nibbles of a word's bytes, in 16 bits, and back.

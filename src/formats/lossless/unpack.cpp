@@ -16,36 +16,38 @@ class CodedTile {
         planes_(reinterpret_cast<const std::uint8_t*>(bytes) + index * tile_bytes(type_)),
         table_(words_at(bytes + layout.table())),
         shifts_(reinterpret_cast<const std::uint8_t*>(bytes + layout.shifts()) +
-                index / layout.depth() * tile_rows) {
+                index / layout.k_tiles() * tile_rows) {
     const std::uint32_t* const start = words_at(bytes + layout.starts()) + index;
     side_ = words_at(bytes + layout.side()) + start[0];
     side_words_ = static_cast<int>(start[1] - start[0]);
   }
 
-  std::array<std::uint16_t, 4> quad(int lane, int step, int own_row) const {
-    const std::uint32_t highs = highs_of(lane, step, own_row);
-    const unsigned shift = side_words_ == raw_words ? 0 : shifts_[row_of(lane, own_row)];
+  std::array<std::uint16_t, 4> quad(int lane, int step, int lane_row) const {
+    const std::uint32_t highs = highs_of(lane, step, lane_row);
+    const unsigned shift = side_words_ == raw_words ? 0 : shifts_[row_of(lane, lane_row)];
     const int plane = type_ == DType::bf16 ? step : step / 2;
 
     std::array<std::uint16_t, 4> bits{};
     for (int i = 0; i < 4; ++i) {
-      unsigned low = planes_[lows_offset + ((plane * lanes + lane) * lane_rows + own_row) * 4 + i];
+      unsigned low = planes_[lows_offset + ((plane * lanes + lane) * lane_rows + lane_row) * 4 + i];
       if (type_ == DType::e4m3) low = low << (step % 2 * 4) & 0xF0U;
-      const unsigned size = (highs >> (8 * i) & 0xFFU) << 8U | low;
+      const unsigned magnitude = (highs >> (8 * i) & 0xFFU) << 8U | low;
       const unsigned signs = planes_[signs_offset + (lane * 2 + step / 2) * 4 + i];
-      bits[i] = (size == 0 ? 0 : size + (shift << 7U)) | (signs >> sign_bit(step, own_row)) << 15U;
+      bits[i] = (magnitude == 0 ? 0 : magnitude + (shift << 7U)) |
+                (signs >> sign_bit(step, lane_row)) << 15U;
     }
     return bits;
   }
 
  private:
-  std::uint32_t highs_of(int lane, int step, int own_row) const {
-    if (side_words_ == raw_words) return side_[(step * lane_rows + own_row) * lanes + lane];
+  std::uint32_t highs_of(int lane, int step, int lane_row) const {
+    if (side_words_ == raw_words) return side_[(step * lane_rows + lane_row) * lanes + lane];
     std::uint32_t codes = 0;
     std::memcpy(&codes, planes_ + sizeof codes * (lane * tile_steps + step), sizeof codes);
-    if (side_words_ == spelt_words)
-      return (own_row < 2 ? codes : side_[step * lanes + lane]) >> (own_row % 2 * 4) & pattern_mask;
-    const auto code = static_cast<int>(codes >> (8 * own_row) & 0xFFU);
+    if (side_words_ == fixed_width_words)
+      return (lane_row < 2 ? codes : side_[step * lanes + lane]) >> (lane_row % 2 * 4) &
+             pattern_mask;
+    const auto code = static_cast<int>(codes >> (8 * lane_row) & 0xFFU);
     return (code / 2 < side_words_ ? side_ : table_)[code / 2] >> (code % 2 * 4) & pattern_mask;
   }
 
@@ -63,8 +65,8 @@ class CodedTile {
 
 void unpack_tile(const Layout& layout, const std::byte* bytes, std::size_t index, std::byte* out) {
   const CodedTile tile(layout, bytes, index);
-  const auto first_row = static_cast<int>(index / layout.depth()) * tile_rows;
-  const auto first_column = static_cast<int>(index % layout.depth()) * tile_columns;
+  const auto first_row = static_cast<int>(index / layout.k_tiles()) * tile_rows;
+  const auto first_column = static_cast<int>(index % layout.k_tiles()) * tile_columns;
   for (int i = 0; i < tile_quads; ++i) {
     const int lane = i / (tile_steps * lane_rows);
     const int step = i / lane_rows % tile_steps;
@@ -89,9 +91,9 @@ void unpack_image(const Layout& layout, const std::byte* bytes, void* out) {
     std::memcpy(out, bytes, layout.row_bytes() * layout.rows);
     return;
   }
-  const std::size_t depth = layout.depth();
+  const std::size_t k_tiles = layout.k_tiles();
   in_parallel(layout.panels(), layout.bytes(), [&](std::size_t panel) {
-    for (std::size_t tile = panel * depth; tile < (panel + 1) * depth; ++tile)
+    for (std::size_t tile = panel * k_tiles; tile < (panel + 1) * k_tiles; ++tile)
       unpack_tile(layout, bytes, tile, static_cast<std::byte*>(out));
   });
 }

@@ -47,7 +47,7 @@ void dequantize_on_host(const Quantized& input, float* out) {
 std::int64_t Prepared::rows() const { return weights_->layout().rows; }
 std::int64_t Prepared::columns() const { return weights_->layout().columns; }
 std::size_t Prepared::bytes() const { return weights_->layout().bytes(); }
-int Prepared::gpu() const { return weights_->card().device; }
+int Prepared::gpu() const { return weights_->caps().device; }
 
 Prepared prepare(const Quantized& weights, Stream stream, const PrepareOptions& options) {
   return PreparedAccess::holding(internal::prepare_weights(weights, stream, options));

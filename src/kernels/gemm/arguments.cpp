@@ -37,7 +37,7 @@ void check_shape(std::string_view what, const Array& array,
     throw InputError(formatted("{}: expected the shape {}, and it has {}", what, text_of(shape),
                                text_of(array.shape)));
   if (!array.strides.empty() && (array.strides.size() != shape.size() || array.strides.back() != 1))
-    throw InputError(formatted("{}: the elements of a row must lie side by side", what));
+    throw InputError(formatted("{}: the elements of a row must be contiguous", what));
 }
 
 void check_tokens(const Array& x, int k, int stride_multiple) {
@@ -82,7 +82,7 @@ void require_sm80(std::string_view user) {
 
 Target target_of(int device, Stream stream) {
   if (current_device() != device) {
-    throw InputError(formatted("the weights lie on cuda:{}, and the current GPU is cuda:{}", device,
+    throw InputError(formatted("the weights are on cuda:{}, and the current GPU is cuda:{}", device,
                                current_device()));
   }
   return {device, is_capturing(stream)};
@@ -90,15 +90,16 @@ Target target_of(int device, Stream stream) {
 
 void check_memory(std::string_view what, const void* address, std::size_t alignment,
                   const Target& target) {
-  cudaPointerAttributes place{};
-  check_cuda(cudaPointerGetAttributes(&place, address), "finding where an array lies");
-  const bool may_come =
-      target.is_captured && place.type == cudaMemoryTypeUnregistered && address != nullptr;
-  if (!may_come && place.type != cudaMemoryTypeDevice && place.type != cudaMemoryTypeManaged)
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, address), "querying pointer attributes");
+  const bool may_be_graph_memory =
+      target.is_captured && attributes.type == cudaMemoryTypeUnregistered && address != nullptr;
+  if (!may_be_graph_memory && attributes.type != cudaMemoryTypeDevice &&
+      attributes.type != cudaMemoryTypeManaged)
     throw InputError(formatted("{}: it is not in a GPU's memory", what));
-  if (place.type == cudaMemoryTypeDevice && place.device != target.device)
-    throw InputError(formatted("{}: it is on cuda:{}, and must be on cuda:{}", what, place.device,
-                               target.device));
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != target.device)
+    throw InputError(formatted("{}: it is on cuda:{}, and must be on cuda:{}", what,
+                               attributes.device, target.device));
   if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0)
     throw InputError(formatted("{}: its address must be a multiple of {}", what, alignment));
 }

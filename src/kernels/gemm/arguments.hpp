@@ -1,6 +1,6 @@
 #pragma once
 
-// What every `linear` refuses. Each throws InputError, which names the argument.
+// Argument checks that every `linear` uses. Each throws InputError, which names the argument.
 
 #include <cstddef>
 #include <optional>
@@ -13,31 +13,31 @@ namespace perclock::internal {
 
 // These look only at shapes and types, and so need no GPU.
 
-/// Its rows must be a multiple of `stride_multiple` elements apart.
+/// The row stride must be a multiple of `stride_multiple` elements.
 void check_tokens(const Array& x, int k, int stride_multiple);
 void check_outputs(std::int64_t m, int n, const Array& out, const std::optional<Array>& bias);
 
-/// That it has the shape, and that the elements of a row lie side by side.
+/// Checks the shape, and that each row is contiguous.
 void check_shape(std::string_view what, const Array& array, const std::vector<std::int64_t>& shape);
 
 /// In elements.
 std::int64_t row_stride_of(const Array& matrix);
 
-/// Throws DeviceError, which says that `user` needs one.
+/// Without a GPU, throws a DeviceError that names `user`.
 void require_gpu(std::string_view user);
 
-/// The same unless the current GPU is sm_80 or newer.
+/// Throws likewise if the current GPU is older than sm_80.
 void require_sm80(std::string_view user);
 
 struct Target {
   int device = 0;
-  bool is_captured = false;  ///< what a graph allocates lies nowhere until the graph runs
+  bool is_captured = false;  ///< a graph's allocations are not mapped until it runs
 };
 
-/// Of a call on weights that lie on that GPU, which must be the current one.
+/// `device` holds the weights, and must be the current GPU.
 Target target_of(int device, Stream stream);
 
-/// That it lies on that GPU, and is aligned.
+/// Checks that the address is on the target GPU, and is aligned.
 void check_memory(std::string_view what, const void* address, std::size_t alignment,
                   const Target& target);
 
@@ -50,7 +50,7 @@ struct Span {
 /// Checks the memory of an array of 16-bit elements.
 Span checked_span(const char* what, const Array& array, const Target& target);
 
-/// The rest of a call's memory, and that it writes nothing that it also reads.
+/// Checks the other arguments' memory, and that no output overlaps another argument.
 void check_memory(const std::vector<Span>& x, const Array& out, const std::optional<Array>& bias,
                   const Workspace& workspace, const Target& target);
 

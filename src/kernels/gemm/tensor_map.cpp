@@ -8,9 +8,9 @@
 
 namespace perclock::internal {
 
-CUtensorMap map_swizzled_boxes(const void* data, std::uint64_t rows, std::uint64_t columns,
-                               std::uint64_t row_stride, std::uint32_t box_rows,
-                               std::uint32_t box_columns) {
+CUtensorMap make_tensor_map(const void* data, std::uint64_t rows, std::uint64_t columns,
+                            std::uint64_t row_stride, std::uint32_t box_rows,
+                            std::uint32_t box_columns) {
   static const auto encode =
       driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", 12000);
   if (encode == nullptr) throw DeviceError("the driver has no tensor maps; update it");

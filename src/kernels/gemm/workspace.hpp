@@ -17,19 +17,19 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
-/// Lays out the parts of a workspace.
-struct Room {
+/// Assigns aligned offsets to the buffers in a workspace.
+struct WorkspaceLayout {
   std::size_t bytes = 0;
 
-  /// Where the part starts.
-  std::size_t take(std::size_t more) {
+  /// Returns the new buffer's offset.
+  std::size_t reserve(std::size_t more) {
     return std::exchange(bytes, bytes + round_up(more, workspace_alignment));
   }
 };
 
-/// The caller's, or else one that lives for a call's work on the stream. If the caller's is too
+/// Returns the caller's workspace, or else a stream-ordered allocation. If the caller's is too
 /// small, the error says that `user` needs more.
-std::shared_ptr<std::byte> workspace_for(const Room& room, const Workspace& given,
+std::shared_ptr<std::byte> workspace_for(const WorkspaceLayout& buffers, const Workspace& given,
                                          std::string_view user, Stream stream);
 
 }  // namespace perclock::internal

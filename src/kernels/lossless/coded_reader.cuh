@@ -1,63 +1,65 @@
 #pragma once
 
-// Reads coded weights from DRAM straight to registers. A quad takes one read of the table and about
-// seven other instructions. formats/lossless/layout.hpp has the layout.
+// Loads coded weights straight into registers; formats/lossless/layout.hpp has the layout. A quad
+// costs one table lookup and about seven other instructions, which the loads hide. FP8 hides them
+// less well, probably because it has fewer bytes in flight and a warp loads its next tile only
+// after decoding this one. The lookups have bank conflicts, but removing them gains nothing.
 
-#include "kernels/lossless/knockout.hpp"
-#include "kernels/lossless/strip.cuh"
+#include "kernels/lossless/ablation.hpp"
+#include "kernels/lossless/reader.cuh"
 
 namespace perclock::internal::lossless {
 
-/// With `Defers`, a row's shift is left to `factor`, which saves a multiplication for every pair.
-/// Only E4M3 has the range to spare for that.
-template <DType Type, bool Defers, Knockout Without = Knockout::none>
+/// With `DefersShift`, a row's shift is applied after the main loop, through `factor`. That saves a
+/// multiplication per pair. Only E4M3 has enough spare exponent range. The accumulators are then up
+/// to 2^18 times too small, so a product under 2^-108 can be lost.
+template <DType Type, bool DefersShift, Ablation Ablated = Ablation::none>
 class CodedReader {
-  static_assert(!Defers || Type == DType::e4m3);
+  static_assert(!DefersShift || Type == DType::e4m3);
 
  public:
   struct Tile {
     Words<tile_steps> codes;
     Words<2> signs;
     array<Words<lane_rows>, low_planes(Type)> lows;
-    std::uint32_t patterns;  ///< this lane's word of the table, as the tile has it
+    std::uint32_t patterns;  ///< this lane's table word, with the tile's exceptions
     std::uint32_t side_start;
     int side_words;
   };
 
-  __device__ CodedReader(const Weights& weights, int panel, int depth, int stride, void* table)
+  __device__ CodedReader(const Weights& weights, int panel, int k_tile, int stride, void* table)
       : weights_(weights),
         stride_(stride),
-        tiles_left_(weights.depth - depth),
-        // A shuffle keeps it in a register. Else the compiler makes it anew for each read.
+        tiles_left_(weights.k_tiles - k_tile),
+        // The shuffle keeps it in a register. Otherwise the compiler recomputes it for each lookup.
         table_(__shfl_xor_sync(~0U, ptx::shared_address(table), 1)) {
-    const std::size_t index = static_cast<std::size_t>(panel) * weights.depth + depth;
-    planes_ = weights.data + index * tile_bytes(Type) + own_lane() * sizeof(Words<4>);
+    const std::size_t index = static_cast<std::size_t>(panel) * weights.k_tiles + k_tile;
+    planes_ = weights.data + index * tile_bytes(Type) + lane_id() * sizeof(Words<4>);
     start_ = weights.starts + index;
     side_ = {__ldg(start_), __ldg(start_ + 1)};
 #pragma unroll
     for (int i = 0; i < table_words / lanes; ++i)
-      words_[i] = __ldg(weights.table + i * lanes + own_lane());
+      words_[i] = __ldg(weights.table + i * lanes + lane_id());
     const auto* const shifts =
         reinterpret_cast<const std::uint16_t*>(weights.shifts + std::ptrdiff_t{panel} * tile_rows);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) shifts_[i] = __ldg(shifts + row_of(own_lane(), 2 * i) / 2);
+    for (int i = 0; i < 2; ++i) shifts_[i] = __ldg(shifts + row_of(lane_id(), 2 * i) / 2);
   }
 
   __device__ void prepare(Tile& first) {
     load_side(first);
 #pragma unroll
-    for (int i = 0; i < table_words / lanes; ++i) put(i * lanes + own_lane(), words_[i]);
+    for (int i = 0; i < table_words / lanes; ++i) put(i * lanes + lane_id(), words_[i]);
 #pragma unroll
     for (int row = 0; row < lane_rows; ++row) factors_[row] = pair_of_powers(shift_of(row));
   }
 
   __device__ Tile load_first() {
-    Tile tile{
-        .codes = ptx::load_streaming(planes_),
-        .signs = ptx::load_two_streaming(planes_ + signs_offset - own_lane() * sizeof(Words<2>))};
+    Tile tile{.codes = ptx::ld_global_nc_v4(planes_),
+              .signs = ptx::ld_global_nc_v2(planes_ + signs_offset - lane_id() * sizeof(Words<2>))};
 #pragma unroll
     for (int i = 0; i < low_planes(Type); ++i)
-      tile.lows[i] = ptx::load_streaming(planes_ + lows_offset + sizeof(Words<4>) * lanes * i);
+      tile.lows[i] = ptx::ld_global_nc_v4(planes_ + lows_offset + sizeof(Words<4>) * lanes * i);
     planes_ += stride_ * tile_bytes(Type);
     return tile;
   }
@@ -68,8 +70,8 @@ class CodedReader {
     return tile;
   }
 
-  /// Stands in for a load, so that the compiler cannot lift the decoding out of a loop.
-  __device__ static void stir(Tile& tile) {
+  /// Replaces a load in an ablation, so that the compiler cannot hoist decoding out of the loop.
+  __device__ static void perturb(Tile& tile) {
     const auto rotate = [](auto& words) {
 #pragma unroll
       for (std::uint32_t& word : words) word = __funnelshift_l(word, word, 8);
@@ -82,22 +84,22 @@ class CodedReader {
 
   template <class Visit>
   __device__ void decode(const Tile& tile, Visit visit) {
-    if constexpr (Without == Knockout::decoding) {
+    if constexpr (Ablated == Ablation::decoding) {
       const Words<4> rest{tile.signs[0], tile.signs[1], tile.patterns, tile.patterns};
-      visit(0, Strip{tile.codes, rest, tile.lows[0], tile.lows[1]});
-      visit(1, Strip{tile.codes, rest, tile.lows[low_planes(Type) - 2], tile.lows.back()});
+      visit(0, WeightFrag{tile.codes, rest, tile.lows[0], tile.lows[1]});
+      visit(1, WeightFrag{tile.codes, rest, tile.lows[low_planes(Type) - 2], tile.lows.back()});
       return;
     }
     __syncwarp();
-    if constexpr (Without != Knockout::exceptions) {
-      put(own_lane(), tile.patterns);
+    if constexpr (Ablated != Ablation::exceptions) {
+      put(lane_id(), tile.patterns);
       if (__builtin_expect(max(tile.side_words, replaced_words_) > lanes, 0)) {
-        // Ways that joined again here would make the FP8 kernel spill registers.
+        // These return early: merging the branches again makes the FP8 kernel spill registers.
         if (tile.side_words == raw_words) {
           decode_without_table<true>(tile, visit);
           return;
         }
-        if (tile.side_words == spelt_words) {
+        if (tile.side_words == fixed_width_words) {
           decode_without_table<false>(tile, visit);
           return;
         }
@@ -107,74 +109,73 @@ class CodedReader {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      Strip strip =
+      WeightFrag frag =
           join(tile, half, [&](int step, int row) { return look_up(tile.codes[step], row); });
-      if constexpr (!Defers) scale(strip, [&](int row) { return factors_[row]; });
-      visit(half, strip);
+      if constexpr (!DefersShift) scale(frag, [&](int row) { return factors_[row]; });
+      visit(half, frag);
     }
   }
 
-  __device__ static int column_of(int half) { return lossless::column_of(own_lane(), 2 * half); }
+  __device__ static int column_of(int half) { return lossless::column_of(lane_id(), 2 * half); }
 
-  __device__ float factor(int own_row) const {
-    return Defers ? __uint_as_float(pair_of_powers(shift_of(own_row) - kept_shift) << 16U) : 1;
+  __device__ float factor(int lane_row) const {
+    return DefersShift ? __uint_as_float(pair_of_powers(shift_of(lane_row) - kept_shift) << 16U)
+                       : 1;
   }
 
  private:
-  // With `Defers` the table puts this much of the shift back, so that products stay within FP32.
+  // With `DefersShift`, the table restores this much of the shift, so that products fit FP32.
   static constexpr int kept_shift = 96;
 
-  // A tile's part of the side list can be asked for only once its start is here, so that is fetched
-  // a tile ahead.
+  // The load of a tile's side-list segment depends on its offset, so offsets load one tile ahead.
   __device__ void load_side(Tile& tile) {
-    if constexpr (Without == Knockout::exceptions) return;
+    if constexpr (Ablated == Ablation::exceptions) return;
     tile.side_start = side_[0];
     tile.side_words = static_cast<int>(side_[1] - side_[0]);
     tile.patterns = words_[0];
-    if (own_lane() < tile.side_words)
-      tile.patterns = __ldg(weights_.side + (side_[0] + own_lane()));
+    if (lane_id() < tile.side_words) tile.patterns = __ldg(weights_.side + (side_[0] + lane_id()));
     tiles_left_ -= stride_;
     if (tiles_left_ > 0) start_ += stride_;
     side_ = {__ldg(start_), __ldg(start_ + 1)};
   }
 
-  __device__ int shift_of(int own_row) const {
-    return static_cast<int>(shifts_[own_row / 2] >> (own_row % 2 * 8) & 0xFFU);
+  __device__ int shift_of(int lane_row) const {
+    return static_cast<int>(shifts_[lane_row / 2] >> (lane_row % 2 * 8) & 0xFFU);
   }
 
   __device__ static std::uint32_t highs_in(std::uint32_t patterns, int which) {
     const std::uint32_t highs = patterns >> (4 * which) & pattern_mask;
-    // To each byte but a zero. In E4M3 such a byte belongs to a weight of zero.
-    return Defers ? highs + ((highs + pattern_mask) & 0x10101010U) * (kept_shift / 2 / 0x10)
-                  : highs;
+    // Adds to non-zero bytes only. In E4M3, a zero byte belongs to a zero weight.
+    return DefersShift ? highs + ((highs + pattern_mask) & 0x10101010U) * (kept_shift / 2 / 0x10)
+                       : highs;
   }
 
   __device__ void put(int word, std::uint32_t patterns) const {
-    ptx::store_two_words(table_ + word * sizeof(Words<2>),
-                         {highs_in(patterns, 0), highs_in(patterns, 1)});
+    ptx::st_shared_v2(table_ + word * sizeof(Words<2>),
+                      {highs_in(patterns, 0), highs_in(patterns, 1)});
   }
 
-  // Few tiles replace more than a word for each lane. The next tile puts those words back.
+  // Few tiles overwrite more than one table word per lane. The next tile restores those words.
   __device__ void replace_more(const Tile& tile) {
 #pragma unroll 1
-    for (int word = lanes + own_lane(); word < max(tile.side_words, replaced_words_); word += lanes)
+    for (int word = lanes + lane_id(); word < max(tile.side_words, replaced_words_); word += lanes)
       put(word, __ldg((word < tile.side_words ? weights_.side + tile.side_start : weights_.table) +
                       word));
     replaced_words_ = tile.side_words;
   }
 
-  // A dot product picks the code's byte, scales it and adds the table's address, all at once.
-  __device__ std::uint32_t look_up(std::uint32_t codes, int own_row) const {
-    const std::uint32_t picker = sizeof(std::uint32_t) << (8 * own_row);
-    if constexpr (Without == Knockout::conflicts)
-      return ptx::load_word(__dp4a(codes, picker * (stride_ >> 8), table_ + own_lane() * 4) +
-                            own_row * 128);
-    return ptx::load_word(__dp4a(codes, picker, table_));
+  // One dp4a selects the code's byte, scales it and adds the table's address.
+  __device__ std::uint32_t look_up(std::uint32_t codes, int lane_row) const {
+    const std::uint32_t selector = sizeof(std::uint32_t) << (8 * lane_row);
+    if constexpr (Ablated == Ablation::conflicts)
+      return ptx::ld_shared(__dp4a(codes, selector * (stride_ >> 8), table_ + lane_id() * 4) +
+                            lane_row * 128);
+    return ptx::ld_shared(__dp4a(codes, selector, table_));
   }
 
   template <class Highs>
-  __device__ static Strip join(const Tile& tile, int half, Highs highs_of) {
-    Strip strip;
+  __device__ static WeightFrag join(const Tile& tile, int half, Highs highs_of) {
+    WeightFrag frag;
 #pragma unroll
     for (int i = 0; i < 2 * lane_rows; ++i) {
       const int step = 2 * half + i / lane_rows;
@@ -184,33 +185,33 @@ class CodedReader {
       const std::uint32_t lows = Type == DType::bf16
                                      ? tile.lows[step % low_planes(Type)][row]
                                      : tile.lows[half][row] << (step % 2 * 4) & 0xF0F0F0F0U;
-      strip[row][step % 2 * 2] = __byte_perm(lows, highs, 0x5140);
-      strip[row][step % 2 * 2 + 1] = __byte_perm(lows, highs, 0x7362);
+      frag[row][step % 2 * 2] = __byte_perm(lows, highs, 0x5140);
+      frag[row][step % 2 * 2 + 1] = __byte_perm(lows, highs, 0x7362);
     }
-    return strip;
+    return frag;
   }
 
   template <class Factors>
-  __device__ static void scale(Strip& strip, Factors factor_of_row) {
+  __device__ static void scale(WeightFrag& frag, Factors factor_of_row) {
 #pragma unroll
     for (int i = 0; i < 4 * lane_rows; ++i)
-      strip[i / 4][i % 4] = multiply_pairs(strip[i / 4][i % 4], factor_of_row(i / 4));
+      frag[i / 4][i % 4] = multiply_pairs(frag[i / 4][i % 4], factor_of_row(i / 4));
   }
 
   template <bool Raw, class Visit>
   __device__ void decode_without_table(const Tile& tile, Visit visit) const {
-    const std::uint32_t* const part = weights_.side + (tile.side_start + own_lane());
-    const auto word = [&](std::ptrdiff_t index) { return __ldg(part + index * lanes); };
+    const std::uint32_t* const segment = weights_.side + (tile.side_start + lane_id());
+    const auto word = [&](std::ptrdiff_t index) { return __ldg(segment + index * lanes); };
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      Strip strip = join(tile, half, [&](int step, int row) {
+      WeightFrag frag = join(tile, half, [&](int step, int row) {
         if constexpr (Raw) return word(step * lane_rows + row);
         return highs_in(row < 2 ? tile.codes[step] : word(step), row % 2);
       });
-      if constexpr (Defers && Raw)
-        scale(strip, [&](int row) { return pair_of_powers(kept_shift - shift_of(row)); });
-      if constexpr (!Defers && !Raw) scale(strip, [&](int row) { return factors_[row]; });
-      visit(half, strip);
+      if constexpr (DefersShift && Raw)
+        scale(frag, [&](int row) { return pair_of_powers(kept_shift - shift_of(row)); });
+      if constexpr (!DefersShift && !Raw) scale(frag, [&](int row) { return factors_[row]; });
+      visit(half, frag);
     }
   }
 
@@ -220,7 +221,7 @@ class CodedReader {
   std::uint32_t table_;
   const std::byte* planes_;
   const std::uint32_t* start_;
-  Words<2> side_;  // where the next tile's part starts and ends
+  Words<2> side_;  // the bounds of the next tile's side-list segment
   Words<table_words / lanes> words_;
   Words<2> shifts_;
   Words<lane_rows> factors_;

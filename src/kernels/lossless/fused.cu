@@ -1,6 +1,6 @@
-// The kernel for up to 16 tokens. A block takes a panel, and its warps share K. Weights go from
-// DRAM straight to registers, and many warps hide the wait: on an H200 that beat staging them in
-// shared memory, by either kind of asynchronous copy, and prefetching them into L2.
+// The fused decode and GEMM for up to 16 tokens. A block takes a panel, and its warps split K.
+// Weights load straight into registers, and occupancy hides the latency. On an H200 that beat
+// staging them in shared memory with cp.async or TMA, and prefetching them into L2.
 
 #include "base/cuda/runtime.hpp"
 #include "formats/scale_grid.hpp"
@@ -13,45 +13,45 @@
 namespace perclock::internal::lossless {
 namespace {
 
-using Product = ProductOf<Weights>;
+using FusedParams = GemmParams<Weights>;
 
 constexpr int row_halves = lane_rows / 2;  // an MMA takes two of a lane's rows
 
-// A warp's shared memory holds its table, and afterwards its sums.
-__host__ __device__ constexpr int warp_vectors(int octets) { return octets * row_halves * lanes; }
+// A warp's shared memory holds its lookup table, and later its partial accumulators.
+__host__ __device__ constexpr int warp_vectors(int b_frags) { return b_frags * row_halves * lanes; }
 static_assert(sizeof(float4) * warp_vectors(1) >= sizeof(std::uint32_t) * table_codes);
 
-// As many as the kernel's registers allow. With more than 20, two octets of sums would pass 48 KiB.
-__host__ __device__ constexpr int resident_warps(DType type, int octets, bool is_ragged) {
-  if (is_ragged) return 16;
-  if (octets > 1) return 20;
+// Limited by registers. With two B fragments, more than 20 warps' accumulators would exceed 48 KiB.
+__host__ __device__ constexpr int resident_warps(DType type, int b_frags, bool scalar_loads) {
+  if (scalar_loads) return 16;
+  if (b_frags > 1) return 20;
   return type == DType::bf16 ? 24 : 32;
 }
 
-/// Reads the columns of x that go with a reader's strips. Those beyond K are zeros.
-template <class Reader, int Octets, bool Ragged>
+/// Loads the columns of x that match a reader's weight fragments. Columns beyond K are zero.
+template <class Reader, int BFrags, bool Scalar>
 class TokenReader {
  public:
-  using Tile = array<array<Words<4>, Octets>, 2>;
+  using Tile = array<array<Words<4>, BFrags>, 2>;
 
-  __device__ TokenReader(const Product& product, int depth, int stride)
-      : stride_(stride * tile_columns), octet_stride_(8 * product.x_stride) {
-    const int column = depth * tile_columns + Reader::column_of(0);
-    const int token = own_lane() / 4;
-    x_ = static_cast<const std::uint16_t*>(product.x) + token * product.x_stride + column;
-    columns_left_ = token < product.tokens ? product.weights.columns - column : 0;
-    has_second_ = token + 8 < product.tokens;
+  __device__ TokenReader(const FusedParams& params, int k_tile, int stride)
+      : stride_(stride * tile_columns), b_frag_stride_(8 * params.x_stride) {
+    const int column = k_tile * tile_columns + Reader::column_of(0);
+    const int token = lane_id() / 4;
+    x_ = static_cast<const std::uint16_t*>(params.x) + token * params.x_stride + column;
+    columns_left_ = token < params.tokens ? params.weights.columns - column : 0;
+    has_second_ = token + 8 < params.tokens;
   }
 
   __device__ Tile load() {
     Tile tile{};
 #pragma unroll
-    for (int i = 0; i < 2 * Octets; ++i) {
+    for (int i = 0; i < 2 * BFrags; ++i) {
       const int column = Reader::column_of(i % 2) - Reader::column_of(0);
-      const std::uint16_t* const from = x_ + i / 2 * octet_stride_ + column;
+      const std::uint16_t* const from = x_ + i / 2 * b_frag_stride_ + column;
       if (column >= columns_left_ || (i >= 2 && !has_second_)) continue;
       tile[i % 2][i / 2] =
-          Ragged ? load_eight(from, columns_left_ - column, read_half)
+          Scalar ? load_eight(from, columns_left_ - column, read_half)
                  : cuda::std::bit_cast<Words<4>>(__ldg(reinterpret_cast<const uint4*>(from)));
     }
     x_ += stride_;
@@ -61,64 +61,64 @@ class TokenReader {
 
  private:
   int stride_;
-  std::int64_t octet_stride_;
+  std::int64_t b_frag_stride_;
   const std::uint16_t* x_;
   int columns_left_;
   bool has_second_;
 };
 
-// The order of K within a tile is permuted, alike in both operands.
-template <class Input, int Octets>
-__device__ void multiply(array<Fragment, std::size_t{row_halves} * Octets>& sums,
-                         const Strip& strip, const array<Words<4>, Octets>& x) {
+// K is permuted within a tile, in the same way for both operands.
+template <class Input, int BFrags>
+__device__ void multiply(array<AccFrag, std::size_t{row_halves} * BFrags>& acc,
+                         const WeightFrag& frag, const array<Words<4>, BFrags>& x) {
 #pragma unroll
   for (int i = 0; i < 2 * row_halves; ++i) {
     const int word = i / row_halves * 2;
     const int row = i % row_halves * 2;
-    Words<4> a{strip[row][word], strip[row + 1][word], strip[row][word + 1],
-               strip[row + 1][word + 1]};
+    Words<4> a{frag[row][word], frag[row + 1][word], frag[row][word + 1], frag[row + 1][word + 1]};
     if constexpr (std::is_same_v<Input, __half>) {
 #pragma unroll
       for (std::uint32_t& pair : a) pair = as_f16_pair(pair);
     }
 #pragma unroll
-    for (int octet = 0; octet < Octets; ++octet)
-      ptx::mma<Input>(sums[i % row_halves * Octets + octet], a,
-                      {x[octet][word], x[octet][word + 1]});
+    for (int b_frag = 0; b_frag < BFrags; ++b_frag)
+      ptx::mma<Input>(acc[i % row_halves * BFrags + b_frag], a,
+                      {x[b_frag][word], x[b_frag][word + 1]});
   }
 }
 
-template <DType Type, class Reader, class Input, int Octets, bool Ragged, bool Loads>
-__global__ __launch_bounds__(lanes* resident_warps(Type, Octets, Ragged),
-                             1) void lossless_kernel(const __grid_constant__ Product product) {
-  constexpr int fragments = row_halves * Octets;
-  extern __shared__ float4 parts[];  // NOLINT(modernize-avoid-c-arrays): [warp][fragment][lane]
-  __shared__ array<ColumnFinish, tile_rows> finish;
+template <DType Type, class Reader, class Input, int BFrags, bool Scalar, bool Loads>
+__global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
+                             1) void lossless_kernel(const __grid_constant__ FusedParams params) {
+  constexpr int fragments = row_halves * BFrags;
+  extern __shared__ float4 partials[];  // NOLINT(modernize-avoid-c-arrays): [warp][fragment][lane]
+  __shared__ array<ScaleBias, tile_rows> scale_bias;
 
-  const int warp = own_warp();
+  const int warp = warp_id();
   const int warps = static_cast<int>(blockDim.x / lanes);
   const int panel = static_cast<int>(blockIdx.x);
-  const unsigned first_part = threadIdx.x / lanes * warp_vectors(Octets);
-  float4* const own_parts = &parts[first_part];
+  const unsigned first_partial = threadIdx.x / lanes * warp_vectors(BFrags);
+  float4* const warp_partials = &partials[first_partial];
 
-  Reader reader(product.weights, panel, warp, warps, own_parts);
-  TokenReader<Reader, Octets, Ragged> tokens(product, warp, warps);
+  Reader reader(params.weights, panel, warp, warps, warp_partials);
+  TokenReader<Reader, BFrags, Scalar> tokens(params, warp, warps);
   auto tile = reader.load_first();
   auto x = tokens.load();
-  if (warp == 0) finish[own_lane()] = fetch_finish(product, panel * tile_rows + own_lane());
+  if (warp == 0) scale_bias[lane_id()] = load_scale_bias(params, panel * tile_rows + lane_id());
   reader.prepare(tile);
 
-  array<Fragment, fragments> sums{};
+  array<AccFrag, fragments> acc{};
 #pragma unroll 1
-  for (int depth = warp;;) {
-    reader.decode(
-        tile, [&](int half, const Strip& strip) { multiply<Input, Octets>(sums, strip, x[half]); });
-    depth += warps;
-    if (depth >= product.weights.depth) break;
+  for (int k_tile = warp;;) {
+    reader.decode(tile, [&](int half, const WeightFrag& frag) {
+      multiply<Input, BFrags>(acc, frag, x[half]);
+    });
+    k_tile += warps;
+    if (k_tile >= params.weights.k_tiles) break;
     if constexpr (Loads) {
       tile = reader.load_next();
     } else {
-      Reader::stir(tile);
+      Reader::perturb(tile);
     }
     x = tokens.load();
   }
@@ -126,88 +126,90 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, Octets, Ragged),
   __syncwarp();
 #pragma unroll
   for (int i = 0; i < fragments; ++i) {
-    const float even = reader.factor(i / Octets * 2);
-    const float odd = reader.factor(i / Octets * 2 + 1);
-    own_parts[i * lanes + own_lane()] = {sums[i][0] * even, sums[i][1] * even, sums[i][2] * odd,
-                                         sums[i][3] * odd};
+    const float even = reader.factor(i / BFrags * 2);
+    const float odd = reader.factor(i / BFrags * 2 + 1);
+    warp_partials[i * lanes + lane_id()] = {acc[i][0] * even, acc[i][1] * even, acc[i][2] * odd,
+                                            acc[i][3] * odd};
   }
   __syncthreads();
   for (int i = warp; i < fragments; i += warps) {
-    const int row = i / Octets * (tile_rows / row_halves);
-    TileWriter(product, 0, panel * tile_rows + row, &finish[row])
-        .write(i % Octets, add_up(&parts[i * lanes + own_lane()], warps, warp_vectors(Octets)));
+    const int row = i / BFrags * (tile_rows / row_halves);
+    TileWriter(params, 0, panel * tile_rows + row, &scale_bias[row])
+        .write(i % BFrags,
+               reduce_partials(&partials[i * lanes + lane_id()], warps, warp_vectors(BFrags)));
   }
 }
 
 struct Kernel {
-  void (*function)(Product);
-  int octets;
+  void (*function)(FusedParams);
+  int b_frags;
   int resident_warps;
 };
 
-template <DType Type, class Input, bool Coded, int Octets, bool Ragged = false,
-          Knockout Without = Knockout::none>
+template <DType Type, class Input, bool Coded, int BFrags, bool Scalar = false,
+          Ablation Ablated = Ablation::none>
 Kernel kernel() {
-  constexpr bool defers = Type == DType::e4m3 && std::is_same_v<Input, __nv_bfloat16>;
-  using Reader =
-      std::conditional_t<Coded, CodedReader<Type, defers, Without>, PlainReader<Type, Ragged>>;
-  return {lossless_kernel<Type, Reader, Input, Octets, Ragged, Without != Knockout::loads>, Octets,
-          resident_warps(Type, Octets, Ragged)};
+  constexpr bool defers_shift = Type == DType::e4m3 && std::is_same_v<Input, __nv_bfloat16>;
+  using Reader = std::conditional_t<Coded, CodedReader<Type, defers_shift, Ablated>,
+                                    PlainReader<Type, Scalar>>;
+  return {lossless_kernel<Type, Reader, Input, BFrags, Scalar, Ablated != Ablation::loads>, BFrags,
+          resident_warps(Type, BFrags, Scalar)};
 }
 
-bool is_ragged(const Product& product) {
-  return product.weights.is_ragged() || product.weights.columns % 8 != 0 ||
-         product.x_stride % 8 != 0;
+bool scalar_loads(const FusedParams& params) {
+  return params.weights.scalar_loads() || params.weights.columns % 8 != 0 ||
+         params.x_stride % 8 != 0;
 }
 
 template <DType Type, class Input, bool Coded>
-Kernel sized_kernel(const Product& product) {
-  if (is_ragged(product)) return kernel<Type, Input, Coded, 2, true>();
-  return product.tokens > 8 ? kernel<Type, Input, Coded, 2>() : kernel<Type, Input, Coded, 1>();
+Kernel sized_kernel(const FusedParams& params) {
+  if (scalar_loads(params)) return kernel<Type, Input, Coded, 2, true>();
+  return params.tokens > 8 ? kernel<Type, Input, Coded, 2>() : kernel<Type, Input, Coded, 1>();
 }
 
 template <DType Type, class Input>
-Kernel whole_kernel(const Product& product) {
-  return product.weights.is_coded() ? sized_kernel<Type, Input, true>(product)
-                                    : sized_kernel<Type, Input, false>(product);
+Kernel unablated_kernel(const FusedParams& params) {
+  return params.weights.is_coded() ? sized_kernel<Type, Input, true>(params)
+                                   : sized_kernel<Type, Input, false>(params);
 }
 
 template <DType Type>
-Kernel kernel_for_bf16(const Product& product, Knockout without) {
+Kernel kernel_for_bf16(const FusedParams& params, Ablation ablation) {
   using Input = __nv_bfloat16;
-  switch (without) {
-    case Knockout::loads: return kernel<Type, Input, true, 1, false, Knockout::loads>();
-    case Knockout::exceptions: return kernel<Type, Input, true, 1, false, Knockout::exceptions>();
-    case Knockout::conflicts: return kernel<Type, Input, true, 1, false, Knockout::conflicts>();
-    case Knockout::decoding: return kernel<Type, Input, true, 1, false, Knockout::decoding>();
-    case Knockout::none: break;
+  switch (ablation) {
+    case Ablation::loads: return kernel<Type, Input, true, 1, false, Ablation::loads>();
+    case Ablation::exceptions: return kernel<Type, Input, true, 1, false, Ablation::exceptions>();
+    case Ablation::conflicts: return kernel<Type, Input, true, 1, false, Ablation::conflicts>();
+    case Ablation::decoding: return kernel<Type, Input, true, 1, false, Ablation::decoding>();
+    case Ablation::none: break;
   }
-  return whole_kernel<Type, Input>(product);
+  return unablated_kernel<Type, Input>(params);
 }
 
-Kernel kernel_for(const Product& product, Knockout without) {
-  if (product.x_type == DType::f16) return whole_kernel<DType::e4m3, __half>(product);
-  return product.weights.type == DType::bf16 ? kernel_for_bf16<DType::bf16>(product, without)
-                                             : kernel_for_bf16<DType::e4m3>(product, without);
+Kernel kernel_for(const FusedParams& params, Ablation ablation) {
+  if (params.x_type == DType::f16) return unablated_kernel<DType::e4m3, __half>(params);
+  return params.weights.type == DType::bf16 ? kernel_for_bf16<DType::bf16>(params, ablation)
+                                            : kernel_for_bf16<DType::e4m3>(params, ablation);
 }
 
 }  // namespace
 
-int plan_warps(int panels, int depth, int sms, int resident_warps) {
-  // If all blocks can be resident at once, they share DRAM until the end. But with under three
-  // warps each, too few loads are in flight, and then three blocks fill an SM.
-  const auto room = static_cast<int>(resident_warps / divide_up(panels, sms));
-  const std::size_t trips = divide_up(depth, room >= 3 ? room : resident_warps / 3);
-  return static_cast<int>(divide_up(depth, trips));
+int plan_warps(int panels, int k_tiles, int sms, int resident_warps) {
+  // In a single wave, all blocks keep DRAM busy until the end. But under three warps per block
+  // leave too few loads in flight. In that case, blocks are sized so that three fill an SM.
+  const auto single_wave_warps = static_cast<int>(resident_warps / divide_up(panels, sms));
+  const std::size_t iterations =
+      divide_up(k_tiles, single_wave_warps >= 3 ? single_wave_warps : resident_warps / 3);
+  return static_cast<int>(divide_up(k_tiles, iterations));
 }
 
-void launch_fused(const Product& product, int sms, Knockout without, Stream stream) {
-  const Weights& weights = product.weights;
-  const Kernel kernel = kernel_for(product, without);
+void launch_fused(const FusedParams& params, int sms, Ablation ablation, Stream stream) {
+  const Weights& weights = params.weights;
+  const Kernel kernel = kernel_for(params, ablation);
   const auto panels = static_cast<int>(divide_up(weights.rows, tile_rows));
-  const int warps = plan_warps(panels, weights.depth, sms, kernel.resident_warps);
-  const std::size_t shared_bytes = sizeof(float4) * warp_vectors(kernel.octets) * warps;
-  kernel.function<<<panels, lanes * warps, shared_bytes, stream>>>(product);
+  const int warps = plan_warps(panels, weights.k_tiles, sms, kernel.resident_warps);
+  const std::size_t shared_bytes = sizeof(float4) * warp_vectors(kernel.b_frags) * warps;
+  kernel.function<<<panels, lanes * warps, shared_bytes, stream>>>(params);
   check_cuda(cudaGetLastError(), "launching the lossless kernel");
 }
 

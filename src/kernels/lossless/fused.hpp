@@ -1,17 +1,17 @@
 #pragma once
 
-#include "kernels/gemm/product.hpp"
-#include "kernels/lossless/knockout.hpp"
+#include "kernels/gemm/params.hpp"
+#include "kernels/lossless/ablation.hpp"
 #include "kernels/lossless/weights.hpp"
 
 namespace perclock::internal::lossless {
 
-inline constexpr int most_fused_tokens = 16;
+inline constexpr int max_fused_tokens = 16;
 
-/// How many warps share K in each block, given how many the registers allow an SM.
-int plan_warps(int panels, int depth, int sms, int resident_warps);
+/// How many warps of a block split K. `resident_warps` is an SM's register-limited occupancy.
+int plan_warps(int panels, int k_tiles, int sms, int resident_warps);
 
-/// A knockout needs coded weights, and up to 8 tokens of bf16 with K a multiple of 8.
-void launch_fused(const ProductOf<Weights>& product, int sms, Knockout without, Stream stream);
+/// An ablation needs coded weights, and up to 8 tokens of bf16 with K a multiple of 8.
+void launch_fused(const GemmParams<Weights>& params, int sms, Ablation ablation, Stream stream);
 
 }  // namespace perclock::internal::lossless

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/gemm/product.hpp"
-#include "kernels/lossless/knockout.hpp"
+#include "kernels/gemm/params.hpp"
+#include "kernels/lossless/ablation.hpp"
 #include "kernels/lossless/packed.hpp"
 
 namespace perclock::internal {
@@ -11,12 +11,12 @@ using LosslessOptions = perclock::lossless::LinearOptions;
 /// Throws InputError if `linear` cannot take that M.
 void check_token_count(std::int64_t m);
 
-/// As the public functions.
+/// These implement the public functions.
 std::size_t workspace_bytes(const Array& x, const PackedWeights& weights, const Array& out,
                             const LosslessOptions& options);
 void launch_linear(const Array& x, const PackedWeights& weights, const Array& out,
                    const LosslessOptions& options, Stream stream,
-                   lossless::Knockout without = lossless::Knockout::none);
+                   lossless::Ablation ablation = lossless::Ablation::none);
 
 /// For the current GPU. It does not look at the image's bytes.
 ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape);

@@ -9,7 +9,7 @@
 #include "base/names.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/gemm/arguments.hpp"
-#include "kernels/gemm/library_gemm.hpp"
+#include "kernels/gemm/cublaslt_gemm.hpp"
 #include "kernels/lossless/unpack.hpp"
 
 namespace perclock::internal {
@@ -46,15 +46,15 @@ lossless::Image image_of(const Matrix& weights, const void* scales, bool compres
       weights, scales != nullptr ? static_cast<const float*>(scales) : ones.data());
 }
 
-bool lies_on_gpu(const void* address) {
-  cudaPointerAttributes place{};
-  check_cuda(cudaPointerGetAttributes(&place, address), "finding where an array lies");
-  return place.type == cudaMemoryTypeDevice;
+bool is_on_gpu(const void* address) {
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, address), "querying pointer attributes");
+  return attributes.type == cudaMemoryTypeDevice;
 }
 
-// Makes the matrix one on the host, whose memory it returns if that is new.
+// Copies a device matrix to the host and repoints `matrix`. Returns the copy, if it made one.
 std::shared_ptr<std::byte> bring_to_host(Matrix& matrix, Stream stream) {
-  if (matrix.data == nullptr || !lies_on_gpu(matrix.data)) return nullptr;
+  if (matrix.data == nullptr || !is_on_gpu(matrix.data)) return nullptr;
   const std::size_t row_bytes = bytes_of(matrix.dtype, matrix.columns);
   const std::shared_ptr<std::byte> memory = lossless::allocate_bytes(row_bytes * matrix.rows);
   check_cuda(cudaMemcpy2DAsync(memory.get(), row_bytes, matrix.data,

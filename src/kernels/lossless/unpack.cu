@@ -11,7 +11,7 @@ namespace {
 
 constexpr int block_warps = 8;
 
-// Of eight weights, the first `count`. With `is_aligned` that is all or none.
+// Stores the first `count` of eight weights. With `is_aligned`, that is all or none.
 __device__ void write(Words<4> pairs, DType type, std::int64_t index, int count, bool is_aligned,
                       void* out) {
   if (type == DType::f16) {
@@ -40,22 +40,22 @@ __global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
     const __grid_constant__ Weights weights, DType type, void* out) {
   __shared__ array<array<uint2, table_words>, block_warps> tables;
   const int panel = static_cast<int>(blockIdx.x);
-  const int first = static_cast<int>(blockIdx.y) * block_warps + own_warp();
+  const int first = static_cast<int>(blockIdx.y) * block_warps + warp_id();
   const int stride = static_cast<int>(gridDim.y) * block_warps;
-  if (first >= weights.depth) return;
+  if (first >= weights.k_tiles) return;
 
   Reader reader(weights, panel, first, stride, &tables[threadIdx.x / lanes]);
   auto tile = reader.load_first();
   reader.prepare(tile);
 #pragma unroll 1
-  for (int depth = first; depth < weights.depth; depth += stride) {
-    if (depth != first) tile = reader.load_next();
-    reader.decode(tile, [&](int half, const Strip& strip) {
-      const int column = depth * tile_columns + Reader::column_of(half);
+  for (int k_tile = first; k_tile < weights.k_tiles; k_tile += stride) {
+    if (k_tile != first) tile = reader.load_next();
+    reader.decode(tile, [&](int half, const WeightFrag& frag) {
+      const int column = k_tile * tile_columns + Reader::column_of(half);
 #pragma unroll
-      for (int own_row = 0; own_row < lane_rows; ++own_row) {
-        const int row = panel * tile_rows + row_of(own_lane(), own_row);
-        write(strip[own_row], type, std::int64_t{row} * weights.columns + column,
+      for (int lane_row = 0; lane_row < lane_rows; ++lane_row) {
+        const int row = panel * tile_rows + row_of(lane_id(), lane_row);
+        write(frag[lane_row], type, std::int64_t{row} * weights.columns + column,
               row < weights.rows ? weights.columns - column : 0, weights.columns % 8 == 0, out);
       }
     });
@@ -65,8 +65,8 @@ __global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
 auto kernel_for(const Weights& weights) {
   if (weights.type == DType::bf16) return unpack_kernel<CodedReader<DType::bf16, false>>;
   if (weights.is_coded()) return unpack_kernel<CodedReader<DType::e4m3, false>>;
-  return weights.is_ragged() ? unpack_kernel<PlainReader<DType::e4m3, true>>
-                             : unpack_kernel<PlainReader<DType::e4m3, false>>;
+  return weights.scalar_loads() ? unpack_kernel<PlainReader<DType::e4m3, true>>
+                                : unpack_kernel<PlainReader<DType::e4m3, false>>;
 }
 
 }  // namespace
@@ -79,9 +79,9 @@ void launch_unpack(const Weights& weights, DType type, void* out, Stream stream)
                "unpacking weights");
     return;
   }
-  constexpr int tiles_a_warp = 4;  // which share the cost of filling a table
+  constexpr int tiles_per_warp = 4;  // amortizes filling the lookup table
   const dim3 blocks(divide_up(weights.rows, tile_rows),
-                    divide_up(weights.depth, std::size_t{block_warps} * tiles_a_warp));
+                    divide_up(weights.k_tiles, std::size_t{block_warps} * tiles_per_warp));
   kernel_for(weights)<<<blocks, lanes * block_warps, 0, stream>>>(weights, type, out);
   check_cuda(cudaGetLastError(), "unpacking weights");
 }

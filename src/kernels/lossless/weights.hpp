@@ -16,14 +16,14 @@ struct Weights {
   const std::uint32_t* side = nullptr;
   int rows = 0;
   int columns = 0;
-  int depth = 0;  ///< tiles along K
+  int k_tiles = 0;  ///< tiles along K
   DType type = DType::bf16;
   bool has_nans = false;
 
   bool is_coded() const { return table != nullptr; }
 
-  /// Whether its reader must take them one by one.
-  bool is_ragged() const {
+  /// Whether unaligned rows or E4M3 NaNs rule out vector loads.
+  bool scalar_loads() const {
     return !is_coded() && (has_nans || columns % (type == DType::e4m3 ? 16 : 8) != 0);
   }
 
@@ -37,14 +37,14 @@ inline Weights view_of(const Image& image, int first_row, int rows) {
   Weights view{.data = bytes,
                .rows = rows,
                .columns = layout.columns,
-               .depth = layout.depth(),
+               .k_tiles = layout.k_tiles(),
                .type = layout.type,
                .has_nans = image.has_nans};
   if (!layout.is_coded) {
     view.data += layout.row_bytes() * first_row;
     return view;
   }
-  const std::size_t first_tile = static_cast<std::size_t>(first_row / tile_rows) * view.depth;
+  const std::size_t first_tile = static_cast<std::size_t>(first_row / tile_rows) * view.k_tiles;
   view.data += first_tile * tile_bytes(layout.type);
   view.table = reinterpret_cast<const std::uint32_t*>(bytes + layout.table());
   view.starts = reinterpret_cast<const std::uint32_t*>(bytes + layout.starts()) + first_tile;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What `prepare` and `linear` refuse of NVFP4. Each throws InputError, which names the argument.
+// Argument checks for `prepare` and `linear`. Each throws InputError, which names the argument.
 
 #include <cstddef>
 #include <string_view>
@@ -17,7 +17,7 @@ void check_weights(const nvfp4::Quantized& weights);
 LinearProblem check_shapes(const nvfp4::Activations& x, int n, int k, const Array& out,
                            const std::optional<Array>& bias);
 
-/// That it lies on that GPU, and is aligned.
+/// Checks that the matrix is on the target GPU, and is aligned.
 void check_memory(std::string_view what, const nvfp4::Quantized& matrix, const Target& target);
 std::vector<Span> checked_spans(const nvfp4::Activations& x, const Target& target);
 

@@ -11,43 +11,45 @@
 namespace perclock::internal {
 namespace {
 
-// No kernel takes fewer tokens at a time, so up to here M matters little.
-constexpr int few_tokens = 8;
+// The smallest tile along M. Below it, M hardly matters.
+constexpr int min_m_tile = 8;
 
-// In doublings. The order of the variants turns on M most of all.
+// A weighted distance in log2. M matters most for which variant is fastest.
 double distance(const TunedShape& entry, const LinearProblem& problem) {
   const auto apart = [](double a, double b) { return std::abs(std::log2(a / b)); };
-  return (problem.m <= few_tokens ? 0.25 : 4) * apart(entry.m, problem.m) +
+  return (problem.m <= min_m_tile ? 0.25 : 4) * apart(entry.m, problem.m) +
          apart(entry.n, problem.n) + apart(entry.k, problem.k);
 }
 
-// Kernels take tokens in powers of two, so an entry with another says less than the rule does.
-bool is_in_reach(const TunedShape& entry, const LinearProblem& problem) {
+// Tiles along M are powers of two. An entry with another tile predicts worse than the heuristic.
+bool has_same_m_tile(const TunedShape& entry, const LinearProblem& problem) {
   const auto tile = [](int m) {
-    return std::bit_ceil(static_cast<unsigned>(std::max(m, few_tokens)));
+    return std::bit_ceil(static_cast<unsigned>(std::max(m, min_m_tile)));
   };
   return tile(entry.m) == tile(problem.m);
 }
 
-Decision by_rule(const LinearProblem& problem, const Absences& absences) {
-  const auto can_run = [&](Variant variant) { return !obstacle_to(variant, problem, absences); };
-  if (problem.m <= few_tokens) return {Variant::mma, "8 tokens or fewer are bound by DRAM"};
+Decision by_heuristic(const LinearProblem& problem, const UnavailableVariants& unavailable) {
+  const auto can_run = [&](Variant variant) {
+    return !why_unsupported(variant, problem, unavailable);
+  };
+  if (problem.m <= min_m_tile) return {Variant::mma, "M of 8 or less is DRAM-bound"};
   for (const Variant variant : {Variant::cublaslt, Variant::sm120_pingpong,
                                 Variant::sm120_cooperative, Variant::sm120_wide}) {
-    if (can_run(variant)) return {variant, "the card has FP4 tensor cores"};
+    if (can_run(variant)) return {variant, "the GPU has FP4 tensor cores"};
   }
   const bool has_wgmma = can_run(Variant::wgmma);
   if (problem.m > (has_wgmma ? 8192 : 64) && can_run(Variant::expand))
-    return {Variant::expand, "so many tokens repay an expansion"};
-  return has_wgmma ? Decision{Variant::wgmma, "the card has wgmma"}
-                   : Decision{Variant::mma, "no other variant suits"};
+    return {Variant::expand, "at large M it is faster to dequantize once and call cuBLASLt"};
+  return has_wgmma ? Decision{Variant::wgmma, "the GPU has wgmma"}
+                   : Decision{Variant::mma, "no other variant applies"};
 }
 
 }  // namespace
 
-std::optional<std::string> obstacle_to(Variant variant, const LinearProblem& problem,
-                                       const Absences& absences) {
-  if (absences.contains(variant)) return absences.at(variant);
+std::optional<std::string> why_unsupported(Variant variant, const LinearProblem& problem,
+                                           const UnavailableVariants& unavailable) {
+  if (unavailable.contains(variant)) return unavailable.at(variant);
   if (!is_native(variant)) return std::nullopt;
   if (!problem.is_w4a4()) return "it needs NVFP4 activations";
   if (!problem.keeps_native) return "it needs weights that were prepared for it";
@@ -61,31 +63,34 @@ std::optional<std::string> obstacle_to(Variant variant, const LinearProblem& pro
   return std::nullopt;
 }
 
-Decision dispatch(const LinearProblem& problem, const std::string& arch, const Absences& absences,
-                  std::span<const TuningTable> tables) {
-  // Without FP4 tensor cores, NVFP4 activations are widened and then run as any others.
+Decision dispatch(const LinearProblem& problem, const std::string& arch,
+                  const UnavailableVariants& unavailable, std::span<const TuningTable> tables) {
+  // Without FP4 tensor cores, NVFP4 activations are dequantized first, so W4A4 runs as W4A16.
   const bool kind_matters =
-      !absences.contains(Variant::cublaslt) || !absences.contains(Variant::sm120_pingpong);
+      !unavailable.contains(Variant::cublaslt) || !unavailable.contains(Variant::sm120_pingpong);
   std::optional<Decision> decision;
-  double least = std::numeric_limits<double>::infinity();
+  double best_distance = std::numeric_limits<double>::infinity();
   for (const TuningTable& table : tables) {
     for (const TunedShape& entry : table.entries) {
       if (entry.arch != arch || (kind_matters && entry.is_w4a4 != problem.is_w4a4()) ||
-          !is_in_reach(entry, problem) || obstacle_to(entry.variant, problem, absences))
+          !has_same_m_tile(entry, problem) || why_unsupported(entry.variant, problem, unavailable))
         continue;
-      const double away = distance(entry, problem);
-      if (away >= least) continue;
-      least = away;
-      // The best height of a block turns on how the shape divides over the SMs.
-      const Variant variant = away > 0 && is_wgmma(entry.variant) ? Variant::wgmma : entry.variant;
-      decision = {variant, away == 0 ? formatted("{} has this shape", table.source)
-                                     : formatted("the nearest tuned shape is {}x{}x{}, in {}",
-                                                 entry.m, entry.n, entry.k, table.source)};
+      const double entry_distance = distance(entry, problem);
+      if (entry_distance >= best_distance) continue;
+      best_distance = entry_distance;
+      // The best rows per block depend on wave quantization, so they do not carry over.
+      const Variant variant =
+          entry_distance > 0 && is_wgmma(entry.variant) ? Variant::wgmma : entry.variant;
+      decision = {variant, entry_distance == 0
+                               ? formatted("{} has this shape", table.source)
+                               : formatted("the nearest tuned shape is {}x{}x{}, in {}", entry.m,
+                                           entry.n, entry.k, table.source)};
     }
   }
   if (decision) return *decision;
-  const Decision ruled = by_rule(problem, absences);
-  return {ruled.variant, formatted("no such M has been tuned on {}, and {}", arch, ruled.reason)};
+  const Decision heuristic = by_heuristic(problem, unavailable);
+  return {heuristic.variant,
+          formatted("no such M has been tuned on {}, and {}", arch, heuristic.reason)};
 }
 
 }  // namespace perclock::internal

@@ -12,20 +12,20 @@
 
 namespace perclock::internal {
 
-/// The variants that a card cannot run at all, each with the reason.
-using Absences = std::map<Variant, std::string>;
+/// The variants that a GPU cannot run at all, each with the reason.
+using UnavailableVariants = std::map<Variant, std::string>;
 
 /// Why the variant cannot run the problem, if it cannot.
-std::optional<std::string> obstacle_to(Variant variant, const LinearProblem& problem,
-                                       const Absences& absences);
+std::optional<std::string> why_unsupported(Variant variant, const LinearProblem& problem,
+                                           const UnavailableVariants& unavailable);
 
 struct Decision {
   Variant variant = Variant::mma;
   std::string reason;
 };
 
-/// By the first table that has the shape; else by the nearest shape in any; else by rule.
-Decision dispatch(const LinearProblem& problem, const std::string& arch, const Absences& absences,
-                  std::span<const TuningTable> tables);
+/// Tries, in order: the first table with this shape; the nearest tuned shape; a heuristic.
+Decision dispatch(const LinearProblem& problem, const std::string& arch,
+                  const UnavailableVariants& unavailable, std::span<const TuningTable> tables);
 
 }  // namespace perclock::internal

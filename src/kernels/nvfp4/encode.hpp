@@ -1,7 +1,7 @@
 #pragma once
 
-// A block of NVFP4 with no division for each element. It is host code too, so that it is held to
-// the plain rule without a GPU.
+// Quantizes one NVFP4 block without a division per element. It also compiles for the host, so that
+// tests can compare it with the reference without a GPU.
 
 #include <cuda_bf16.h>
 
@@ -22,42 +22,41 @@ struct EncodedBlock {
 
 /// Up to this divisor, no quotient of a non-zero Input underflows to zero and so loses its sign.
 template <class Input>
-inline constexpr float largest_quick_divisor = std::is_same_v<Input, float> ? 1.0F : 0x1p15F;
-inline constexpr float least_quick_divisor = 0x1p-60F;
+inline constexpr float max_fast_divisor = std::is_same_v<Input, float> ? 1.0F : 0x1p15F;
+inline constexpr float min_fast_divisor = 0x1p-60F;
 
 /// The eight codes from `first` on, where no quotient reaches 7.
-__host__ __device__ inline std::uint32_t quick_codes(const BlockValues& values, int first,
-                                                     float divisor, float reciprocal) {
+__host__ __device__ inline std::uint32_t fast_codes(const BlockValues& values, int first,
+                                                    float divisor, float reciprocal) {
   using cuda::std::bit_cast;
-  constexpr float shifter = 0x1p23F;  // a sum with it is rounded to an integer, in its low bits
+  constexpr float round_magic = 0x1p23F;  // adding it rounds to an integer in the low bits
   std::uint32_t codes = 0;
   for (int i = first + 7; i >= first; --i) {
     // With a correctly rounded reciprocal, one correction gives the correctly rounded quotient
     // (Brisebarre, Muller and Raina, 2004). It also turns -0 into 0.
     const float guess = values[i] * reciprocal;
     const float quotient = fmaf(fmaf(-divisor, guess, values[i]), reciprocal, guess);
-    // The code rises with the size in three straight pieces, each flatter than the one before.
-    const float size = fabsf(quotient);
-    const float code =
-        fminf(fminf(fmaf(size, 2, shifter), size + (shifter + 2)), fmaf(size, 0.5F, shifter + 4));
+    // The code is concave and piecewise linear in the magnitude: the minimum of three lines.
+    const float magnitude = fabsf(quotient);
+    const float code = fminf(fminf(fmaf(magnitude, 2, round_magic), magnitude + (round_magic + 2)),
+                             fmaf(magnitude, 0.5F, round_magic + 4));
     codes = (codes << 1U | bit_cast<std::uint32_t>(quotient) >> 31U) * 8 +
             bit_cast<std::uint32_t>(code);
   }
-  return codes - bit_cast<std::uint32_t>(shifter) * 0x11111111U;
+  return codes - bit_cast<std::uint32_t>(round_magic) * 0x11111111U;
 }
 
-/// `largest` is the largest size in the block, and not finite if a value is not.
+/// `amax` is the block's largest magnitude. It is not finite if any value is not.
 template <class Input>
-__host__ __device__ EncodedBlock encode_block(const BlockValues& values, float largest,
+__host__ __device__ EncodedBlock encode_block(const BlockValues& values, float amax,
                                               float global_scale) {
-  if (!is_finite(largest) || !is_sound_scale(global_scale)) return {};
-  EncodedBlock block{{}, nvfp4_block_scale(largest, global_scale)};
+  if (!is_finite(amax) || !is_valid_scale(global_scale)) return {};
+  EncodedBlock block{{}, nvfp4_block_scale(amax, global_scale)};
   const float divisor = decode_e4m3(block.scale) * global_scale;
-  if (divisor >= least_quick_divisor && divisor <= largest_quick_divisor<Input> &&
-      largest < 6.9F * divisor) {
+  if (divisor >= min_fast_divisor && divisor <= max_fast_divisor<Input> && amax < 6.9F * divisor) {
     const float reciprocal = 1 / divisor;
-    block.codes = {quick_codes(values, 0, divisor, reciprocal),
-                   quick_codes(values, 8, divisor, reciprocal)};
+    block.codes = {fast_codes(values, 0, divisor, reciprocal),
+                   fast_codes(values, 8, divisor, reciprocal)};
     return block;
   }
   for (int i = 0; i < nvfp4_block; ++i)

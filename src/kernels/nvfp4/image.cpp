@@ -22,22 +22,22 @@ std::vector<float> checked_global_scales(const nvfp4::Quantized& weights,
   } else {
     std::copy_n(weights.global_scale, scales.size(), scales.begin());
   }
-  constexpr float largest = std::numeric_limits<float>::max() / unpacked_divisor;
-  const auto unsound = std::ranges::find_if(
+  constexpr float largest = std::numeric_limits<float>::max() / dequant_divisor;
+  const auto invalid = std::ranges::find_if(
       scales, [](float scale) { return scale < 0 || scale > largest || !is_finite(scale); });
-  if (unsound != scales.end()) {
+  if (invalid != scales.end()) {
     throw InputError(
         formatted("weights: the global scale of row {} is {}, and must be from 0 to {:.1e}",
-                  unsound - scales.begin(), *unsound, largest));
+                  invalid - scales.begin(), *invalid, largest));
   }
   return scales;
 }
 
-bool runs_natively(const Layout& layout, const Card& card) {
+bool runs_natively(const Layout& layout, const DeviceCaps& caps) {
   const LinearProblem problem{1,           layout.rows, layout.columns,
                               DType::e2m1, DType::bf16, layout.has_column_scales};
-  return std::ranges::any_of(card.natives, [&](const auto& native) {
-    return !obstacle_to(native.first, problem, card.absences);
+  return std::ranges::any_of(caps.native_kernels, [&](const auto& native) {
+    return !why_unsupported(native.first, problem, caps.unavailable);
   });
 }
 
@@ -47,12 +47,12 @@ std::size_t Layout::bytes() const {
   return has_native ? native() + native_bytes(rows, columns) : scales() + sizeof(float) * rows;
 }
 
-Image pack_image(const nvfp4::Quantized& weights, const Card* native_card,
+Image pack_image(const nvfp4::Quantized& weights, const DeviceCaps* native_caps,
                  std::optional<Stream> stream, const Allocate& allocate) {
   const std::vector<float> scales = checked_global_scales(weights, stream);
   Layout layout{static_cast<int>(weights.rows), static_cast<int>(weights.columns),
                 std::ranges::count(scales, scales[0]) != std::ssize(scales)};
-  layout.has_native = stream && native_card != nullptr && runs_natively(layout, *native_card);
+  layout.has_native = stream && native_caps != nullptr && runs_natively(layout, *native_caps);
 
   Image image{layout, allocate(layout)};
   if (!layout.has_column_scales) image.global_scale = scales[0];

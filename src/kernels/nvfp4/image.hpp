@@ -1,11 +1,11 @@
 #pragma once
 
-// Prepared weights as one piece of memory, whoever owns it. The host and a GPU hold the same bytes.
+// Prepared weights as one buffer, which this does not own. Host and GPU use the same bytes.
 
 #include <functional>
 #include <optional>
 
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/packed.hpp"
 
 namespace perclock::internal::packed {
@@ -31,12 +31,12 @@ struct Image {
   float* column_scales() const { return reinterpret_cast<float*>(bytes + layout.scales()); }
 };
 
-/// Memory of `bytes()`, where the weights lie, and aligned to 16 bytes.
+/// Returns `bytes()` bytes, aligned to 16, on the same device as the weights.
 using Allocate = std::function<std::byte*(const Layout&)>;
 
-/// On the host, or on the current GPU, where it waits for the stream. It adds a native copy if a
-/// variant of `native_card` can run one. Throws InputError for an unsound global scale.
-Image pack_image(const nvfp4::Quantized& weights, const Card* native_card,
+/// Packs on the host or, with a stream, on the current GPU, and synchronizes. It adds a native copy
+/// if `native_caps` has a kernel for one. Throws InputError for an invalid global scale.
+Image pack_image(const nvfp4::Quantized& weights, const DeviceCaps* native_caps,
                  std::optional<Stream> stream, const Allocate& allocate);
 
 }  // namespace perclock::internal::packed

@@ -2,10 +2,10 @@
 
 #include "base/format.hpp"
 #include "formats/nvfp4.hpp"
-#include "kernels/gemm/expansion.hpp"
-#include "kernels/gemm/finish.hpp"
+#include "kernels/gemm/dequant_gemm.hpp"
+#include "kernels/gemm/epilogue.hpp"
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 #include "kernels/nvfp4/repack.hpp"
 
@@ -14,34 +14,35 @@ namespace {
 
 static_assert(nvfp4::workspace_alignment == workspace_alignment);
 
-// Where each part of a workspace starts.
-struct Parts {
-  Room room;
+// The offset of each buffer in the workspace.
+struct WorkspaceOffsets {
+  WorkspaceLayout buffers;
   std::size_t x = 0;
-  std::size_t factors = 0;
-  std::size_t library = 0;
-  Expansion expansion;
+  std::size_t alpha_beta = 0;
+  std::size_t cublaslt_workspace = 0;
+  DequantPlan dequant;
 };
 
-Parts parts_for(const LinearProblem& problem, Variant variant) {
-  Parts parts;
-  if (problem.m == 0) return parts;
+WorkspaceOffsets offsets_for(const LinearProblem& problem, Variant variant) {
+  WorkspaceOffsets offsets;
+  if (problem.m == 0) return offsets;
   if (is_native(variant)) {
-    parts.x = parts.room.take(native_bytes(problem.m, problem.k));
-    parts.factors = parts.room.take(2 * sizeof(float));
-    parts.library = parts.room.take(library_workspace_bytes);
+    offsets.x = offsets.buffers.reserve(native_bytes(problem.m, problem.k));
+    offsets.alpha_beta = offsets.buffers.reserve(2 * sizeof(float));
+    offsets.cublaslt_workspace = offsets.buffers.reserve(cublaslt_workspace_bytes);
   } else if (problem.is_w4a4()) {
-    parts.x = parts.room.take(sizeof(std::uint16_t) * problem.m * problem.k);
+    offsets.x = offsets.buffers.reserve(sizeof(std::uint16_t) * problem.m * problem.k);
   }
   if (variant == Variant::expand) {
-    const bool needs_finish =
+    const bool needs_epilogue =
         problem.has_bias || problem.has_column_scales || problem.x_type != problem.y_type;
-    parts.expansion = plan_expansion(problem.m, problem.n, problem.k, needs_finish, parts.room);
+    offsets.dequant =
+        plan_dequant_gemm(problem.m, problem.n, problem.k, needs_epilogue, offsets.buffers);
   }
-  return parts;
+  return offsets;
 }
 
-// A call whose shapes are sound, and the way that it takes.
+// A call whose shapes have been validated, and the kernel chosen for it.
 struct Call {
   Call(const nvfp4::Activations& x, const PreparedWeights& weights, const Array& out,
        const nvfp4::LinearOptions& options) {
@@ -51,65 +52,67 @@ struct Call {
     problem.keeps_native = weights.keeps_native();
     LinearProblem planned = problem;
     planned.m = std::max(problem.m, 1);
-    route = weights.route(planned, parse_variant(options.variant));
-    parts = parts_for(problem, route.decision.variant);
+    kernel = weights.choose_kernel(planned, parse_variant(options.variant));
+    offsets = offsets_for(problem, kernel.decision.variant);
   }
 
   LinearProblem problem;
-  Route route;
-  Parts parts;
+  KernelChoice kernel;
+  WorkspaceOffsets offsets;
 };
 
-void run_native(const nvfp4::Quantized& x, const Product& product, const packed::Image& weights,
-                const Card& card, const Call& call, std::byte* workspace, Stream stream) {
+void run_native(const nvfp4::Quantized& x, const Nvfp4Params& params, const packed::Image& weights,
+                const DeviceCaps& caps, const Call& call, std::byte* workspace, Stream stream) {
   const packed::Layout& layout = weights.layout;
-  auto* const factors = reinterpret_cast<float*>(workspace + call.parts.factors);
-  launch_factors(weights.column_scales(), x.global_scale, 1, factors, stream);
-  card.natives.at(call.route.decision.variant)(
-      {launch_make_native(x, workspace + call.parts.x, stream),
-       native_view(layout.rows, layout.columns, weights.bytes + layout.native()), factors,
-       product.bias, product.y, product.y_type, workspace + call.parts.library},
+  auto* const alpha_beta = reinterpret_cast<float*>(workspace + call.offsets.alpha_beta);
+  launch_alpha_beta(weights.column_scales(), x.global_scale, 1, alpha_beta, stream);
+  caps.native_kernels.at(call.kernel.decision.variant)(
+      {launch_make_native(x, workspace + call.offsets.x, stream),
+       native_view(layout.rows, layout.columns, weights.bytes + layout.native()), alpha_beta,
+       params.bias, params.y, params.y_type, workspace + call.offsets.cublaslt_workspace},
       stream);
 }
 
-void run_portable(const Product& product, const Card& card, const Call& call, std::byte* workspace,
-                  Stream stream) {
-  if (const auto* const mma = std::get_if<MmaPlan>(&call.route.plan)) {
-    launch_mma(product, *mma, stream);
-  } else if (const auto* const wgmma = std::get_if<WgmmaPlan>(&call.route.plan)) {
-    launch_wgmma(product, *wgmma, stream);
+void run_portable(const Nvfp4Params& params, const DeviceCaps& caps, const Call& call,
+                  std::byte* workspace, Stream stream) {
+  if (const auto* const mma = std::get_if<MmaPlan>(&call.kernel.plan)) {
+    launch_mma(params, *mma, stream);
+  } else if (const auto* const wgmma = std::get_if<WgmmaPlan>(&call.kernel.plan)) {
+    launch_wgmma(params, *wgmma, stream);
   } else {
-    const packed::Weights& all = product.weights;
-    const auto expand = [&](int row, int rows, void* out) {
-      launch_expand({all.tile(row, 0), rows, all.columns}, product.x_type, out, stream);
+    const packed::Weights& all = params.weights;
+    const auto dequantize = [&](int row, int rows, void* out) {
+      launch_dequantize_weights({all.tile(row, 0), rows, all.columns}, params.x_type, out, stream);
     };
-    run_expanded({product, {all.rows, all.columns, packed::unpacked_divisor}}, call.parts.expansion,
-                 expand, card.library.get(), workspace, stream);
+    run_dequant_gemm({params, {all.rows, all.columns, packed::dequant_divisor}},
+                     call.offsets.dequant, dequantize, caps.cublaslt_handle.get(), workspace,
+                     stream);
   }
 }
 
-// `quantized` is x, if that is NVFP4; `operands` then lacks it.
+// `quantized` is x, if x is NVFP4; `operands.x` is then unset. A code times its scale is exact in
+// BF16 and FP16, so variants that dequantize x multiply the same numbers as FP4 tensor cores.
 void run_call(const Operands& operands, const nvfp4::Quantized* quantized,
-              const packed::Image& weights, const Card& card, const Call& call,
+              const packed::Image& weights, const DeviceCaps& caps, const Call& call,
               std::byte* workspace, Stream stream) {
-  Product product{operands, weights.tiles()};
-  product.column_scales = weights.global_scale ? nullptr : weights.column_scales();
-  product.global_scale = weights.global_scale.value_or(0);
-  product.tokens = call.problem.m;
-  product.y_type = call.problem.y_type;
-  product.x_type = call.problem.x_type;
+  Nvfp4Params params{operands, weights.tiles()};
+  params.column_scales = weights.global_scale ? nullptr : weights.column_scales();
+  params.global_scale = weights.global_scale.value_or(0);
+  params.tokens = call.problem.m;
+  params.y_type = call.problem.y_type;
+  params.x_type = call.problem.x_type;
   if (quantized != nullptr) {
-    if (is_native(call.route.decision.variant)) {
-      run_native(*quantized, product, weights, card, call, workspace, stream);
+    if (is_native(call.kernel.decision.variant)) {
+      run_native(*quantized, params, weights, caps, call, workspace, stream);
       return;
     }
-    launch_widen(*quantized, product.y_type, workspace + call.parts.x, stream);
-    product.x = workspace + call.parts.x;
-    product.x_type = product.y_type;
-    product.x_stride = call.problem.k;
-    product.x_scale = quantized->global_scale;
+    launch_dequantize_activations(*quantized, params.y_type, workspace + call.offsets.x, stream);
+    params.x = workspace + call.offsets.x;
+    params.x_type = params.y_type;
+    params.x_stride = call.problem.k;
+    params.x_scale = quantized->global_scale;
   }
-  run_portable(product, card, call, workspace, stream);
+  run_portable(params, caps, call, workspace, stream);
 }
 
 }  // namespace
@@ -117,12 +120,12 @@ void run_call(const Operands& operands, const nvfp4::Quantized* quantized,
 nvfp4::Choice choose_linear(const nvfp4::Activations& x, const PreparedWeights& weights,
                             const Array& out, const nvfp4::LinearOptions& options) {
   const Call call(x, weights, out, options);
-  nvfp4::Choice choice{.variant = std::string(name_of(call.route.decision.variant)),
-                       .reason = call.route.decision.reason,
-                       .workspace_bytes = call.parts.room.bytes};
-  if (const auto* const plan = std::get_if<MmaPlan>(&call.route.plan))
+  nvfp4::Choice choice{.variant = std::string(name_of(call.kernel.decision.variant)),
+                       .reason = call.kernel.decision.reason,
+                       .workspace_bytes = call.offsets.buffers.bytes};
+  if (const auto* const plan = std::get_if<MmaPlan>(&call.kernel.plan))
     choice.plan = to_string(*plan);
-  if (const auto* const plan = std::get_if<WgmmaPlan>(&call.route.plan))
+  if (const auto* const plan = std::get_if<WgmmaPlan>(&call.kernel.plan))
     choice.plan = to_string(*plan);
   return choice;
 }
@@ -131,19 +134,19 @@ void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, 
                    const nvfp4::LinearOptions& options, Stream stream) {
   const Call call(x, weights, out, options);
   if (call.problem.m == 0) return;
-  const Target target = target_of(weights.card().device, stream);
+  const Target target = target_of(weights.caps().device, stream);
   const Workspace given{options.workspace, options.workspace_bytes};
   check_memory(checked_spans(x, target), out, options.bias, given, target);
   const std::shared_ptr<std::byte> memory =
-      workspace_for(call.parts.room, given,
-                    formatted("the variant {}", name_of(call.route.decision.variant)), stream);
+      workspace_for(call.offsets.buffers, given,
+                    formatted("the variant {}", name_of(call.kernel.decision.variant)), stream);
 
   Operands operands{.y = out.data, .bias = options.bias ? options.bias->data : nullptr};
   if (const auto* const plain = std::get_if<Array>(&x)) {
     operands.x = plain->data;
     operands.x_stride = row_stride_of(*plain);
   }
-  run_call(operands, std::get_if<nvfp4::Quantized>(&x), weights.image(), weights.card(), call,
+  run_call(operands, std::get_if<nvfp4::Quantized>(&x), weights.image(), weights.caps(), call,
            memory.get(), stream);
 }
 
@@ -154,26 +157,26 @@ ShapePlan plan_shape(const packed::Layout& weights, const CallShape& shape, bool
   if (quantizes_x) x = nvfp4::Quantized{m, k};
   nvfp4::LinearOptions options;
   if (shape.has_bias) options.bias = Array{nullptr, shape.type, {weights.rows}};
-  const std::shared_ptr<const Card> card = current_card(weights.has_native);
-  const Call call(x, PreparedWeights(card, {weights}, tuning_tables()),
+  const std::shared_ptr<const DeviceCaps> caps = current_device_caps(weights.has_native);
+  const Call call(x, PreparedWeights(caps, {weights}, tuning_tables()),
                   {nullptr, shape.type, {m, weights.rows}}, options);
   if (!quantizes_x) {
-    return {call.parts.room.bytes, [=](const CallAddresses& at, Stream stream) {
+    return {call.offsets.buffers.bytes, [=](const CallAddresses& at, Stream stream) {
               run_call({.x = at.x, .x_stride = k, .y = at.y, .bias = at.bias}, nullptr,
-                       {weights, at.weights}, *card, call, at.workspace, stream);
+                       {weights, at.weights}, *caps, call, at.workspace, stream);
             }};
   }
 
-  Room room = call.parts.room;
-  const std::size_t codes = room.take(m * k / 2);
-  const std::size_t scales = room.take(m * k / nvfp4_block);
-  const std::size_t global_scale = room.take(sizeof(float));
-  return {room.bytes, [=](const CallAddresses& at, Stream stream) {
+  WorkspaceLayout buffers = call.offsets.buffers;
+  const std::size_t codes = buffers.reserve(m * k / 2);
+  const std::size_t scales = buffers.reserve(m * k / nvfp4_block);
+  const std::size_t global_scale = buffers.reserve(sizeof(float));
+  return {buffers.bytes, [=](const CallAddresses& at, Stream stream) {
             auto* const bytes = reinterpret_cast<std::uint8_t*>(at.workspace);
             const nvfp4::Quantized quantized{m, k, bytes + codes, bytes + scales,
                                              reinterpret_cast<float*>(bytes + global_scale)};
             launch_nvfp4_quantize({at.x, shape.type, m, k, k}, quantized, {}, stream);
-            run_call({.y = at.y, .bias = at.bias}, &quantized, {weights, at.weights}, *card, call,
+            run_call({.y = at.y, .bias = at.bias}, &quantized, {weights, at.weights}, *caps, call,
                      at.workspace, stream);
           }};
 }

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "kernels/gemm/product.hpp"
+#include "kernels/gemm/params.hpp"
 #include "kernels/nvfp4/prepared.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::internal {
 
-/// As the public functions `choose` and `linear`.
+/// These implement the public functions `choose` and `linear`.
 nvfp4::Choice choose_linear(const nvfp4::Activations& x, const PreparedWeights& weights,
                             const Array& out, const nvfp4::LinearOptions& options);
 void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, const Array& out,
                    const nvfp4::LinearOptions& options, Stream stream);
 
-/// For the current GPU. With `quantizes_x`, each call first quantizes x under a scale of its own.
+/// For the current GPU. With `quantizes_x`, each call first quantizes x with a dynamic scale.
 ShapePlan plan_shape(const packed::Layout& weights, const CallShape& shape, bool quantizes_x);
 
 }  // namespace perclock::internal

@@ -1,6 +1,6 @@
 #pragma once
 
-// How each of our own kernels cuts a problem up. These are pure functions.
+// Tile sizes and split-K for our own kernels. These are pure functions.
 
 #include <optional>
 #include <string>
@@ -13,8 +13,8 @@ namespace perclock::internal {
 
 MmaPlan plan_mma(const LinearProblem& problem, int sms);
 
-/// The plan that a model of the kernel expects to be the fastest, of those with so many panels.
-WgmmaPlan plan_wgmma(const LinearProblem& problem, const WgmmaCapacity& capacity,
+/// The fastest plan according to a cost model. `panels`, if given, fixes the panels per block.
+WgmmaPlan plan_wgmma(const LinearProblem& problem, const WgmmaOccupancy& limits,
                      std::optional<int> panels = {});
 
 std::string to_string(const MmaPlan& plan);

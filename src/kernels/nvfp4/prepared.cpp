@@ -3,52 +3,55 @@
 #include "base/format.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 
 namespace perclock::internal {
 namespace {
 
-Route plan_route(const Decision& decision, const LinearProblem& problem, const Card& card) {
+KernelChoice plan_kernel(const Decision& decision, const LinearProblem& problem,
+                         const DeviceCaps& caps) {
   const Variant variant = decision.variant;
-  if (variant == Variant::mma) return {decision, plan_mma(problem, card.sms)};
-  if (variant == Variant::wgmma) return {decision, plan_wgmma(problem, card.wgmma)};
+  if (variant == Variant::mma) return {decision, plan_mma(problem, caps.sms)};
+  if (variant == Variant::wgmma) return {decision, plan_wgmma(problem, caps.wgmma)};
   if (!is_wgmma(variant)) return {decision};
   const int panels = static_cast<int>(variant) - static_cast<int>(Variant::wgmma);
-  return {decision, plan_wgmma(problem, card.wgmma, panels)};
+  return {decision, plan_wgmma(problem, caps.wgmma, panels)};
 }
 
 }  // namespace
 
-PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const nvfp4::Quantized& weights,
-                                 std::vector<TuningTable> tables, Stream stream,
-                                 const nvfp4::PrepareOptions& options)
-    : card_(std::move(card)), tables_(std::move(tables)), keeps_native_(options.native) {
-  image_ = packed::pack_image(weights, options.native ? card_.get() : nullptr, stream,
+PreparedWeights::PreparedWeights(std::shared_ptr<const DeviceCaps> caps,
+                                 const nvfp4::Quantized& weights, std::vector<TuningTable> tables,
+                                 Stream stream, const nvfp4::PrepareOptions& options)
+    : caps_(std::move(caps)), tables_(std::move(tables)), keeps_native_(options.native) {
+  image_ = packed::pack_image(weights, options.native ? caps_.get() : nullptr, stream,
                               [&](const packed::Layout& layout) {
                                 memory_ = allocate_on_device(layout.bytes());
                                 return static_cast<std::byte*>(memory_.get());
                               });
 }
 
-PreparedWeights::PreparedWeights(std::shared_ptr<const Card> card, const packed::Image& image,
+PreparedWeights::PreparedWeights(std::shared_ptr<const DeviceCaps> caps, const packed::Image& image,
                                  std::vector<TuningTable> tables)
-    : card_(std::move(card)),
+    : caps_(std::move(caps)),
       tables_(std::move(tables)),
       keeps_native_(image.layout.has_native),
       image_(image) {}
 
-Route PreparedWeights::route(const LinearProblem& problem, std::optional<Variant> forced) const {
-  if (const auto obstacle = forced ? obstacle_to(*forced, problem, card_->absences) : std::nullopt)
-    throw InputError(formatted("variant={}: {}", name_of(*forced), *obstacle));
+KernelChoice PreparedWeights::choose_kernel(const LinearProblem& problem,
+                                            std::optional<Variant> forced) const {
+  if (const auto reason =
+          forced ? why_unsupported(*forced, problem, caps_->unavailable) : std::nullopt)
+    throw InputError(formatted("variant={}: {}", name_of(*forced), *reason));
 
-  constexpr std::size_t most_routes = 256;
+  constexpr std::size_t max_choices = 256;
   const std::scoped_lock lock(mutex_);
-  if (const auto known = routes_.find({problem, forced}); known != routes_.end())
+  if (const auto known = choices_.find({problem, forced}); known != choices_.end())
     return known->second;
-  if (routes_.size() == most_routes) routes_.clear();
+  if (choices_.size() == max_choices) choices_.clear();
   const Decision decision = forced ? Decision{*forced, "it was asked for"}
-                                   : dispatch(problem, card_->arch, card_->absences, tables_);
-  return routes_[{problem, forced}] = plan_route(decision, problem, *card_);
+                                   : dispatch(problem, caps_->arch, caps_->unavailable, tables_);
+  return choices_[{problem, forced}] = plan_kernel(decision, problem, *caps_);
 }
 
 void check_preparable(const nvfp4::Quantized& weights, Stream stream) {
@@ -64,7 +67,7 @@ std::shared_ptr<const PreparedWeights> prepare_weights(const nvfp4::Quantized& w
                                                        const nvfp4::PrepareOptions& options) {
   std::vector<TuningTable> tables = tuning_tables();
   check_preparable(weights, stream);
-  return std::make_shared<const PreparedWeights>(current_card(options.native), weights,
+  return std::make_shared<const PreparedWeights>(current_device_caps(options.native), weights,
                                                  std::move(tables), stream, options);
 }
 

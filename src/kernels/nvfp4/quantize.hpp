@@ -1,13 +1,13 @@
 #pragma once
 
-// NVFP4 on the current GPU, with the bytes of formats/nvfp4.hpp. Neither allocates nor waits.
+// NVFP4 on the GPU, bit-identical to formats/nvfp4.hpp. Nothing here allocates or synchronizes.
 
 #include "formats/matrix.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::internal {
 
-/// One launch if the global scale is given. One that lies on the GPU cannot be checked here: if it
+/// One launch if the global scale is given. A scale in device memory cannot be checked here: if it
 /// is not positive and finite, every block gets the NaN scale.
 void launch_nvfp4_quantize(const Matrix& input, const nvfp4::Quantized& out,
                            const nvfp4::GlobalScale& global_scale, Stream stream);

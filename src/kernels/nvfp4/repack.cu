@@ -2,8 +2,8 @@
 #include "base/parallel.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/gemm/epilogue.cuh"
+#include "kernels/nvfp4/dequantize.cuh"
 #include "kernels/nvfp4/repack.hpp"
-#include "kernels/nvfp4/unpack.cuh"
 
 namespace perclock::internal {
 namespace {
@@ -27,36 +27,36 @@ __host__ __device__ std::uint64_t codes_under_unsigned_scale(const Block& block)
   return (block.scale & 0x80U) != 0 ? block.codes ^ 0x8888888888888888 : block.codes;
 }
 
-struct TilePlace {
+struct TileCoord {
   int row;
-  int depth;
+  int k_tile;
 };
 
-// Blocks take a slab each, and their threads its tiles in order.
-__host__ __device__ TilePlace place_of(const Weights& weights, int slab, int tile) {
-  return {slab / weights.depth() * panel_rows + tile * tile_rows, slab % weights.depth()};
+// A thread block takes one slab, and its threads take the tiles in order.
+__host__ __device__ TileCoord coord_of(const Weights& weights, int slab, int tile) {
+  return {slab / weights.k_tiles() * panel_rows + tile * tile_rows, slab % weights.k_tiles()};
 }
 
-// Packs one word of a tile's scales, and the codes under it.
+// Packs one word of a tile's scales, and the codes that they apply to.
 struct PackLane {
   nvfp4::Quantized input;
   ScaleGrid grid;
   Weights weights;
   float* row_scales;
 
-  __host__ __device__ void operator()(const TilePlace& place, int lane) const {
-    std::byte* const tile = weights.tile(place.row, place.depth);
+  __host__ __device__ void operator()(const TileCoord& coord, int lane) const {
+    std::byte* const tile = weights.tile(coord.row, coord.k_tile);
     std::uint32_t scales = 0;
     for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
       Words<4> words{};
       for (int lower = 0; lower < 2; ++lower) {
-        const int row = place.row + lane / 4 * 2 + lower;
-        const Block block = read_block(input, grid, row, place.depth * tile_steps + step);
+        const int row = coord.row + lane / 4 * 2 + lower;
+        const Block block = read_block(input, grid, row, coord.k_tile * tile_steps + step);
         const std::uint64_t codes = codes_under_unsigned_scale(block);
         for (int byte = 0; byte < 8; ++byte)
           words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + lower);
         scales |= pack_scale(block.scale, step, lower == 1);
-        if (place.depth == 0 && step == 0 && row < weights.rows)
+        if (coord.k_tile == 0 && step == 0 && row < weights.rows)
           row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
       }
       *reinterpret_cast<uint4*>(tile + codes_offset(lane / 4, step)) = {words[0], words[1],
@@ -72,8 +72,8 @@ struct UnpackLane {
   const float* row_scales;
   nvfp4::Quantized out;
 
-  __host__ __device__ void operator()(const TilePlace& place, int lane) const {
-    const std::byte* const tile = weights.tile(place.row, place.depth);
+  __host__ __device__ void operator()(const TileCoord& coord, int lane) const {
+    const std::byte* const tile = weights.tile(coord.row, coord.k_tile);
     const std::uint32_t scales =
         *reinterpret_cast<const std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2));
     const int columns = weights.columns / step_columns;
@@ -81,8 +81,8 @@ struct UnpackLane {
       const auto words = cuda::std::bit_cast<Words<4>>(
           *reinterpret_cast<const uint4*>(tile + codes_offset(lane / 4, step)));
       for (int lower = 0; lower < 2; ++lower) {
-        const int row = place.row + lane / 4 * 2 + lower;
-        const int column = place.depth * tile_steps + step;
+        const int row = coord.row + lane / 4 * 2 + lower;
+        const int column = coord.k_tile * tile_steps + step;
         if (row >= weights.rows || column >= columns) continue;
         std::uint64_t codes = 0;
         for (int byte = 0; byte < 8; ++byte)
@@ -100,7 +100,7 @@ struct UnpackLane {
 template <class Lane>
 __global__ void repack_kernel(Lane each) {
   const auto thread = static_cast<int>(threadIdx.x);
-  each(place_of(each.weights, static_cast<int>(blockIdx.x), thread / 32), thread % 32);
+  each(coord_of(each.weights, static_cast<int>(blockIdx.x), thread / 32), thread % 32);
 }
 
 unsigned slabs_of(const Weights& weights) { return weights.bytes() / slab_bytes; }
@@ -114,38 +114,38 @@ void repack(const Lane& each, std::optional<Stream> stream) {
   }
   in_parallel(slabs_of(each.weights), each.weights.bytes(), [&](std::size_t slab) {
     for (int thread = 0; thread < slab_tiles * 32; ++thread)
-      each(place_of(each.weights, static_cast<int>(slab), thread / 32), thread % 32);
+      each(coord_of(each.weights, static_cast<int>(slab), thread / 32), thread % 32);
   });
 }
 
-// A thread writes half a step of two rows, so that a warp's stores lie side by side. Each word is
-// thus unpacked twice, which costs nothing beside the stores.
-constexpr int expanders_per_tile = 8 * tile_steps * 2;
+// A thread writes half a k-step of two rows, so that a warp's stores are coalesced. Each word is
+// thus dequantized twice, which the stores hide.
+constexpr int threads_per_tile = 8 * tile_steps * 2;
 
 template <class Output>
-__global__ __launch_bounds__(slab_tiles* expanders_per_tile) void expand_kernel(Weights input,
-                                                                                Output* out) {
-  const TilePlace place = place_of(input, static_cast<int>(blockIdx.x),
-                                   static_cast<int>(threadIdx.x) / expanders_per_tile);
+__global__ __launch_bounds__(slab_tiles* threads_per_tile) void expand_kernel(Weights input,
+                                                                              Output* out) {
+  const TileCoord coord = coord_of(input, static_cast<int>(blockIdx.x),
+                                   static_cast<int>(threadIdx.x) / threads_per_tile);
   const bool is_second_half = threadIdx.x % 2 == 1;
   const int step = static_cast<int>(threadIdx.x / 2 % tile_steps);
   const int row_pair = static_cast<int>(threadIdx.x / (2 * tile_steps) % 8);
-  const int column = place.depth * tile_columns + step * step_columns + (is_second_half ? 8 : 0);
+  const int column = coord.k_tile * tile_columns + step * step_columns + (is_second_half ? 8 : 0);
   if (column >= input.columns) return;
 
-  const std::byte* const tile = input.tile(place.row, place.depth);
+  const std::byte* const tile = input.tile(coord.row, coord.k_tile);
   const auto [codes, scales] =
       load_step(tile + codes_offset(row_pair, step), tile + scales_offset(row_pair, step));
   cuda::std::array<Words<4>, 2> rows{};
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {
-    const Words<4> fragment = unpack<Output>(codes[quarter], scales, step);
+    const Words<4> fragment = dequantize_fragment<Output>(codes[quarter], scales, step);
     rows[0][quarter] = is_second_half ? fragment[2] : fragment[0];
     rows[1][quarter] = is_second_half ? fragment[3] : fragment[1];
   }
 #pragma unroll
   for (int lower = 0; lower < 2; ++lower) {
-    const std::int64_t row = place.row + 2 * row_pair + lower;
+    const std::int64_t row = coord.row + 2 * row_pair + lower;
     if (row < input.rows) {
       *reinterpret_cast<uint4*>(out + row * input.columns + column) =
           cuda::std::bit_cast<uint4>(rows[lower]);
@@ -155,7 +155,7 @@ __global__ __launch_bounds__(slab_tiles* expanders_per_tile) void expand_kernel(
 
 constexpr unsigned threads = 256;
 
-// A thread takes half a block.
+// A thread takes half an NVFP4 block.
 __global__ __launch_bounds__(threads) void widen_kernel(nvfp4::Quantized input, ScaleGrid grid,
                                                         DType type, uint4* out) {
   const std::size_t half = std::size_t{blockIdx.x} * threads + threadIdx.x;
@@ -198,21 +198,22 @@ void unpack_tiles(const Weights& input, const float* row_scales, const nvfp4::Qu
   repack(UnpackLane{input, row_scales, out}, stream);
 }
 
-void launch_expand(const Weights& input, DType type, void* out, Stream stream) {
-  constexpr unsigned size = slab_tiles * expanders_per_tile;
+void launch_dequantize_weights(const Weights& input, DType type, void* out, Stream stream) {
+  constexpr unsigned size = slab_tiles * threads_per_tile;
   if (type == DType::f16) {
     expand_kernel<<<slabs_of(input), size, 0, stream>>>(input, static_cast<__half*>(out));
   } else {
     expand_kernel<<<slabs_of(input), size, 0, stream>>>(input, static_cast<__nv_bfloat16*>(out));
   }
-  check_cuda(cudaGetLastError(), "expanding weights");
+  check_cuda(cudaGetLastError(), "dequantizing weights");
 }
 
-void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream stream) {
+void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,
+                                   Stream stream) {
   const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
   widen_kernel<<<divide_up(2 * grid.blocks(), threads), threads, 0, stream>>>(
       input, grid, type, static_cast<uint4*>(out));
-  check_cuda(cudaGetLastError(), "widening activations");
+  check_cuda(cudaGetLastError(), "dequantizing activations");
 }
 
 // The scales come first, since their size keeps the codes aligned.
@@ -226,7 +227,7 @@ nvfp4::Quantized launch_make_native(const nvfp4::Quantized& input, void* out, St
   const nvfp4::Quantized native = native_view(input.rows, input.columns, out);
   native_kernel<<<divide_up(native.codes - native.scales, threads), threads, 0, stream>>>(
       input, nvfp4_grid(input.rows, input.columns, input.scale_layout), native);
-  check_cuda(cudaGetLastError(), "tiling scales");
+  check_cuda(cudaGetLastError(), "swizzling scales");
   return native;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// From one layout of NVFP4 to another. None of these allocates, or waits for a GPU.
+// Conversions between NVFP4 layouts. None allocates or synchronizes.
 
 #include <optional>
 
@@ -15,15 +15,16 @@ namespace perclock::internal {
 void pack_tiles(const nvfp4::Quantized& input, const packed::Weights& out, float* row_scales,
                 std::optional<Stream> stream);
 
-/// Gives back the values, with scales by rows. The bytes too, unless a scale was negative or zero.
+/// Restores the values, with row-major scales. It is bit-exact unless a scale was negative or zero.
 void unpack_tiles(const packed::Weights& input, const float* row_scales,
                   const nvfp4::Quantized& out, std::optional<Stream> stream);
 
-/// Writes code × scale / packed::unpacked_divisor, row-major, as bf16 or f16.
-void launch_expand(const packed::Weights& input, DType type, void* out, Stream stream);
+/// Writes code × scale / packed::dequant_divisor, row-major, as bf16 or f16.
+void launch_dequantize_weights(const packed::Weights& input, DType type, void* out, Stream stream);
 
 /// Writes code × scale, row-major, as bf16 or f16. The codes are aligned to 8 bytes.
-void launch_widen(const nvfp4::Quantized& input, DType type, void* out, Stream stream);
+void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,
+                                   Stream stream);
 
 /// Writes the matrix as FP4 tensor cores read it, and returns a view of that, without a global
 /// scale. `out` has `native_bytes`. The input's codes are aligned to 8 bytes.

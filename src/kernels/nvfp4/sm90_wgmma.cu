@@ -1,15 +1,18 @@
-// The kernel for Hopper. One thread keeps a ring of stages full through the copy engine. Warpgroups
-// unpack their panels in registers, and multiply them with the tokens where those lie. The blocks
-// of a cluster share K, and add their sums through shared memory in a fixed order: so the kernel
-// needs no workspace, and gives the same bits every time.
+// The warp-specialized kernel for Hopper. One producer thread fills a multi-stage pipeline with TMA
+// loads. Consumer warpgroups dequantize weights in registers, and wgmma reads x from shared memory.
+// Split-K across the cluster is reduced through distributed shared memory in a fixed order, so the
+// kernel is deterministic and needs no workspace.
+//
+// At small M it is bound by dequantization, plus a fixed cost for the prologue and the reduction. A
+// cluster cannot span GPCs, so some shapes leave SMs idle: 5120x17408 uses 108 of an H200's 132.
 
 #include "base/cuda/runtime.hpp"
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/tensor_map.hpp"
+#include "kernels/nvfp4/dequantize.cuh"
 #include "kernels/nvfp4/sm90_wgmma.hpp"
-#include "kernels/nvfp4/unpack.cuh"
-#include "kernels/ptx/bulk_copy.cuh"
 #include "kernels/ptx/cluster.cuh"
+#include "kernels/ptx/tma.cuh"
 #include "kernels/ptx/wgmma.cuh"
 
 namespace perclock::internal {
@@ -18,48 +21,53 @@ namespace {
 using namespace packed;
 using cuda::std::array;
 
-constexpr int box_columns = 64;  // 128 bytes, the widest that the copy engine swizzles
+constexpr int box_columns = 64;  // 128 bytes, TMA's widest swizzle
 constexpr int box_steps = box_columns / step_columns;
 constexpr int boxes = tile_columns / box_columns;
 
 template <int Tokens>
 constexpr int box_bytes = Tokens * box_columns * 2;
 
-// The block's own barriers.
-constexpr int barriers_ready = 0;
-constexpr int stages_spent = 1;
+// Named barriers.
+constexpr int mbarriers_ready = 0;
+constexpr int mainloop_done = 1;
 
 // The start of a block's shared memory.
-struct Header {
-  array<std::uint64_t, WgmmaPlan::most_stages> full;
-  array<std::uint64_t, WgmmaPlan::most_stages> empty;
-  std::uint64_t delivered;
-  array<ColumnFinish, std::size_t{panel_rows} * WgmmaPlan::most_panels(8)> finish;
+struct SharedHeader {
+  array<std::uint64_t, WgmmaPlan::max_stages> full;
+  array<std::uint64_t, WgmmaPlan::max_stages> empty;
+  std::uint64_t reduce_barrier;
+  array<ScaleBias, std::size_t{panel_rows} * WgmmaPlan::max_panels(8)> scale_bias;
 };
-static_assert(sizeof(Header) <= WgmmaPlan::header_bytes && WgmmaPlan::header_bytes % 1024 == 0);
+static_assert(sizeof(SharedHeader) <= WgmmaPlan::header_bytes &&
+              WgmmaPlan::header_bytes % 1024 == 0);
 
-// A block's part of the product, and its addresses in shared memory.
-struct Block {
+// A block's tile of the GEMM, and its shared-memory addresses.
+struct Cta {
   WgmmaPlan plan;
   int rank;
   int first_token;
   int first_row;
-  int first_depth;
-  int depth;  // none or less, if the blocks before it have taken all
-  std::uint32_t room;
+  int first_k_tile;
+  int k_tiles;  // zero or negative if the lower ranks cover all of K
+  std::uint32_t smem;
 
-  __device__ std::uint32_t full(int i) const { return room + int{offsetof(Header, full)} + 8 * i; }
-  __device__ std::uint32_t empty(int i) const {
-    return room + int{offsetof(Header, empty)} + 8 * i;
+  __device__ std::uint32_t full(int i) const {
+    return smem + int{offsetof(SharedHeader, full)} + 8 * i;
   }
-  __device__ std::uint32_t delivered() const { return room + offsetof(Header, delivered); }
+  __device__ std::uint32_t empty(int i) const {
+    return smem + int{offsetof(SharedHeader, empty)} + 8 * i;
+  }
+  __device__ std::uint32_t reduce_barrier() const {
+    return smem + offsetof(SharedHeader, reduce_barrier);
+  }
   __device__ int stage_offset(int i) const {
     return WgmmaPlan::header_bytes + i * plan.stage_bytes();
   }
 };
 
-// A place in the ring of stages.
-struct Turn {
+// A stage of the pipeline, and the phase parity of its mbarriers.
+struct PipelineState {
   int stage = 0;
   std::uint32_t parity = 0;
 
@@ -70,222 +78,226 @@ struct Turn {
   }
 };
 
-__device__ void init_barriers(const Block& block) {
-  const WgmmaPlan& plan = block.plan;
+__device__ void init_mbarriers(const Cta& cta) {
+  const WgmmaPlan& plan = cta.plan;
 #pragma unroll 1
   for (int stage = 0; stage < plan.stages; ++stage) {
-    ptx::init_barrier(block.full(stage), 1);
-    ptx::init_barrier(block.empty(stage), 32 * slab_tiles * plan.panels);
+    ptx::mbarrier_init(cta.full(stage), 1);
+    ptx::mbarrier_init(cta.empty(stage), 32 * slab_tiles * plan.panels);
   }
-  ptx::init_barrier(block.delivered(), 1);
-  ptx::publish_barriers();
+  ptx::mbarrier_init(cta.reduce_barrier(), 1);
+  ptx::fence_mbarrier_init();
 }
 
 template <int Tokens>
-__device__ void produce(const Product& product, const CUtensorMap* x, const Block& block) {
-  // The last block may have fewer panels. The sums of the others are never stored.
-  const int panels =
-      min(block.plan.panels, product.weights.panels() - block.first_row / panel_rows);
-  const std::size_t panel_bytes = product.weights.panel_bytes();
-  const std::byte* slab = product.weights.tile(block.first_row, block.first_depth);
-  Turn turn;
-  for (int i = 0; i < block.depth; ++i, slab += slab_bytes, turn.advance(block.plan.stages)) {
-    const std::uint32_t full = block.full(turn.stage);
-    const std::uint32_t stage = block.room + block.stage_offset(turn.stage);
-    if (i >= block.plan.stages) ptx::wait(block.empty(turn.stage), turn.parity ^ 1U);
-    ptx::arrive_expecting(full, boxes * box_bytes<Tokens> + panels * slab_bytes);
+__device__ void producer_mainloop(const Nvfp4Params& params, const CUtensorMap* x, const Cta& cta) {
+  // The last block may have fewer panels. The missing panels' accumulators are never stored.
+  const int panels = min(cta.plan.panels, params.weights.panels() - cta.first_row / panel_rows);
+  const std::size_t panel_bytes = params.weights.panel_bytes();
+  const std::byte* slab = params.weights.tile(cta.first_row, cta.first_k_tile);
+  PipelineState state;
+  for (int i = 0; i < cta.k_tiles; ++i, slab += slab_bytes, state.advance(cta.plan.stages)) {
+    const std::uint32_t full = cta.full(state.stage);
+    const std::uint32_t stage = cta.smem + cta.stage_offset(state.stage);
+    if (i >= cta.plan.stages) ptx::mbarrier_wait(cta.empty(state.stage), state.parity ^ 1U);
+    ptx::mbarrier_arrive_expect_tx(full, boxes * box_bytes<Tokens> + panels * slab_bytes);
 #pragma unroll 1
     for (int panel = 0; panel < panels; ++panel)
-      ptx::copy_bytes(stage + boxes * box_bytes<Tokens> + panel * slab_bytes,
-                      slab + panel * panel_bytes, slab_bytes, full);
+      ptx::tma_load_bulk(stage + boxes * box_bytes<Tokens> + panel * slab_bytes,
+                         slab + panel * panel_bytes, slab_bytes, full);
 #pragma unroll
     for (int box = 0; box < boxes; ++box) {
-      ptx::copy_box(stage + box * box_bytes<Tokens>, x,
-                    (block.first_depth + i) * tile_columns + box * box_columns, block.first_token,
-                    full);
+      ptx::tma_load_2d(stage + box * box_bytes<Tokens>, x,
+                       (cta.first_k_tile + i) * tile_columns + box * box_columns, cta.first_token,
+                       full);
     }
   }
 }
 
 template <int Tokens>
-using Sums = array<float, Tokens / 2>;
+using Accumulators = array<float, Tokens / 2>;
 
-// What a lane needs of its warp's tile for the steps of one box.
-struct BoxShare {
+// A lane's packed weights for the k-steps of one TMA box.
+struct PackedBox {
   Words<box_steps> codes;
   Words<box_steps / 2> scales;
 };
 
-__device__ BoxShare load_share(std::uint32_t tile, int box) {
+__device__ PackedBox load_packed_box(std::uint32_t tile, int box) {
   const std::uint32_t lane = threadIdx.x % 32;
-  return {ptx::load_matrices(tile + lane * 16 + box * box_steps * step_bytes),
-          ptx::load_two_words(tile + lane / 4 * 16 + tile_code_bytes + box * 8)};
+  return {ptx::ldmatrix_x4(tile + lane * 16 + box * box_steps * step_bytes),
+          ptx::ld_shared_v2(tile + lane / 4 * 16 + tile_code_bytes + box * 8)};
 }
 
-// Unpacks a batch of steps while the MMAs before them run, and starts theirs.
+// Dequantizes a batch of k-steps while the previous wgmmas run, and then issues its own.
 template <class Input, int Tokens, int Batch>
-__device__ void multiply(Sums<Tokens>& sums, const BoxShare& share, std::uint64_t x, int first) {
+__device__ void multiply(Accumulators<Tokens>& acc, const PackedBox& packed_box, std::uint64_t x,
+                         int first) {
   array<Words<4>, Batch> a;
 #pragma unroll
   for (int i = 0; i < Batch; ++i)
-    a[i] = unpack<Input>(share.codes[first + i], share.scales[(first + i) / 2], first + i);
+    a[i] = dequantize_fragment<Input>(packed_box.codes[first + i],
+                                      packed_box.scales[(first + i) / 2], first + i);
   ptx::wgmma_fence();
 #pragma unroll
   for (int i = 0; i < Batch; ++i)
-    ptx::wgmma<Input>(sums, a[i], ptx::advance(x, (first + i) * step_columns * 2));
+    ptx::wgmma<Input>(acc, a[i], ptx::advance_descriptor(x, (first + i) * step_columns * 2));
   ptx::wgmma_commit();
   ptx::wgmma_wait<1>();
 }
 
 template <class Input, int Tokens>
-__device__ void consume(Sums<Tokens>& sums, const Block& block, int warp) {
-  // With too few registers for two batches, ptxas would make each MMA wait for the last.
+__device__ void consumer_mainloop(Accumulators<Tokens>& acc, const Cta& cta, int warp) {
+  // Without registers for two batches, ptxas would serialize the wgmmas.
   constexpr int batch = Tokens == 256 ? 1 : box_steps;
   constexpr bool loads_ahead = Tokens <= 64;
-  Turn turn;
+  PipelineState state;
   std::uint32_t last_empty = 0;
-  for (int i = 0; i < block.depth; ++i, turn.advance(block.plan.stages)) {
-    const std::uint32_t stage = block.room + block.stage_offset(turn.stage);
+  for (int i = 0; i < cta.k_tiles; ++i, state.advance(cta.plan.stages)) {
+    const std::uint32_t stage = cta.smem + cta.stage_offset(state.stage);
     const std::uint32_t tile = stage + boxes * box_bytes<Tokens> + warp * tile_bytes;
-    const std::uint64_t x = ptx::describe_swizzled(stage);
-    ptx::wait(block.full(turn.stage), turn.parity);
-    array<BoxShare, boxes> shares{load_share(tile, 0)};
-    if (loads_ahead) shares[1] = load_share(tile, 1);
+    const std::uint64_t x = ptx::make_smem_descriptor(stage);
+    ptx::mbarrier_wait(cta.full(state.stage), state.parity);
+    array<PackedBox, boxes> packed_boxes{load_packed_box(tile, 0)};
+    if (loads_ahead) packed_boxes[1] = load_packed_box(tile, 1);
 #pragma unroll
     for (int step = 0; step < tile_steps; step += batch) {
       const int box = step / box_steps;
-      if (!loads_ahead && step == box_steps) shares[1] = load_share(tile, 1);
-      multiply<Input, Tokens, batch>(sums, shares[box], ptx::advance(x, box * box_bytes<Tokens>),
+      if (!loads_ahead && step == box_steps) packed_boxes[1] = load_packed_box(tile, 1);
+      multiply<Input, Tokens, batch>(acc, packed_boxes[box],
+                                     ptx::advance_descriptor(x, box * box_bytes<Tokens>),
                                      step % box_steps);
-      // Only now are the MMAs of the stage before known to be over. Every lane arrives,
-      // which costs nothing, and without which racecheck cannot see that their reads are over too.
-      if (step == 0 && i > 0) ptx::arrive(last_empty);
+      // Release the previous stage, whose wgmmas are only now known to be complete. Every lane
+      // arrives: that is free, and racecheck needs it to see that their reads are complete.
+      if (step == 0 && i > 0) ptx::mbarrier_arrive(last_empty);
     }
-    last_empty = block.empty(turn.stage);
+    last_empty = cta.empty(state.stage);
   }
   ptx::wgmma_wait<0>();
-  ptx::pin(sums);
+  ptx::fence_accumulators(acc);
 }
 
 template <int Tokens>
-__device__ Fragment fragment_of(const Sums<Tokens>& sums, int octet) {
-  return {sums[4 * octet], sums[4 * octet + 1], sums[4 * octet + 2], sums[4 * octet + 3]};
+__device__ AccFrag fragment_of(const Accumulators<Tokens>& acc, int b_frag) {
+  return {acc[4 * b_frag], acc[4 * b_frag + 1], acc[4 * b_frag + 2], acc[4 * b_frag + 3]};
 }
 
-// Every warp calls it. An inbox of its own was ready from the start.
+// Every warp calls this. With a dedicated buffer, they already arrived in the prologue.
 template <int Tokens>
-__device__ void wait_for_inboxes() {
-  if (!WgmmaPlan::has_own_inbox(Tokens)) {
-    ptx::block_arrive_and_wait(stages_spent);
+__device__ void wait_for_reduce_buffers() {
+  if (!WgmmaPlan::has_reduce_buffer(Tokens)) {
+    ptx::named_barrier_sync(mainloop_done);
     ptx::cluster_arrive();
   }
   ptx::cluster_wait();
 }
 
-// The fragments of a block are dealt round the cluster. Each goes to the same lane of the same warp
-// there, and an inbox holds them as [round][sender][lane].
+// The split-K reduction. Accumulator fragments are assigned round-robin to the cluster's blocks.
+// The owner's same warp and lane reduces each one, from a buffer laid out as [round][sender][lane].
 template <int Tokens>
-__device__ void exchange(const Sums<Tokens>& sums, const Block& block, int warp, std::byte* room,
-                         const TileWriter& writer) {
-  constexpr int octets = Tokens / 8;
+__device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, int warp,
+                               std::byte* smem, const TileWriter& writer) {
+  constexpr int b_frags = Tokens / 8;
   constexpr int fragment_bytes = WgmmaPlan::fragment_bytes;
-  const int split = block.plan.split;
-  const int first_owner = warp * octets % split;
+  const int split = cta.plan.split;
+  const int first_owner = warp * b_frags % split;
   const int round_bytes = split * fragment_bytes;
   const int first_round =
-      block.stage_offset(WgmmaPlan::has_own_inbox(Tokens) ? block.plan.stages : 0) +
-      warp * octets / split * round_bytes + static_cast<int>(threadIdx.x % 32 * sizeof(Fragment));
-  wait_for_inboxes<Tokens>();
+      cta.stage_offset(WgmmaPlan::has_reduce_buffer(Tokens) ? cta.plan.stages : 0) +
+      warp * b_frags / split * round_bytes + static_cast<int>(threadIdx.x % 32 * sizeof(AccFrag));
+  wait_for_reduce_buffers<Tokens>();
 
   int owner = first_owner;
-  int offset = first_round + block.rank * fragment_bytes;
+  int offset = first_round + cta.rank * fragment_bytes;
 #pragma unroll
-  for (int octet = 0; octet < octets; ++octet) {
-    const Fragment fragment = fragment_of<Tokens>(sums, octet);
-    if (owner == block.rank) {
-      *reinterpret_cast<float4*>(room + offset) = cuda::std::bit_cast<float4>(fragment);
+  for (int b_frag = 0; b_frag < b_frags; ++b_frag) {
+    const AccFrag fragment = fragment_of<Tokens>(acc, b_frag);
+    if (owner == cta.rank) {
+      *reinterpret_cast<float4*>(smem + offset) = cuda::std::bit_cast<float4>(fragment);
     } else {
-      ptx::send(owner, block.room + offset, fragment, block.delivered());
+      ptx::st_async(owner, cta.smem + offset, fragment, cta.reduce_barrier());
     }
     if (++owner < split) continue;
     owner = 0;
     offset += round_bytes;
   }
 
-  // Every warp waits, since a block's shared memory must outlive what is sent to it.
-  ptx::wait(block.delivered(), 0);
+  // Every warp waits, since a block must not exit while remote stores to it are in flight.
+  ptx::mbarrier_wait(cta.reduce_barrier(), 0);
   offset = first_round;
-  for (int octet = block.rank - first_owner; octet < octets;
-       octet += split, offset += round_bytes) {
-    if (octet >= 0)
-      writer.write(octet, add_up(reinterpret_cast<const float4*>(room + offset), split, 32));
+  for (int b_frag = cta.rank - first_owner; b_frag < b_frags;
+       b_frag += split, offset += round_bytes) {
+    if (b_frag >= 0)
+      writer.write(b_frag,
+                   reduce_partials(reinterpret_cast<const float4*>(smem + offset), split, 32));
   }
 }
 
 template <int Tokens>
-__device__ void run_producer(const Product& product, const CUtensorMap* x, const Block& block) {
-  const int split = block.plan.split;
-  if (ptx::is_elected()) {
-    ptx::prefetch_map(x);
-    init_barriers(block);
+__device__ void run_producer(const Nvfp4Params& params, const CUtensorMap* x, const Cta& cta) {
+  const int split = cta.plan.split;
+  if (ptx::elect_one()) {
+    ptx::prefetch_tensormap(x);
+    init_mbarriers(cta);
   }
   __syncwarp();
-  ptx::block_arrive(barriers_ready);
-  if (split > 1 && WgmmaPlan::has_own_inbox(Tokens)) ptx::cluster_arrive();
-  if (ptx::is_elected()) {
-    produce<Tokens>(product, x, block);
-    const int owned = (block.plan.fragments() - block.rank + split - 1) / split;
-    ptx::arrive_expecting(block.delivered(), owned * (split - 1) * WgmmaPlan::fragment_bytes);
+  ptx::named_barrier_arrive(mbarriers_ready);
+  if (split > 1 && WgmmaPlan::has_reduce_buffer(Tokens)) ptx::cluster_arrive();
+  if (ptx::elect_one()) {
+    producer_mainloop<Tokens>(params, x, cta);
+    const int owned = (cta.plan.fragments() - cta.rank + split - 1) / split;
+    ptx::mbarrier_arrive_expect_tx(cta.reduce_barrier(),
+                                   owned * (split - 1) * WgmmaPlan::fragment_bytes);
   }
   __syncwarp();
-  if (split > 1) wait_for_inboxes<Tokens>();
+  if (split > 1) wait_for_reduce_buffers<Tokens>();
 }
 
 template <class Input, int Tokens>
-__device__ void run_consumer(const Product& product, const Block& block, int warp,
-                             std::byte* room) {
+__device__ void run_consumer(const Nvfp4Params& params, const Cta& cta, int warp, std::byte* smem) {
   const int lane = static_cast<int>(threadIdx.x % 32);
-  const int row = block.first_row + warp * tile_rows;
-  // DRAM can start before the barriers are ready.
-  if (row < product.weights.rows && block.depth > 0)
-    ptx::prefetch_lines(product.weights.tile(row, block.first_depth), tile_bytes);
-  if (WgmmaPlan::has_own_inbox(Tokens) && block.plan.split > 1) ptx::cluster_arrive();
-  ColumnFinish* const finish = reinterpret_cast<Header*>(room)->finish.data() +
-                               static_cast<std::ptrdiff_t>(warp) * tile_rows;
-  if (lane < tile_rows) finish[lane] = fetch_finish(product, row + lane);
+  const int row = cta.first_row + warp * tile_rows;
+  // Prefetch into L2 while the producer initialises the mbarriers.
+  if (row < params.weights.rows && cta.k_tiles > 0)
+    ptx::prefetch_l2(params.weights.tile(row, cta.first_k_tile), tile_bytes);
+  if (WgmmaPlan::has_reduce_buffer(Tokens) && cta.plan.split > 1) ptx::cluster_arrive();
+  ScaleBias* const scale_bias = reinterpret_cast<SharedHeader*>(smem)->scale_bias.data() +
+                                static_cast<std::ptrdiff_t>(warp) * tile_rows;
+  if (lane < tile_rows) scale_bias[lane] = load_scale_bias(params, row + lane);
   __syncwarp();
-  ptx::block_arrive_and_wait(barriers_ready);
+  ptx::named_barrier_sync(mbarriers_ready);
 
-  Sums<Tokens> sums{};
-  consume<Input, Tokens>(sums, block, warp);
-  const TileWriter writer(product, block.first_token, row, finish);
-  if (block.plan.split > 1) {
-    exchange<Tokens>(sums, block, warp, room, writer);
+  Accumulators<Tokens> acc{};
+  consumer_mainloop<Input, Tokens>(acc, cta, warp);
+  const TileWriter writer(params, cta.first_token, row, scale_bias);
+  if (cta.plan.split > 1) {
+    reduce_split_k<Tokens>(acc, cta, warp, smem, writer);
     return;
   }
 #pragma unroll
-  for (int octet = 0; octet < Tokens / 8; ++octet)
-    writer.write(octet, fragment_of<Tokens>(sums, octet));
+  for (int b_frag = 0; b_frag < Tokens / 8; ++b_frag)
+    writer.write(b_frag, fragment_of<Tokens>(acc, b_frag));
 }
 
 template <class Input, int Tokens>
-__global__ __launch_bounds__(128 * WgmmaPlan::most_panels(Tokens) + 32,
+__global__ __launch_bounds__(128 * WgmmaPlan::max_panels(Tokens) + 32,
                              1) void wgmma_kernel(const __grid_constant__ CUtensorMap x,
-                                                  Product product, WgmmaPlan plan, int depth_each) {
-  extern __shared__ __align__(1024) std::byte room[];  // NOLINT(modernize-avoid-c-arrays)
+                                                  Nvfp4Params params, WgmmaPlan plan,
+                                                  int k_tiles_per_cta) {
+  extern __shared__ __align__(1024) std::byte smem[];  // NOLINT(modernize-avoid-c-arrays)
   const int rank = static_cast<int>(blockIdx.x);
-  const Block block{.plan = {Tokens, plan.panels, plan.split, plan.stages},
-                    .rank = rank,
-                    .first_token = static_cast<int>(blockIdx.y) * Tokens,
-                    .first_row = static_cast<int>(blockIdx.z) * plan.panels * panel_rows,
-                    .first_depth = rank * depth_each,
-                    .depth = min(depth_each, product.weights.depth() - rank * depth_each),
-                    .room = ptx::kept_shared_address(room)};
-  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);  // known to be uniform
+  const Cta cta{.plan = {Tokens, plan.panels, plan.split, plan.stages},
+                .rank = rank,
+                .first_token = static_cast<int>(blockIdx.y) * Tokens,
+                .first_row = static_cast<int>(blockIdx.z) * plan.panels * panel_rows,
+                .first_k_tile = rank * k_tiles_per_cta,
+                .k_tiles = min(k_tiles_per_cta, params.weights.k_tiles() - rank * k_tiles_per_cta),
+                .smem = ptx::shared_address_in_register(smem)};
+  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);  // now warp-uniform
   if (warp == slab_tiles * plan.panels) {
-    run_producer<Tokens>(product, &x, block);
+    run_producer<Tokens>(params, &x, cta);
   } else {
-    run_consumer<Input, Tokens>(product, block, warp, room);
+    run_consumer<Input, Tokens>(params, cta, warp, smem);
   }
 }
 
@@ -324,43 +336,42 @@ int count_clusters(unsigned split, std::size_t shared_bytes) {
 
 }  // namespace
 
-WgmmaCapacity load_wgmma_kernels() {
-  WgmmaCapacity capacity{device_attribute(cudaDevAttrMultiProcessorCount),
-                         device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)};
-  for (std::size_t i = 0; i < capacity.registers.size(); ++i) {
+WgmmaOccupancy load_wgmma_kernels() {
+  WgmmaOccupancy limits{device_attribute(cudaDevAttrMultiProcessorCount),
+                        device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)};
+  for (std::size_t i = 0; i < limits.registers.size(); ++i) {
     for (const DType type : {DType::bf16, DType::f16}) {
       const auto kernel = kernel_for(type, WgmmaPlan::token_counts.at(i));
       cudaFuncAttributes attributes{};
       check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading the wgmma kernel");
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      capacity.shared_bytes(1)),
+                                      limits.shared_bytes(1)),
                  "loading the wgmma kernel");
-      capacity.registers.at(i) = std::max(capacity.registers.at(i), attributes.numRegs);
+      limits.registers.at(i) = std::max(limits.registers.at(i), attributes.numRegs);
     }
   }
-  for (int blocks = 1; blocks <= WgmmaCapacity::most_blocks_per_sm; ++blocks) {
-    for (int split = 1; split <= WgmmaPlan::most_split; ++split)
-      capacity.clusters.at(blocks - 1).at(split - 1) =
-          count_clusters(split, capacity.shared_bytes(blocks));
+  for (int blocks = 1; blocks <= WgmmaOccupancy::max_blocks_per_sm; ++blocks) {
+    for (int split = 1; split <= WgmmaPlan::max_split; ++split)
+      limits.clusters.at(blocks - 1).at(split - 1) =
+          count_clusters(split, limits.shared_bytes(blocks));
   }
-  return capacity;
+  return limits;
 }
 
-void launch_wgmma(const Product& product, const WgmmaPlan& plan, Stream stream) {
-  const Weights& weights = product.weights;
-  const CUtensorMap x = map_swizzled_boxes(product.x, product.tokens, weights.columns,
-                                           product.x_stride, plan.tokens, box_columns);
+void launch_wgmma(const Nvfp4Params& params, const WgmmaPlan& plan, Stream stream) {
+  const Weights& weights = params.weights;
+  const CUtensorMap x = make_tensor_map(params.x, params.tokens, weights.columns, params.x_stride,
+                                        plan.tokens, box_columns);
   cudaLaunchAttribute cluster = cluster_of(plan.split);
-  const cudaLaunchConfig_t config{
-      .gridDim = dim3(plan.split, divide_up(product.tokens, plan.tokens),
-                      divide_up(weights.panels(), plan.panels)),
-      .blockDim = dim3(plan.threads()),
-      .dynamicSmemBytes = static_cast<std::size_t>(plan.shared_bytes()),
-      .stream = stream,
-      .attrs = &cluster,
-      .numAttrs = plan.split > 1 ? 1U : 0U};
-  check_cuda(cudaLaunchKernelEx(&config, kernel_for(product.x_type, plan.tokens), x, product, plan,
-                                static_cast<int>(divide_up(weights.depth(), plan.split))),
+  const cudaLaunchConfig_t config{.gridDim = dim3(plan.split, divide_up(params.tokens, plan.tokens),
+                                                  divide_up(weights.panels(), plan.panels)),
+                                  .blockDim = dim3(plan.threads()),
+                                  .dynamicSmemBytes = static_cast<std::size_t>(plan.shared_bytes()),
+                                  .stream = stream,
+                                  .attrs = &cluster,
+                                  .numAttrs = plan.split > 1 ? 1U : 0U};
+  check_cuda(cudaLaunchKernelEx(&config, kernel_for(params.x_type, plan.tokens), x, params, plan,
+                                static_cast<int>(divide_up(weights.k_tiles(), plan.split))),
              "launching the wgmma kernel");
 }
 

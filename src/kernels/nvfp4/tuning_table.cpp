@@ -15,7 +15,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::string_view schema = "perclock-tuning/1";
-constexpr std::size_t most_table_bytes = std::size_t{1} << 20U;
+constexpr std::size_t max_table_bytes = std::size_t{1} << 20U;
 
 const json& member(const json& object, const char* key) {
   static const json missing;
@@ -71,10 +71,10 @@ json parsed(std::string_view text) {
   try {
     return json::parse(text);
   } catch (const json::parse_error& error) {
-    const std::string_view sound = text.substr(0, error.byte - 1);
+    const std::string_view valid_prefix = text.substr(0, error.byte - 1);
     throw InputError(formatted("it is not whole JSON: it {} line {}",
                                error.byte > text.size() ? "is cut off in" : "goes wrong in",
-                               1 + std::ranges::count(sound, '\n')));
+                               1 + std::ranges::count(valid_prefix, '\n')));
   } catch (const json::out_of_range&) {
     throw InputError("it holds a number that is too large to read");
   }
@@ -110,8 +110,8 @@ auto key_of(const TunedShape& entry) {
 
 TuningTable read_tuning_table(const std::filesystem::path& path) {
   const BinaryFile file(path);
-  if (file.size() > most_table_bytes) throw file.refusal("a tuning table has at most 1 MiB");
-  const std::string text = file.text(0, most_table_bytes);
+  if (file.size() > max_table_bytes) throw file.refusal("a tuning table has at most 1 MiB");
+  const std::string text = file.text(0, max_table_bytes);
   try {
     return parse_table(text, path.string());
   } catch (const InputError& error) {

@@ -22,11 +22,11 @@ struct TunedShape {
 };
 
 struct TuningTable {
-  std::string source;  ///< how an explanation calls it
+  std::string source;  ///< its name in a dispatch reason
   std::vector<TunedShape> entries;
 };
 
-/// Names the user's own table.
+/// The environment variable with the path of the user's table.
 inline constexpr const char* tuning_table_variable = "PERCLOCK_NVFP4_TABLE";
 
 /// Throws InputError, which names the file and the entry.
@@ -35,7 +35,7 @@ TuningTable read_tuning_table(const std::filesystem::path& path);
 /// The user's own, if there is one, and then the built-in one.
 std::vector<TuningTable> tuning_tables();
 
-/// In place of an entry for the same architecture and problem, if there is one.
+/// Replaces the entry for the same architecture and problem, if there is one.
 void enter(TuningTable& table, const TunedShape& entry);
 
 std::string to_json(const TuningTable& table);

@@ -12,7 +12,7 @@ namespace perclock::internal {
 enum class Variant : std::uint8_t {
   mma,
   wgmma,
-  wgmma64,  ///< and the next four: with so many rows of the weights to a block
+  wgmma64,  ///< this and the next four fix the weight rows per block
   wgmma128,
   wgmma192,
   wgmma256,
@@ -54,10 +54,10 @@ constexpr bool is_wgmma(Variant variant) {
   return variant >= Variant::wgmma && variant <= Variant::wgmma320;
 }
 
-/// It multiplies on FP4 tensor cores.
+/// Whether it runs on FP4 tensor cores. The other variants are *portable*.
 constexpr bool is_native(Variant variant) { return variant >= Variant::cublaslt; }
 
-/// All that the way of a call depends on: y (m×n) = x (m×k) · weightsᵀ.
+/// Everything that dispatch depends on, for y (m×n) = x (m×k) · weightsᵀ.
 struct LinearProblem {
   static constexpr std::int64_t largest_extent = std::int64_t{1} << 20U;
 

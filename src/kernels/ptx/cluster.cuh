@@ -1,23 +1,23 @@
 #pragma once
 
-// How warps wait for each other, and how the blocks of a cluster (sm_90 and newer) exchange data.
-// Whole warps call each half of a barrier.
+// Named barriers, cluster barriers and distributed shared memory (the last two need sm_90). All
+// lanes of a warp must arrive or wait together.
 
 #include <cstdint>
 #include <cuda/std/array>
 
 namespace perclock::internal::ptx {
 
-/// At one of a block's 16 barriers, which all its threads reach.
-__device__ inline void block_arrive(int barrier) {
+/// `barrier` is one of the block's 16 named barriers. All threads of the block take part.
+__device__ inline void named_barrier_arrive(int barrier) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(blockDim.x) : "memory");
 }
 
-__device__ inline void block_arrive_and_wait(int barrier) {
+__device__ inline void named_barrier_sync(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(blockDim.x) : "memory");
 }
 
-/// Publishes no write but that of `publish_barriers`.
+/// Relaxed: it orders no writes except those covered by `fence_mbarrier_init`.
 __device__ inline void cluster_arrive() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 }
@@ -26,10 +26,10 @@ __device__ inline void cluster_wait() {
   asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-/// Starts to write at that address in the shared memory of the block of that rank. The 16 bytes
-/// count toward that block's own barrier.
-__device__ inline void send(std::uint32_t rank, std::uint32_t address,
-                            const cuda::std::array<float, 4>& values, std::uint32_t barrier) {
+/// Stores 16 bytes asynchronously to the shared memory of the block with that cluster rank. They
+/// count toward the tx-count of that block's mbarrier.
+__device__ inline void st_async(std::uint32_t rank, std::uint32_t address,
+                                const cuda::std::array<float, 4>& values, std::uint32_t barrier) {
   asm volatile(
       "{\n.reg .b32 to, barrier;\n"
       "mapa.shared::cluster.u32 to, %1, %0;\n"

@@ -9,13 +9,13 @@
 
 namespace perclock::internal::ptx {
 
-/// sums (16×8) += a (16×16) × b (16×8), by one warp, in PTX's layout of fragments.
+/// acc (16×8) += a (16×16) × b (16×8), by one warp, in PTX's fragment layout.
 template <class Input>
-__device__ void mma(cuda::std::array<float, 4>& sums, const Words<4>& a, const Words<2>& b) {
+__device__ void mma(cuda::std::array<float, 4>& acc, const Words<4>& a, const Words<2>& b) {
 #define PERCLOCK_MMA(type)                                                   \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (std::is_same_v<Input, __half>) {
     PERCLOCK_MMA("f16");

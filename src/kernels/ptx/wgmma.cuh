@@ -11,45 +11,44 @@
 
 namespace perclock::internal::ptx {
 
-/// Before the first MMA that reads registers which other instructions have written.
+/// Required before a wgmma reads registers that other instructions have written.
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 __device__ inline void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int StillRunning>
+template <int Pending>
 __device__ void wgmma_wait() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(StillRunning) : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-/// Keeps the compiler from moving a use of the sums across a fence or a wait.
+/// Keeps the compiler from moving a use of the accumulators across a fence or a wait.
 template <std::size_t Count>
-__device__ void pin(cuda::std::array<float, Count>& sums) {
+__device__ void fence_accumulators(cuda::std::array<float, Count>& acc) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (float& value : acc) asm volatile("" : "+f"(value)::"memory");
 }
 
-/// Describes rows of 128 bytes along K, which the copy engine has swizzled. They start at a
-/// multiple of 1024.
-__device__ inline std::uint64_t describe_swizzled(std::uint32_t address) {
+/// The matrix descriptor of K-major rows in the 128-byte swizzle, at a 1024-byte-aligned address.
+__device__ inline std::uint64_t make_smem_descriptor(std::uint32_t address) {
   constexpr std::uint64_t eight_rows_apart = std::uint64_t{8 * 128 / 16} << 32U;
   constexpr std::uint64_t swizzle_128 = std::uint64_t{1} << 62U;
   return swizzle_128 | eight_rows_apart | (address & 0x3FFFFU) >> 4U;
 }
 
-__device__ inline std::uint64_t advance(std::uint64_t description, int bytes) {
-  return description + bytes / 16;
+__device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int bytes) {
+  return descriptor + bytes / 16;
 }
 
-// An asm statement wants each operand spelled out. The sums come first, then A and B.
+// An asm statement must list every operand: the accumulators, then A and B.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define PERCLOCK_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define PERCLOCK_SUMS_8(i) PERCLOCK_SUMS_4(i), PERCLOCK_SUMS_4(i + 4)
-#define PERCLOCK_SUMS_16(i) PERCLOCK_SUMS_8(i), PERCLOCK_SUMS_8(i + 8)
-#define PERCLOCK_SUMS_32(i) PERCLOCK_SUMS_16(i), PERCLOCK_SUMS_16(i + 16)
-#define PERCLOCK_SUMS_64(i) PERCLOCK_SUMS_32(i), PERCLOCK_SUMS_32(i + 32)
-#define PERCLOCK_SUMS_128(i) PERCLOCK_SUMS_64(i), PERCLOCK_SUMS_64(i + 64)
+#define PERCLOCK_ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
+#define PERCLOCK_ACC_8(i) PERCLOCK_ACC_4(i), PERCLOCK_ACC_4(i + 4)
+#define PERCLOCK_ACC_16(i) PERCLOCK_ACC_8(i), PERCLOCK_ACC_8(i + 8)
+#define PERCLOCK_ACC_32(i) PERCLOCK_ACC_16(i), PERCLOCK_ACC_16(i + 16)
+#define PERCLOCK_ACC_64(i) PERCLOCK_ACC_32(i), PERCLOCK_ACC_32(i + 32)
+#define PERCLOCK_ACC_128(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_64(i + 64)
 #define PERCLOCK_NAMES_4 "%0, %1, %2, %3"
 #define PERCLOCK_NAMES_8 \
   PERCLOCK_NAMES_4       \
@@ -73,21 +72,20 @@ __device__ inline std::uint64_t advance(std::uint64_t description, int bytes) {
 #define PERCLOCK_WGMMA_OF(type, n, count, inputs)                              \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
                " {" PERCLOCK_NAMES_##count "}, " inputs ", 1, 1, 1, 0;"        \
-               : PERCLOCK_SUMS_##count(0)                                      \
+               : PERCLOCK_ACC_##count(0)                                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
-#define PERCLOCK_WGMMA(n, count, inputs)                                         \
-  template <class Input>                                                         \
-  __device__ void wgmma(cuda::std::array<float, count>& sums, const Words<4>& a, \
-                        std::uint64_t b) {                                       \
-    if constexpr (std::is_same_v<Input, __half>) {                               \
-      PERCLOCK_WGMMA_OF("f16", n, count, inputs);                                \
-    } else {                                                                     \
-      PERCLOCK_WGMMA_OF("bf16", n, count, inputs);                               \
-    }                                                                            \
+#define PERCLOCK_WGMMA(n, count, inputs)                                                           \
+  template <class Input>                                                                           \
+  __device__ void wgmma(cuda::std::array<float, count>& acc, const Words<4>& a, std::uint64_t b) { \
+    if constexpr (std::is_same_v<Input, __half>) {                                                 \
+      PERCLOCK_WGMMA_OF("f16", n, count, inputs);                                                  \
+    } else {                                                                                       \
+      PERCLOCK_WGMMA_OF("bf16", n, count, inputs);                                                 \
+    }                                                                                              \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-// Each starts sums (64×n) += a (64×16) × b (16×n).
+// Each issues acc (64×n) += a (64×16) × b (16×n).
 PERCLOCK_WGMMA(8, 4, "{%4, %5, %6, %7}, %8")
 PERCLOCK_WGMMA(16, 8, "{%8, %9, %10, %11}, %12")
 PERCLOCK_WGMMA(32, 16, "{%16, %17, %18, %19}, %20")

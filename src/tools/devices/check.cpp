@@ -8,7 +8,7 @@
 #include "base/format.hpp"
 #include "bench/run/job.hpp"
 #include "bench/workloads/catalog.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "tools/devices/timer_check.hpp"
 
 namespace perclock::internal {
@@ -63,11 +63,11 @@ Specs nvfp4_specs(Variant variant) {
 
 // A native variant's check is the one that it must pass in every process that would use it.
 DeviceCheck check_variant(Device& device, std::string name, Variant variant) {
-  const std::shared_ptr<const Card> card = current_card(is_native(variant));
-  if (card->absences.contains(variant)) {
+  const std::shared_ptr<const DeviceCaps> card = current_device_caps(is_native(variant));
+  if (card->unavailable.contains(variant)) {
     return {std::move(name),
             card->failed.contains(variant) ? CheckOutcome::failed : CheckOutcome::skipped,
-            card->absences.at(variant)};
+            card->unavailable.at(variant)};
   }
   if (is_native(variant))
     return {std::move(name), CheckOutcome::passed, "every output has the bits that mma gives"};

@@ -16,15 +16,15 @@ PERCLOCK_ENUM(LosslessVariant, packed, plain, no_loads, no_exceptions, no_confli
 
 namespace {
 
-using lossless::Knockout;
+using lossless::Ablation;
 
-Knockout knockout_of(LosslessVariant variant) {
+Ablation knockout_of(LosslessVariant variant) {
   switch (variant) {
-    case LosslessVariant::no_loads: return Knockout::loads;
-    case LosslessVariant::no_exceptions: return Knockout::exceptions;
-    case LosslessVariant::no_conflicts: return Knockout::conflicts;
-    case LosslessVariant::no_decoding: return Knockout::decoding;
-    default: return Knockout::none;
+    case LosslessVariant::no_loads: return Ablation::loads;
+    case LosslessVariant::no_exceptions: return Ablation::exceptions;
+    case LosslessVariant::no_conflicts: return Ablation::conflicts;
+    case LosslessVariant::no_decoding: return Ablation::decoding;
+    default: return Ablation::none;
   }
 }
 
@@ -34,7 +34,8 @@ DType weight_type(const GemmProblem& problem) {
 
 class LosslessGemm final : public CheckedGemm {
  public:
-  LosslessGemm(const GemmProblem& problem, LosslessVariant variant, BufferPool& pool, Description description)
+  LosslessGemm(const GemmProblem& problem, LosslessVariant variant, BufferPool& pool,
+               Description description)
       : CheckedGemm(problem, pool, std::move(description)),
         m_(static_cast<std::int64_t>(problem.shape.m)),
         n_(static_cast<std::int64_t>(problem.shape.n)),
@@ -42,7 +43,7 @@ class LosslessGemm final : public CheckedGemm {
         without_(knockout_of(variant)) {
     const lossless::Image image = packed(variant);
     const lossless::Layout& layout = image.layout;
-    if (without_ != Knockout::none && !layout.is_coded)
+    if (without_ != Ablation::none && !layout.is_coded)
       throw InputError("packing does not shrink these weights, so there is nothing to leave out");
     Description& work = own_description();
     require_memory(DeviceKind::cuda, Buffer::footprint(layout.bytes(), work.copies));
@@ -56,7 +57,7 @@ class LosslessGemm final : public CheckedGemm {
     }
     work.bytes = layout.bytes() + bytes_of(DType::bf16, m_ * (n_ + k_));
     work.units = static_cast<double>(n_ * k_) / 64;
-    work.diagnostic = without_ != Knockout::none;
+    work.diagnostic = without_ != Ablation::none;
     work.configuration = {{"layout", layout.is_coded ? "coded" : "plain"},
                           {"packed_bytes", static_cast<std::int64_t>(layout.bytes())},
                           {"plain_bytes", static_cast<std::int64_t>(layout.plain().bytes())}};
@@ -72,7 +73,8 @@ class LosslessGemm final : public CheckedGemm {
     const auto values = input(1).read_as<std::byte>(0, 0, bytes_of(type, n_ * k_));
     const auto factors =
         type == DType::e4m3 ? scales(Side::b).read_as<float>(0, 0, n_) : std::vector<float>();
-    const auto pack = variant == LosslessVariant::plain ? lossless::plain_image : lossless::pack_image;
+    const auto pack =
+        variant == LosslessVariant::plain ? lossless::plain_image : lossless::pack_image;
     return pack({values.data(), type, n_, k_, k_}, factors.data());
   }
 
@@ -82,7 +84,7 @@ class LosslessGemm final : public CheckedGemm {
   std::int64_t m_;
   std::int64_t n_;
   std::int64_t k_;
-  Knockout without_;
+  Ablation without_;
   LosslessOptions options_;
   std::optional<Buffer> workspace_;
   std::vector<PackedWeights> weights_;
@@ -115,7 +117,7 @@ Recipe lossless_recipe(const Spec& spec, const RecipeTarget& target) {
   const GemmProblem problem = read_lossless(spec);
   const LosslessVariant variant = spec.get("variant", "packed", [&](std::string_view text) {
     const auto chosen = parse_name<LosslessVariant>("variant", text);
-    if (knockout_of(chosen) != Knockout::none && (problem.shape.m > 8 || problem.shape.k % 8 != 0))
+    if (knockout_of(chosen) != Ablation::none && (problem.shape.m > 8 || problem.shape.k % 8 != 0))
       throw InputError("a diagnostic needs M up to 8, and K a multiple of 8");
     return chosen;
   });

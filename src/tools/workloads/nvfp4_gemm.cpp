@@ -8,7 +8,7 @@
 #include "bench/workloads/gemm/checked_gemm.hpp"
 #include "bench/workloads/gemm/problem_spec.hpp"
 #include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/linear.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 
@@ -43,7 +43,8 @@ class Nvfp4Gemm final : public CheckedGemm {
       workspace_ = pool.scratch(choice.workspace_bytes);
       options_.workspace = workspace_->data(0);
       options_.workspace_bytes = choice.workspace_bytes;
-      pool.software()["cublaslt"] = weights_[0]->card().library ? cublaslt_version() : "none";
+      pool.software()["cublaslt"] =
+          weights_[0]->caps().cublaslt_handle ? cublaslt_version() : "none";
     }
     work.configuration = {
         {"variant", choice.variant}, {"plan", choice.plan}, {"reason", choice.reason}};
@@ -128,7 +129,7 @@ std::vector<std::string> nvfp4_variants(const Spec& spec, const RecipeTarget& /*
   std::vector<std::string> usable{"auto"};
   for (std::size_t i = 0; i < variant_count; ++i) {
     const auto variant = static_cast<Variant>(i);
-    if (!obstacle_to(variant, problem, current_card(problem.is_w4a4())->absences))
+    if (!why_unsupported(variant, problem, current_device_caps(problem.is_w4a4())->unavailable))
       usable.emplace_back(name_of(variant));
   }
   return usable;

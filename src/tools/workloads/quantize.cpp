@@ -92,7 +92,7 @@ class Quantize final : public BufferedWorkload {
       values.resize(piece.size() / bytes_of(problem_.dtype));
       read_floats({piece.data(), problem_.dtype}, 0, 0, values);
       for (float& value : values) value = as_quantized(value);
-      largest = std::max(largest, extent_of(values).largest);
+      largest = std::max(largest, abs_max_of(values).largest);
     });
     return nvfp4_global_scale(largest) == 0 ? 1 : nvfp4_global_scale(largest);
   }
@@ -143,7 +143,7 @@ DType parse_input_type(std::string_view text) {
 std::optional<float> parse_global_scale(std::string_view text) {
   if (lowercase(text) == "auto") return std::nullopt;
   const auto scale = static_cast<float>(parse_number(text));
-  if (!is_sound_scale(scale)) throw InputError("expected auto, or a positive FP32 number");
+  if (!is_valid_scale(scale)) throw InputError("expected auto, or a positive FP32 number");
   return scale;
 }
 

@@ -58,10 +58,10 @@ TEST_F(ScaledOperands, HoldTheValuesThatAnUnscaledGemmWouldGet) {
     std::memcpy(drawn.data(), bytes.data(), bytes.size());
     for (const Scaling scaling : scalings) {
       const bool is_fp4 = scaling == Scaling::nvfp4;
-      const double unit = is_fp4 ? extent_of(drawn).largest / 2688 : 1;
+      const double unit = is_fp4 ? abs_max_of(drawn).largest / 2688 : 1;
       const std::vector<double> found = values(scaling, side);
       for (std::size_t i = 0; i < drawn.size(); ++i) {
-        const double largest = extent_of(std::span(drawn).subspan(i / 16 * 16, 16)).largest;
+        const double largest = abs_max_of(std::span(drawn).subspan(i / 16 * 16, 16)).largest;
         ASSERT_NEAR(found[i] * unit, drawn[i],
                     is_fp4 ? largest / 5.5 : std::abs(drawn[i]) / 16 + 1e-4)
             << name_of(scaling);

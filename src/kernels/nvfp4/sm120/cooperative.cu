@@ -2,8 +2,8 @@
 
 namespace perclock::internal {
 
-void launch_sm120_cooperative(const NativeProduct& product, Stream stream) {
-  sm120::Gemm<256, 128, 128, cutlass::gemm::KernelTmaWarpSpecializedCooperative>::launch(product,
+void launch_sm120_cooperative(const NativeGemmParams& params, Stream stream) {
+  sm120::Gemm<256, 128, 128, cutlass::gemm::KernelTmaWarpSpecializedCooperative>::launch(params,
                                                                                          stream);
 }
 

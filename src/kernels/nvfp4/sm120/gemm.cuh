@@ -46,42 +46,42 @@ struct Gemm {
                                            cutlass::gemm::StaticPersistentScheduler>;
 
   static_assert(Kernel::SharedStorageSize <= 101'376, "an SM12x block has no more shared memory");
-  // Nor do those versions align the scales in shared memory. These shapes do it by themselves.
+  // Those versions also do not align the scales in shared memory. These tile shapes happen to.
   static_assert(offsetof(typename Mainloop::TensorStorage, smem_SFA) % 128 == 0 &&
                 offsetof(typename Mainloop::TensorStorage, smem_SFB) % 128 == 0);
 
-  static typename Kernel::Arguments arguments_of(const NativeProduct& product) {
+  static typename Kernel::Arguments arguments_of(const NativeGemmParams& params) {
     using Codes = Input::DataType;
     using Scales = Input::ScaleFactorType;
     using Tiling = typename Mainloop::Sm1xxBlkScaledConfig;
-    const auto m = static_cast<int>(product.x.rows);
-    const auto n = static_cast<int>(product.weights.rows);
-    const auto k = static_cast<int>(product.weights.columns);
+    const auto m = static_cast<int>(params.x.rows);
+    const auto n = static_cast<int>(params.weights.rows);
+    const auto k = static_cast<int>(params.weights.columns);
     const auto shape = cute::make_shape(m, n, k, 1);
     const auto y_stride = cutlass::make_cute_packed_stride(typename Kernel::StrideD{}, {m, n, 1});
     typename Kernel::Arguments arguments{
         cutlass::gemm::GemmUniversalMode::kGemm,
         shape,
-        {reinterpret_cast<const Codes*>(product.x.codes),
+        {reinterpret_cast<const Codes*>(params.x.codes),
          cutlass::make_cute_packed_stride(typename Kernel::StrideA{}, {m, k, 1}),
-         reinterpret_cast<const Codes*>(product.weights.codes),
+         reinterpret_cast<const Codes*>(params.weights.codes),
          cutlass::make_cute_packed_stride(typename Kernel::StrideB{}, {n, k, 1}),
-         reinterpret_cast<const Scales*>(product.x.scales), Tiling::tile_atom_to_shape_SFA(shape),
-         reinterpret_cast<const Scales*>(product.weights.scales),
+         reinterpret_cast<const Scales*>(params.x.scales), Tiling::tile_atom_to_shape_SFA(shape),
+         reinterpret_cast<const Scales*>(params.weights.scales),
          Tiling::tile_atom_to_shape_SFB(shape)},
-        {{}, nullptr, y_stride, static_cast<Output*>(product.y), y_stride}};
-    arguments.epilogue.thread.alpha_ptr = product.factors;
-    arguments.epilogue.thread.bias_ptr = static_cast<const Output*>(product.bias);
+        {{}, nullptr, y_stride, static_cast<Output*>(params.y), y_stride}};
+    arguments.epilogue.thread.alpha_ptr = params.alpha_beta;
+    arguments.epilogue.thread.bias_ptr = static_cast<const Output*>(params.bias);
     arguments.hw_info.sm_count = device_attribute(cudaDevAttrMultiProcessorCount);
     return arguments;
   }
 
-  static void launch(const NativeProduct& product, Stream stream) {
+  static void launch(const NativeGemmParams& params, Stream stream) {
     using Adapter = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
-    const typename Kernel::Arguments arguments = arguments_of(product);
+    const typename Kernel::Arguments arguments = arguments_of(params);
     cutlass::Status status = Adapter::can_implement(arguments);
     if (status == cutlass::Status::kSuccess)
-      status = Adapter().run(arguments, product.workspace, stream);
+      status = Adapter().run(arguments, params.workspace, stream);
     if (status != cutlass::Status::kSuccess)
       throw DeviceError(std::string("CUTLASS failed: ") + cutlass::cutlassGetStatusString(status));
   }

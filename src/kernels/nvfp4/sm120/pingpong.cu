@@ -2,8 +2,8 @@
 
 namespace perclock::internal {
 
-void launch_sm120_pingpong(const NativeProduct& product, Stream stream) {
-  sm120::Gemm<128, 128, 256, cutlass::gemm::KernelTmaWarpSpecializedPingpong>::launch(product,
+void launch_sm120_pingpong(const NativeGemmParams& params, Stream stream) {
+  sm120::Gemm<128, 128, 256, cutlass::gemm::KernelTmaWarpSpecializedPingpong>::launch(params,
                                                                                       stream);
 }
 

@@ -2,8 +2,8 @@
 
 namespace perclock::internal {
 
-void launch_sm120_wide(const NativeProduct& product, Stream stream) {
-  sm120::Gemm<128, 256, 128, cutlass::gemm::KernelTmaWarpSpecializedCooperative>::launch(product,
+void launch_sm120_wide(const NativeGemmParams& params, Stream stream) {
+  sm120::Gemm<128, 256, 128, cutlass::gemm::KernelTmaWarpSpecializedCooperative>::launch(params,
                                                                                          stream);
 }
 

@@ -10,11 +10,11 @@
 
 namespace perclock::internal {
 
-/// All of y = x · weightsᵀ × column_scales × x_scale + bias but the weights.
-/// A row of x is called a token, since the kernels turn the product round: weights are an MMA's A.
+/// The operands of y = x · weightsᵀ × column_scales × x_scale + bias, except the weights. A *token*
+/// is a row of x. Kernels swap A and B: weights are the MMA's A, and a B fragment is 8 tokens.
 struct Operands {
-  const float* column_scales = nullptr;  ///< one for each row of the weights; or else
-  float global_scale = 1;                ///< this for all, which saves a wait for DRAM
+  const float* column_scales = nullptr;  ///< one per weight row; if null,
+  float global_scale = 1;                ///< this one applies, which saves a DRAM load
 
   const void* x = nullptr;
   DType x_type = DType::bf16;
@@ -27,22 +27,22 @@ struct Operands {
   const void* bias = nullptr;  ///< of y's type; may be null
 };
 
-/// `Weights` has `rows`, `columns`, and `divisor()`, by which its unpacked values are too small.
+/// `Weights` has `rows`, `columns` and `divisor()`. Its dequantized values are too small by that.
 template <class Weights>
-struct ProductOf : Operands {
+struct GemmParams : Operands {
   Weights weights;
 };
 
-/// What the steps around a library's GEMM need to know of the weights.
-struct Expanded {
+/// What the kernels before and after a cuBLASLt call need to know about the weights.
+struct DequantizedWeights {
   int rows = 0;
   int columns = 0;
-  float unpacked_divisor = 1;
+  float dequant_divisor = 1;
 
-  __host__ __device__ float divisor() const { return unpacked_divisor; }
+  __host__ __device__ float divisor() const { return dequant_divisor; }
 };
 
-// For callers that repeat a shape, as a model's layers do: all checks and choices are made once.
+// For callers that repeat a shape, as a model's layers do: checks and dispatch run only once.
 
 /// x and y are contiguous, and they and the bias have one type.
 struct CallShape {
@@ -51,7 +51,7 @@ struct CallShape {
   bool has_bias = false;
 };
 
-/// On the plan's GPU, which is the current one. Each is aligned as `linear` asks.
+/// Pointers on the plan's GPU, which must be current. Each is aligned as `linear` requires.
 struct CallAddresses {
   void* x = nullptr;
   std::byte* weights = nullptr;
@@ -60,7 +60,7 @@ struct CallAddresses {
   std::byte* workspace = nullptr;
 };
 
-/// It holds nothing of any weights' values, so it serves all that have one layout.
+/// It does not depend on the weights' values, so all weights with the same layout can use it.
 struct ShapePlan {
   std::size_t workspace_bytes = 0;
   std::function<void(const CallAddresses&, Stream)> launch;  ///< checks nothing

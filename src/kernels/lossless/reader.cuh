@@ -1,14 +1,14 @@
 #pragma once
 
-// What a *reader* hands to a kernel. A reader walks a warp through the tiles of one panel:
+// A *reader* is a warp's tile iterator over one panel. Its interface:
 //
-//   Reader(weights, panel, depth, stride, table)   `table` is 1 KiB of the warp's shared memory
-//   load_first()           starts the loads of a tile
-//   prepare(tile)          waits for DRAM, so a kernel starts its own loads before it
-//   load_next()            starts the loads of the tile `stride` further on
-//   decode(tile, visit)    calls visit(half, strip) for both halves of that tile
-//   column_of(half)        where this lane's strip starts in a tile
-//   factor(own_row)        by which that row's strips are too small
+//   Reader(weights, panel, k_tile, stride, table)   `table` is 1 KiB of the warp's shared memory
+//   load_first()           issues the loads of the first tile
+//   prepare(tile)          stalls on DRAM, so a kernel issues its own loads first
+//   load_next()            issues the loads of the tile `stride` k-tiles further on
+//   decode(tile, visit)    calls visit(half, fragment) for both halves of that tile
+//   column_of(half)        the first column of this lane's fragment within a tile
+//   factor(lane_row)       what that row's accumulators must be multiplied by
 
 #include <cuda_bf16.h>
 
@@ -22,15 +22,15 @@ namespace perclock::internal::lossless {
 using cuda::std::array;
 using ptx::Words;
 
-/// Eight neighbours in each of a lane's rows, as pairs of BF16.
-using Strip = array<Words<4>, lane_rows>;
+/// Eight consecutive weights from each of a lane's rows, as BF16 pairs.
+using WeightFrag = array<Words<4>, lane_rows>;
 
 inline constexpr std::uint32_t both_halves = 0x10001;
 
-__device__ inline int own_lane() { return static_cast<int>(threadIdx.x % lanes); }
+__device__ inline int lane_id() { return static_cast<int>(threadIdx.x % lanes); }
 
-/// The compiler then knows that all lanes agree on it.
-__device__ inline int own_warp() {
+/// The shuffle tells the compiler that the index is warp-uniform.
+__device__ inline int warp_id() {
   return static_cast<int>(__shfl_sync(~0U, threadIdx.x / lanes, 0));
 }
 
@@ -38,7 +38,7 @@ __device__ inline std::uint32_t read_half(const void* from, int index) {
   return __ldg(static_cast<const std::uint16_t*>(from) + index);
 }
 
-/// Eight elements, read one by one, for rows that are not aligned. From `count` on they are zero.
+/// Eight scalar loads, for unaligned rows. Elements from `count` on are zero.
 template <class Read>
 __device__ Words<4> load_eight(const void* from, int count, Read read) {
   Words<4> pairs{};
@@ -49,7 +49,7 @@ __device__ Words<4> load_eight(const void* from, int count, Read read) {
   return pairs;
 }
 
-/// Subnormals count.
+/// Does not flush subnormals to zero.
 __device__ inline std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
   __nv_bfloat162 first;
   __nv_bfloat162 second;
@@ -60,7 +60,7 @@ __device__ inline std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b)
   return a;
 }
 
-/// 2 to that power, twice.
+/// 2^exponent in both halves of a BF16 pair.
 __device__ constexpr std::uint32_t pair_of_powers(int exponent) {
   return static_cast<std::uint32_t>(127 + exponent) * (both_halves << 7U);
 }

@@ -1,4 +1,4 @@
-#include "kernels/nvfp4/card.hpp"
+#include "kernels/nvfp4/device_caps.hpp"
 
 #include <algorithm>
 #include <array>
@@ -16,36 +16,36 @@
 namespace perclock::internal {
 namespace {
 
-void add_library(Card& card, bool has_fp4_cores) {
+void add_cublaslt(DeviceCaps& caps, bool has_fp4_cores) {
   try {
-    card.library = shared_cublas_handle();
+    caps.cublaslt_handle = shared_cublas_handle();
   } catch (const DeviceError& error) {
-    card.absences[Variant::expand] = card.absences[Variant::cublaslt] = error.what();
+    caps.unavailable[Variant::expand] = caps.unavailable[Variant::cublaslt] = error.what();
     return;
   }
   if (!has_fp4_cores) return;
-  card.natives[Variant::cublaslt] = [library = card.library](const NativeProduct& product,
-                                                             Stream stream) {
-    launch_block_scaled(library.get(), product, stream);
+  caps.native_kernels[Variant::cublaslt] = [cublaslt_handle = caps.cublaslt_handle](
+                                               const NativeGemmParams& params, Stream stream) {
+    launch_block_scaled(cublaslt_handle.get(), params, stream);
   };
 }
 
-void add_sm120_kernels(Card& card) {
+void add_sm120_kernels(DeviceCaps& caps) {
 #ifdef PERCLOCK_SM120
-  card.natives[Variant::sm120_pingpong] = launch_sm120_pingpong;
-  card.natives[Variant::sm120_cooperative] = launch_sm120_cooperative;
-  card.natives[Variant::sm120_wide] = launch_sm120_wide;
+  caps.native_kernels[Variant::sm120_pingpong] = launch_sm120_pingpong;
+  caps.native_kernels[Variant::sm120_cooperative] = launch_sm120_cooperative;
+  caps.native_kernels[Variant::sm120_wide] = launch_sm120_wide;
 #else
   for (const Variant variant :
        {Variant::sm120_pingpong, Variant::sm120_cooperative, Variant::sm120_wide})
-    card.absences[variant] = "this perclock was built without PERCLOCK_SM120";
+    caps.unavailable[variant] = "this perclock was built without PERCLOCK_SM120";
 #endif
 }
 
 constexpr int k = 800;
 
-// All are ragged in every tile, and the large ones have more tiles than a card has SMs.
-constexpr std::array<LinearProblem, 4> trials{
+// All have partial tiles in M, N and K. The large ones have more tiles than a GPU has SMs.
+constexpr std::array<LinearProblem, 4> self_check_problems{
     {{2100, 3080, k, DType::e2m1},
      {40, 3080, k, DType::e2m1},
      {300, 264, k, DType::e2m1, DType::f16},
@@ -56,8 +56,8 @@ DeviceMemory upload(const std::vector<T>& values) {
   return copy_to_device(values.data(), values.size() * sizeof(T));
 }
 
-// Any codes, under scales of 1, 1.5 and 2. A product is then a multiple of 1/16 and at most 144, so
-// FP32 holds every sum of k of them.
+// Random codes, with scales of 1, 1.5 and 2. A product is then a multiple of 1/16 and at most 144,
+// so any sum of k products is exact in FP32.
 struct Operand {
   Operand(std::int64_t row_count, float global, std::mt19937& random)
       : rows(row_count), global_scale(upload(std::vector{global})) {
@@ -80,8 +80,8 @@ struct Operand {
   DeviceMemory scales;
 };
 
-std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Variant variant,
-                                     const LinearProblem& problem) {
+std::vector<std::uint16_t> run_self_check(const std::shared_ptr<const DeviceCaps>& caps,
+                                          Variant variant, const LinearProblem& problem) {
   const std::int64_t m = problem.m;
   const std::int64_t n = problem.n;
   std::mt19937 random(1);
@@ -95,24 +95,24 @@ std::vector<std::uint16_t> run_trial(const std::shared_ptr<const Card>& card, Va
 
   nvfp4::LinearOptions options{.variant = std::string(name_of(variant))};
   if (problem.has_bias) options.bias = Array{bias.get(), problem.y_type, {n}};
-  const PreparedWeights prepared(card, weights.view(), {}, nullptr, {.native = true});
+  const PreparedWeights prepared(caps, weights.view(), {}, nullptr, {.native = true});
   launch_linear(x.view(), prepared, {y.get(), problem.y_type, {m, n}}, options, nullptr);
   check_cuda(cudaMemcpy(bits.data(), y.get(), bits.size() * sizeof bits[0], cudaMemcpyDefault),
              "checking a variant");
   return bits;
 }
 
-std::optional<std::string> fault_of(Variant variant, const LinearProblem& problem,
-                                    const Trial& trial,
-                                    const std::vector<std::uint16_t>& expected) {
+std::optional<std::string> self_check_failure(Variant variant, const LinearProblem& problem,
+                                              const SelfCheckRunner& run_check,
+                                              const std::vector<std::uint16_t>& expected) {
   try {
-    const std::vector<std::uint16_t> found = trial(variant, problem);
+    const std::vector<std::uint16_t> found = run_check(variant, problem);
     if (found == expected) return std::nullopt;
     return formatted("output {} of its self-check differs from the portable path's",
                      std::ranges::mismatch(found, expected).in1 - found.begin());
   } catch (const DeviceError& error) {
     try {
-      trial(Variant::mma, problem);
+      run_check(Variant::mma, problem);
     } catch (const DeviceError&) {
       throw DeviceError(formatted("the self-check of the variant {} left the GPU unusable: {}",
                                   name_of(variant), error.what()));
@@ -123,63 +123,66 @@ std::optional<std::string> fault_of(Variant variant, const LinearProblem& proble
 
 }  // namespace
 
-Card survey_card() {
+DeviceCaps query_device_caps() {
   require_sm80("nvfp4.linear");
   const GpuLimits limits = limits_of(current_device());
   const int major = limits.compute_capability / 10;
-  Card card{.device = current_device(),
-            .arch = formatted("sm_{}", limits.compute_capability),
-            .sms = limits.sms};
-  if (major == 9) card.wgmma = load_wgmma_kernels();
-  add_library(card, major >= 10);
-  if (major == 12) add_sm120_kernels(card);
+  DeviceCaps caps{.device = current_device(),
+                  .arch = formatted("sm_{}", limits.compute_capability),
+                  .sms = limits.sms};
+  if (major == 9) caps.wgmma = load_wgmma_kernels();
+  add_cublaslt(caps, major >= 10);
+  if (major == 12) add_sm120_kernels(caps);
 
   for (std::size_t i = 0; i < variant_count; ++i) {
     const auto variant = static_cast<Variant>(i);
     const auto needs = [&](const char* what) {
-      card.absences.emplace(variant, formatted("it needs {}, and this GPU is {}", what, card.arch));
+      caps.unavailable.emplace(variant,
+                               formatted("it needs {}, and this GPU is {}", what, caps.arch));
     };
     if (is_wgmma(variant) && major != 9) needs("sm_90");
-    if (is_native(variant) && !card.natives.contains(variant))
+    if (is_native(variant) && !caps.native_kernels.contains(variant))
       needs(variant == Variant::cublaslt ? "sm_100 or newer" : "sm_120 or sm_121");
   }
-  return card;
+  return caps;
 }
 
-Trial trial_on_gpu(const Card& card) {
-  return std::bind_front(run_trial, std::make_shared<const Card>(card));
+SelfCheckRunner gpu_self_check_runner(const DeviceCaps& caps) {
+  return std::bind_front(run_self_check, std::make_shared<const DeviceCaps>(caps));
 }
 
-Card vetted(Card card, const Trial& trial, const std::function<void(const std::string&)>& warn) {
-  for (const LinearProblem& problem : trials) {
-    if (card.natives.empty()) break;
-    const std::vector<std::uint16_t> expected = trial(Variant::mma, problem);
-    std::erase_if(card.natives, [&](const auto& native) {
+DeviceCaps drop_failing_variants(DeviceCaps caps, const SelfCheckRunner& run_check,
+                                 const std::function<void(const std::string&)>& warn) {
+  for (const LinearProblem& problem : self_check_problems) {
+    if (caps.native_kernels.empty()) break;
+    const std::vector<std::uint16_t> expected = run_check(Variant::mma, problem);
+    std::erase_if(caps.native_kernels, [&](const auto& native) {
       const Variant variant = native.first;
-      if (obstacle_to(variant, problem, card.absences)) return false;
-      const std::optional<std::string> fault = fault_of(variant, problem, trial, expected);
+      if (why_unsupported(variant, problem, caps.unavailable)) return false;
+      const std::optional<std::string> fault =
+          self_check_failure(variant, problem, run_check, expected);
       if (!fault) return false;
-      card.absences[variant] = *fault;
-      card.failed.insert(variant);
-      warn(formatted("the NVFP4 variant {} steps aside on {}: {}", name_of(variant), card.arch,
+      caps.unavailable[variant] = *fault;
+      caps.failed.insert(variant);
+      warn(formatted("the NVFP4 variant {} is disabled on {}: {}", name_of(variant), caps.arch,
                      *fault));
       return true;
     });
   }
-  return card;
+  return caps;
 }
 
-std::shared_ptr<const Card> current_card(bool with_natives) {
-  const Card& surveyed = once_per_context([] { return survey_card(); });
+std::shared_ptr<const DeviceCaps> current_device_caps(bool with_native_kernels) {
+  const DeviceCaps& queried = once_per_context([] { return query_device_caps(); });
   const auto& portable = once_per_context([&] {
-    auto card = std::make_shared<Card>(surveyed);
-    card->natives.clear();
-    return card;
+    auto caps = std::make_shared<DeviceCaps>(queried);
+    caps->native_kernels.clear();
+    return caps;
   });
-  if (!with_natives) return portable;
+  if (!with_native_kernels) return portable;
   return once_per_context([&] {
-    return std::make_shared<const Card>(
-        vetted(surveyed, trial_on_gpu(surveyed), [](const std::string& text) {
+    return std::make_shared<const DeviceCaps>(
+        drop_failing_variants(queried, gpu_self_check_runner(queried), [](const std::string& text) {
           std::fputs(("perclock: warning: " + text + "\n").c_str(), stderr);
         }));
   });
