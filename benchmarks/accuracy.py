@@ -2,7 +2,7 @@
 
     python3 benchmarks/accuracy.py [--perclock PATH] [--keep FOLDER] [CHECK ...]
 
-All checks together take about six minutes. docs/accuracy.md has the current figures.
+All checks together take about six minutes. docs/figures.md has the current figures.
 """
 
 import json

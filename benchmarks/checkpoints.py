@@ -3,7 +3,7 @@
     python3 benchmarks/checkpoints.py [--perclock PATH] [CHECK ...]
 
 It needs GNU time, and writes 10 GB to the temporary folder, which must fit in the page cache.
-docs/checkpoints.md has the current figures.
+docs/figures.md has the current figures.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python3 benchmarks/cold_cache.py [CHECK ...]
 
-All checks together take about a minute on an idle H100 or H200. docs/accuracy.md has the figures.
+All checks together take about a minute on an idle H100 or H200. docs/figures.md has the figures.
 """
 
 import ctypes

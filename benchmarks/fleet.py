@@ -2,7 +2,7 @@
 
     python3 benchmarks/fleet.py [--perclock PATH] [CHECK ...]
 
-It needs GNU time, and writes 1 GB to the temporary folder. docs/fleet.md has the current figures.
+It needs GNU time, and writes 1 GB to the temporary folder. docs/figures.md has the current figures.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python3 benchmarks/lossless.py [--perclock PATH] [--keep FOLDER] [--model PATH] [CHECK ...]
 
 It takes about 3 minutes. `real_weights` and `packing` need PyTorch, the installed package, and a
-Llama-like model in one safetensors file of BF16. docs/lossless.md has the current figures.
+Llama-like model in one safetensors file of BF16. docs/figures.md has the current figures.
 """
 
 import argparse

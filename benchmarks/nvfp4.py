@@ -2,7 +2,7 @@
 
     python3 benchmarks/nvfp4.py [--perclock PATH] [--keep FOLDER] [--weight PATH#TENSOR] [CHECK ...]
 
-It takes about 5 s, and `real_weights` another 30 s. docs/nvfp4.md has the current figures.
+It takes about 5 s, and `real_weights` another 30 s. docs/figures.md has the current figures.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python3 benchmarks/nvfp4_linear.py [--perclock PATH] [--keep FOLDER] [--model PATH] [CHECK ...]
 
 It takes about 6 minutes. `pytorch` and `real_layers` need the installed package, and the latter a
-model. docs/nvfp4-linear.md has the current figures.
+model. docs/figures.md has the current figures.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python3 benchmarks/own_kernels.py [--plugins FOLDER] [CHECK ...]
 
-All checks together take about two minutes. docs/accuracy.md has the current figures.
+All checks together take about two minutes. docs/figures.md has the current figures.
 """
 
 import argparse

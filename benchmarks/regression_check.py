@@ -2,7 +2,7 @@
 
     python3 benchmarks/regression_check.py [--perclock BIN] [--keep DIR] [--budget TIME] [CHECK ...]
 
-It takes about 5 minutes, and needs the tests' plug-ins beside the binary. docs/diff.md has the
+It takes about 5 minutes, and needs the tests' plug-ins beside the binary. docs/figures.md has the
 current figures.
 """
 

@@ -2,7 +2,7 @@
 
     build/deps/venv/bin/python benchmarks/reports.py
 
-It needs Chromium and Playwright, which `./run test` installs. docs/reports.md has the figure.
+It needs Chromium and Playwright, which `./run test` installs. docs/figures.md has the figure.
 """
 
 import argparse

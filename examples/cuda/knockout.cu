@@ -1,4 +1,4 @@
-// A knockout study: where do a decoder's cycles go? One kernel is built whole, and with its loads,
+// An ablation study: where do a decoder's cycles go? One kernel is built whole, and with its loads,
 // its table lookups or both removed. In a step, one warp decodes 32 words of four 8-bit codes.
 
 #include <cuda_runtime.h>

@@ -1,7 +1,8 @@
 #pragma once
 
 // BF16 and FP8 weights, packed without loss, and a GEMM that decodes them as it reads them.
-// docs/lossless.md has the format and the figures. Each function throws InputError or DeviceError.
+// docs/reference/kernels.md has the format and the figures. Each function throws InputError or
+// DeviceError.
 
 #include <cstddef>
 #include <cstdint>

@@ -7,7 +7,7 @@ from typing import overload
 from perclock._bench.case import Prepared
 
 # (file, function, arguments, on the host) to a case, or to the reason why there is none.
-_ScriptLoader = Callable[[str, str, dict[str, str], bool], Prepared | str]
+_ScriptLoader = Callable[[str, str, dict[str, str], bool], Prepared | str | BaseException]
 
 class InputError(ValueError): ...
 class DeviceError(RuntimeError): ...

@@ -5,26 +5,15 @@
 #include <string>
 
 namespace perclock::internal {
-namespace {
 
-std::string described(const nb::python_error& error) {
+std::string describe(nb::handle exception) {
   return nb::cast<std::string>(
-      nb::module_::import_("perclock._errors").attr("describe")(error.value()));
+      nb::module_::import_("perclock._errors").attr("describe")(exception));
 }
-
-}  // namespace
 
 PythonFailure::PythonFailure(nb::python_error error)
-    : std::runtime_error(described(error)),
+    : std::runtime_error(describe(error.value())),
       error_(std::make_shared<nb::python_error>(std::move(error))) {}
-
-void throw_failure(nb::python_error error) {
-  const auto shortage = nb::cast<std::string>(
-      nb::module_::import_("perclock._errors").attr("shortage_behind")(error.value()));
-  if (shortage == "memory") throw Marked<PythonFailure, LackOfMemory>(std::move(error));
-  if (shortage == "space") throw Marked<PythonFailure, LackOfSpace>(std::move(error));
-  throw PythonFailure(std::move(error));
-}
 
 void PythonFailure::restore() const { nb::python_error(*error_).restore(); }
 

@@ -30,8 +30,19 @@ class PythonFailure : public std::runtime_error {
   std::shared_ptr<nb::python_error> error_;
 };
 
-/// As a PythonFailure, marked if memory or a disk ran out.
-[[noreturn]] void throw_failure(nb::python_error error);
+/// One line about a Python exception.
+std::string describe(nb::handle exception);
+
+/// Throws an Error, which is marked if memory or a disk ran out behind the Python exception.
+template <class Error, class Argument>
+[[noreturn]] void throw_marked(nb::handle exception, Argument&& argument) {
+  const nb::str shortage(
+      nb::module_::import_("perclock._errors").attr("shortage_behind")(exception));
+  const std::string_view name = shortage.c_str();
+  if (name == "memory") throw Marked<Error, LackOfMemory>(std::forward<Argument>(argument));
+  if (name == "space") throw Marked<Error, LackOfSpace>(std::forward<Argument>(argument));
+  throw Error(std::forward<Argument>(argument));
+}
 
 /// Shares a value whose destructor needs the GIL.
 template <class T>
@@ -53,7 +64,7 @@ class Interpreter {
     try {
       return action();
     } catch (nb::python_error& error) {
-      if (error.matches(PyExc_Exception)) throw_failure(std::move(error));
+      if (error.matches(PyExc_Exception)) throw_marked<PythonFailure>(error.value(), error);
       keep(std::make_exception_ptr(PythonFailure(std::move(error))));
       throw Interrupted();
     }

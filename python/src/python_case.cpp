@@ -158,6 +158,7 @@ ScriptLoader script_loader(nb::handle load, Interpreter& python) {
       // A script that cannot make its case is bad input, and gives its reason in place of one.
       const nb::object made = load(file, function, arguments, device == DeviceKind::host);
       if (nb::isinstance<nb::str>(made)) throw InputError(nb::cast<std::string>(made));
+      if (nb::isinstance(made, PyExc_BaseException)) throw_marked<InputError>(made, describe(made));
       return callable_of(made, python);
     });
   };

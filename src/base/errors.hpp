@@ -33,11 +33,13 @@ bool is_error_of(const std::exception_ptr& failure) {
   return false;
 }
 
-/// Rethrows the error with its subject in front, and keeps its tag.
-[[noreturn]] inline void rethrow_for(const std::string& subject, const DeviceError& error) {
+/// Throws the error again with its subject in front, and keeps its mark.
+template <class Error>
+[[noreturn]] void rethrow_for(const std::string& subject, const Error& error) {
   const std::string message = subject + ": " + error.what();
-  if (dynamic_cast<const LackOfMemory*>(&error) != nullptr) throw OutOfMemory(message);
-  throw DeviceError(message);
+  if (dynamic_cast<const LackOfMemory*>(&error)) throw Marked<Error, LackOfMemory>(message);
+  if (dynamic_cast<const LackOfSpace*>(&error)) throw Marked<Error, LackOfSpace>(message);
+  throw Error(message);
 }
 
 }  // namespace perclock::internal

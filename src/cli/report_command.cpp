@@ -7,11 +7,9 @@
 #include <variant>
 
 #include "base/files.hpp"
-#include "bench/store/result_json.hpp"
-#include "bench/store/study_json.hpp"
-#include "cli/tools.hpp"
 #include "tools/common/command.hpp"
 #include "tools/common/output_writer.hpp"
+#include "tools/common/stored.hpp"
 #include "tools/diff/nvbench.hpp"
 #include "tools/fleet/files.hpp"
 
@@ -27,11 +25,7 @@ using SavedResult = std::variant<Study, Listing>;
 
 SavedResult read_any(JsonNode file) {
   if (is_from_nvbench(file)) return listing_of(read_nvbench_run(file));
-  for (const Tool& tool : tools()) {
-    if (!tool.format || !is_version_of(file, tool.format->schema)) continue;
-    expect_schema(file, tool.format->schema);
-    return tool.format->read(file);
-  }
+  if (std::optional<Listing> listing = read_tool_file(file)) return *std::move(listing);
   return read_study_file(file);
 }
 

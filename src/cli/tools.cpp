@@ -1,6 +1,7 @@
 #include "cli/tools.hpp"
 
 #include "bench/workloads/extensions.hpp"
+#include "tools/common/stored.hpp"
 
 // Declares and calls a tool's function, so that a new tool is one line here.
 #define TOOL(function)      \
@@ -35,6 +36,15 @@ std::vector<WorkloadKind> added_workload_kinds() {
   std::vector<WorkloadKind> kinds;
   for (const Tool& tool : tools()) std::ranges::copy(tool.workloads, std::back_inserter(kinds));
   return kinds;
+}
+
+std::optional<Listing> read_tool_file(JsonNode file) {
+  for (const Tool& tool : tools()) {
+    if (!tool.format || !is_version_of(file, tool.format->schema)) continue;
+    expect_schema(file, tool.format->schema);
+    return tool.format->read(file);
+  }
+  return std::nullopt;
 }
 
 }  // namespace perclock::internal

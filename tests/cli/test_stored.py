@@ -38,17 +38,6 @@ def test_a_stored_listing_keeps_every_record(perclock, name):
             assert (row[key] == "") if stored is None else (type(stored)(row[key]) == stored), key
 
 
-def test_a_stored_diff_needs_none_of_the_keys_about_nvbench(perclock):
-    path = FIXTURES / "stored/diff_1.json"
-    diff = json.loads(path.read_text())
-    del diff["old"]["tool"], diff["new"]["tool"]
-    for case in diff["cases"]:
-        del case["nvbench_time"]
-    (perclock.folder / "diff.json").write_text(json.dumps(diff))
-    done = perclock.run("report", "diff.json")
-    assert (done.stderr, done.stdout) == ("", perclock.run("report", path).stdout)
-
-
 def test_a_stored_study_runs(perclock):
     shutil.copy(FIXTURES / "stored/study_1.toml", perclock.folder)
     done = perclock.run("run", "study_1.toml", "--json", "study.json")

@@ -10,7 +10,8 @@ int main() try {
   std::uint8_t scale = 0;
   float global_scale = 0;
   const perclock::nvfp4::Quantized quantized{1, 16, codes.data(), &scale, &global_scale};
-  perclock::nvfp4::quantize_on_host({values.data(), perclock::DType::f32, {1, 16}}, quantized, 1.0F);
+  perclock::nvfp4::quantize_on_host({values.data(), perclock::DType::f32, {1, 16}}, quantized,
+                                    1.0F);
   std::array<float, 16> back{};
   perclock::nvfp4::dequantize_on_host(quantized, back.data());
   return back == values ? 0 : 1;

@@ -39,7 +39,7 @@ class CheckedProduct {
   std::vector<std::uint16_t> bits() const;
 
   /// The first output that is not the exact value, rounded; or, with `bound`, that is outside the
-  /// bound in docs/nvfp4-linear.md. Empty if there is none.
+  /// bound in docs/reference/kernels.md. Empty if there is none.
   std::string first_wrong(bool bound) const;
 
  private:

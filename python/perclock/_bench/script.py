@@ -15,7 +15,7 @@ from typing import Any
 from perclock._bench.case import Case, Prepared
 from perclock._bench.frameworks import Frameworks
 from perclock._bench.imports import Imports
-from perclock._errors import InputError, describe
+from perclock._errors import InputError
 
 _numbers = itertools.count()
 
@@ -37,8 +37,8 @@ class Scripts(AbstractContextManager["Scripts"]):
 
     def load(
         self, file: str, function: str, arguments: dict[str, str], on_host: bool
-    ) -> Prepared | str:
-        """Returns the case, or says why there is none."""
+    ) -> Prepared | str | BaseException:
+        """Returns the case, or else why there is none, in words or as what the script raised."""
         path = Path(file).absolute()
         imports = self._imports.setdefault(path.parent.resolve(), Imports(path.parent))
         self._enter(imports)
@@ -50,7 +50,7 @@ class Scripts(AbstractContextManager["Scripts"]):
                 return f"{file} has no function named {function}; name one with fn="
             made = make(**_keywords(make, arguments))
         except (Exception, SystemExit) as error:
-            return describe(error)
+            return error
         if clash := imports.shadowed():
             return f"{clash}; keep each version's script in a folder of its own"
 

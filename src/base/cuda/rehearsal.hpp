@@ -1,7 +1,7 @@
 #pragma once
 
 // With PERCLOCK_REHEARSE=1, a newer card emulates the limits of an older one, for tests.
-// docs/hardware.md says what that covers.
+// docs/reference/hardware.md says what that covers.
 
 #include <cstdint>
 #include <cstdlib>

@@ -200,18 +200,6 @@ Study read_study_file(const JsonNode& file) {
   return study;
 }
 
-Study read_repeatable_study(const JsonNode& file) {
-  if (is_from_nvbench(file))
-    throw InputError(
-        "it is nvbench's, which does not say which card or machine ran; report it alone");
-  if (file["schema"].text().starts_with("perclock-"))
-    throw InputError("it times no cases; give a result of measure, compare, audit, sweep or run");
-  Study study = read_study_file(file);
-  if (study.job == Job::tune)
-    throw InputError("a tuning times other cases in each run; measure its pick");
-  return study;
-}
-
 Study study_from_json(std::string_view text) {
   Study study;
   read_json(text, result_schema, [&](JsonNode file) { study = read_study_file(file); });

@@ -19,10 +19,6 @@ std::string estimates_to_json(const Study& study);
 Study read_study_file(const JsonNode& file);
 Study study_from_json(std::string_view text);
 
-/// For a result that is to be set beside those of other runs: perclock must have timed cases in it
-/// that another run would time too.
-Study read_repeatable_study(const JsonNode& file);
-
 /// One line of a journal.
 std::string event_to_json(const Event& event);
 

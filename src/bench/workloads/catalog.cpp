@@ -84,7 +84,7 @@ std::unique_ptr<Workload> build_workload(const Recipe& recipe, BufferPool& pool)
   try {
     return recipe.build(pool, {.workload = text, .code_id = without_operands(recipe.terms)});
   } catch (const InputError& error) {
-    throw InputError(text + ": " + error.what());
+    rethrow_for(text, error);
   } catch (const DeviceError& error) {
     rethrow_for(text, error);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The layout of losslessly packed weights. docs/lossless.md gives the reasons for it.
+// The layout of losslessly packed weights. docs/reference/kernels.md gives the reasons for it.
 //
 // Every weight is treated as BF16, which holds E4M3 exactly. Each row has a *shift*, which is
 // subtracted from its exponents. That leaves a sign and four exponent bits in a weight's high byte.

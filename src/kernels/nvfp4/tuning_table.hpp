@@ -1,6 +1,7 @@
 #pragma once
 
-// Which variant was the fastest, by architecture and shape. docs/nvfp4-linear.md gives the format.
+// Which variant was the fastest, by architecture and shape. docs/reference/kernels.md gives the
+// format.
 
 #include <filesystem>
 #include <string>

@@ -8,7 +8,7 @@
 
 namespace perclock::internal {
 
-/// The ways to compute `nvfp4::linear`. docs/nvfp4-linear.md describes each.
+/// The ways to compute `nvfp4::linear`. docs/reference/kernels.md describes each.
 enum class Variant : std::uint8_t {
   mma,
   wgmma,

@@ -43,8 +43,9 @@ ExitCode run_checks(const Invocation& invocation) {
 
 void add_devices_command(CLI::App& app, Invocation& invocation) {
   const auto check = std::make_shared<bool>();
-  CLI::App& command = add_command(
-      app, "devices", "Each GPU, its telemetry and its GEMMs; with --check, a test of perclock on it");
+  CLI::App& command =
+      add_command(app, "devices",
+                  "Each GPU, its telemetry and its GEMMs; with --check, a test of perclock on it");
   add_switch(command, "--check", *check,
              "Test the timer and every kernel on one GPU, and write perclock-check.json");
   add_device_flag(command, invocation, "Only this one: cuda:N or a GPU's UUID");

@@ -39,7 +39,8 @@ Listing read_devices_file(const JsonNode& file) {
   const auto survey = JsonReader::decoded<GpuSurvey>(file);
   for (const JsonNode gpu : file["gpus"].items()) {
     gpu.expect_within(any_count, {"index"});
-    if (const auto environment = gpu.find_value("environment")) check_environment(*environment, /*may_be_anonymous=*/true);
+    if (const auto environment = gpu.find_value("environment"))
+      check_environment(*environment, /*may_be_anonymous=*/true);
     if (const auto telemetry = gpu.find_value("telemetry")) check_telemetry(*telemetry);
     for (const JsonNode offer : known_items(gpu["gemms"]))
       offer.expect_within(any_count, {"algorithms"});

@@ -1,6 +1,6 @@
 #pragma once
 
-// What `diff` finds between two saved runs. docs/diff.md gives the rules.
+// What `diff` finds between two saved runs. docs/guides/regression-check.md gives the rules.
 
 #include <algorithm>
 #include <cstdint>

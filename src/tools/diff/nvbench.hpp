@@ -1,6 +1,6 @@
 #pragma once
 
-// What perclock takes from a file of nvbench's. docs/moving.md says what such a file lacks.
+// What perclock takes from a file of nvbench's. docs/guides/moving.md says what such a file lacks.
 
 #include <cstdint>
 #include <map>

@@ -5,8 +5,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "bench/store/result_json.hpp"
-#include "bench/store/study_json.hpp"
+#include "tools/common/stored.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -4,9 +4,8 @@
 
 #include "base/format.hpp"
 #include "base/parallel.hpp"
-#include "bench/store/result_json.hpp"
-#include "bench/store/study_json.hpp"
 #include "tools/common/command.hpp"
+#include "tools/common/stored.hpp"
 #include "tools/fleet/fleet.hpp"
 
 namespace perclock::internal {

@@ -1,6 +1,7 @@
 #pragma once
 
-// What `report` finds in a folder of results from many devices. docs/fleet.md gives the rules.
+// What `report` finds in a folder of results from many devices. docs/guides/survey.md gives the
+// rules.
 
 #include <cstdint>
 #include <optional>

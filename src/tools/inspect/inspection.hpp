@@ -15,7 +15,8 @@
 
 namespace perclock::internal {
 
-/// A weight, or the total of several. Shares are fractions. docs/checkpoints.md defines each.
+/// A weight, or the total of several. Shares are fractions. docs/reference/checkpoints.md defines
+/// each.
 struct WeightFacts {
   std::string name;
   std::string format;

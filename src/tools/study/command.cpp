@@ -89,7 +89,7 @@ void add_run_command(CLI::App& app, Invocation& invocation) {
   shapes     throughput per MHz, by shape
   nvfp4      the NVFP4 dispatcher against its variants and cuBLAS, on eight shapes
   nvfp4-operands   the study of operands, on the NVFP4 GEMM
-  lossless   what bounds the lossless matvec: the kernel against its knockouts
+  lossless   what bounds the lossless matvec: the kernel against its ablations
 
 A study file:
   workload = "gemm,dtype=bf16"

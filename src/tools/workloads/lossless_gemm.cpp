@@ -18,7 +18,7 @@ namespace {
 
 using lossless::Ablation;
 
-Ablation knockout_of(LosslessVariant variant) {
+Ablation ablation_of(LosslessVariant variant) {
   switch (variant) {
     case LosslessVariant::no_loads: return Ablation::loads;
     case LosslessVariant::no_exceptions: return Ablation::exceptions;
@@ -40,7 +40,7 @@ class LosslessGemm final : public CheckedGemm {
         m_(static_cast<std::int64_t>(problem.shape.m)),
         n_(static_cast<std::int64_t>(problem.shape.n)),
         k_(static_cast<std::int64_t>(problem.shape.k)),
-        without_(knockout_of(variant)) {
+        without_(ablation_of(variant)) {
     const lossless::Image image = packed(variant);
     const lossless::Layout& layout = image.layout;
     if (without_ != Ablation::none && !layout.is_coded)
@@ -117,7 +117,7 @@ Recipe lossless_recipe(const Spec& spec, const RecipeTarget& target) {
   const GemmProblem problem = read_lossless(spec);
   const LosslessVariant variant = spec.get("variant", "packed", [&](std::string_view text) {
     const auto chosen = parse_name<LosslessVariant>("variant", text);
-    if (knockout_of(chosen) != Ablation::none && (problem.shape.m > 8 || problem.shape.k % 8 != 0))
+    if (ablation_of(chosen) != Ablation::none && (problem.shape.m > 8 || problem.shape.k % 8 != 0))
       throw InputError("a diagnostic needs M up to 8, and K a multiple of 8");
     return chosen;
   });

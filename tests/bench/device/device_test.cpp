@@ -3,9 +3,9 @@
 #include "bench/device/cuda/stamp.hpp"
 #include "bench/device/host/host_device.hpp"
 #include "bench/device/workload.hpp"
+#include "bench/model/window.hpp"
 #include "support/expect.hpp"
 #include "support/fake_kernel.hpp"
-#include "bench/model/window.hpp"
 
 namespace perclock::internal {
 namespace {

@@ -216,9 +216,9 @@ TEST(UserCode, ACallThatLaunchesNothingIsInvalid) {
 
 TEST(Diagnostic, HasASpeedupButNoVerdict) {
   FakeKernel whole(honest);
-  FakeKernel knockout({.cycles = 200e3, .draw = 0.1}, {.workload = "fake", .diagnostic = true});
+  FakeKernel ablation({.cycles = 200e3, .draw = 0.1}, {.workload = "fake", .diagnostic = true});
   SimulatedGpu gpu(1);
-  const Result result = run_workloads(gpu, {&whole, &knockout}, quick);
+  const Result result = run_workloads(gpu, {&whole, &ablation}, quick);
   EXPECT_THAT(finding_codes(result), ElementsAre("diagnostic"));
   EXPECT_EQ(result.comparisons[0].verdict, Verdict::invalid);
   EXPECT_NEAR(result.comparisons[0].speedup->value, 2, 0.02);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 #include <vector>
+
 #include "bench/model/window.hpp"
 
 namespace perclock::internal {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <span>
 
-
 namespace perclock::internal {
 
 struct Timing;

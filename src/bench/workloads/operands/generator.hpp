@@ -14,7 +14,7 @@ namespace perclock::internal {
 
 PERCLOCK_ENUM(OperandKind, normal, uniform, sign, integers, codes, constant, zeros, denormal)
 
-/// How to fill an operand. docs/workloads.md defines each kind.
+/// How to fill an operand. docs/reference/workloads.md defines each kind.
 struct Generator {
   OperandKind kind = OperandKind::normal;
   double zero_share = 1;           ///< for `zeros`, whose other elements are normal
