@@ -2,7 +2,7 @@
 
     python3 benchmarks/ceilings.py [--perclock PATH] [--keep FOLDER] [CHECK ...]
 
-It takes about a minute. docs/guides/ceilings-and-stalls.md and docs/guides/ceilings-and-stalls.md have the current figures.
+It takes about a minute. docs/figures.md has the current figures.
 """
 
 import argparse

@@ -11,7 +11,9 @@ from perclock import _native, lossless, nvfp4
 from perclock._bench.api import compare, measure
 from perclock._bench.case import Case
 from perclock._bench.do_bench import do_bench
-from perclock._bench.result import (
+from perclock._bench.studies import sweep, tune
+from perclock._errors import DeviceError, FindingWarning, InputError
+from perclock._result import (
     Comparison,
     Estimate,
     Failure,
@@ -20,8 +22,6 @@ from perclock._bench.result import (
     Measurement,
     Result,
 )
-from perclock._bench.studies import sweep, tune
-from perclock._errors import DeviceError, FindingWarning, InputError
 
 __version__ = _native.version()
 

@@ -13,6 +13,8 @@ InputError.__doc__ = "The request was wrong, or asks for what this device lacks.
 DeviceError.__doc__ = "The request was valid, but the device or its environment failed."
 InputError.__module__ = DeviceError.__module__ = "perclock"
 
+_CUDA_OUT_OF_MEMORY = 2  # PyTorch gives it as `error_code`, and CuPy as `status`
+
 
 class FindingWarning(UserWarning):
     """A finding from `do_bench`, which has no result to put it in. It starts with the code."""
@@ -23,6 +25,8 @@ def shortage_behind(error: BaseException | None) -> str:
     out_of_memory = getattr(sys.modules.get("torch.cuda"), "OutOfMemoryError", MemoryError)
     for _ in range(16):  # a compiler wraps the errors of its cache
         if isinstance(error, (MemoryError, out_of_memory)):
+            return "memory"
+        if getattr(error, "error_code", getattr(error, "status", None)) == _CUDA_OUT_OF_MEMORY:
             return "memory"
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return "space"

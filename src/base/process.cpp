@@ -11,6 +11,7 @@
 #include <fstream>
 #include <sstream>
 #include <system_error>
+#include <tuple>
 
 #include "base/cuda/shared_library.hpp"
 #include "base/format.hpp"
@@ -49,6 +50,7 @@ pid_t spawn(Program program) {
     if (path) dup2(open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), descriptor);
   };
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
+  const std::string failure = "cannot start " + program.executable + "\n";
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child < 0)
@@ -60,6 +62,7 @@ pid_t spawn(Program program) {
   redirect(program.output, STDOUT_FILENO);
   if (program.joins_outputs) dup2(STDERR_FILENO, STDOUT_FILENO);
   if (getppid() == parent) execv(program.executable.c_str(), arguments.data());
+  std::ignore = write(STDERR_FILENO, failure.data(), failure.size());
   _exit(127);
 }
 

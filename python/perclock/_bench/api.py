@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from perclock._bench.case import Arrays, Call, Case, Check, Work
 from perclock._bench.options import RunOptions, read_options, wrong_type
-from perclock._bench.result import Result
 from perclock._bench.run import run
 from perclock._errors import InputError
+from perclock._result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

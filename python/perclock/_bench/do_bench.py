@@ -7,9 +7,9 @@ from typing import Any, Literal, overload
 
 from perclock._bench.case import Call, Case
 from perclock._bench.options import number
-from perclock._bench.result import Result
 from perclock._bench.run import run
 from perclock._errors import FindingWarning, InputError
+from perclock._result import Result
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "min": min,

@@ -9,9 +9,9 @@ from perclock import _native
 from perclock._bench.case import Case, Prepared, details_of
 from perclock._bench.frameworks import Frameworks, current_device
 from perclock._bench.options import text
-from perclock._bench.result import Result
 from perclock._bench.script import Scripts
 from perclock._errors import InputError
+from perclock._result import Result
 
 # The engine has a lock too, but a thread would wait for that one while holding the GIL.
 _lock = threading.RLock()

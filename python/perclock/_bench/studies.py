@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from perclock._bench.api import CompareOptions, cases_of
 from perclock._bench.case import Case, Work
 from perclock._bench.options import RunOptions, read_options, wrong_type
-from perclock._bench.result import Result
 from perclock._bench.run import study
 from perclock._bench.script import _literal
 from perclock._errors import InputError
+from perclock._result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

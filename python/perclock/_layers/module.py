@@ -80,6 +80,10 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         """Of the stored tensors that go with this one, or else with the layer's own."""
         return self._STORED_NAMES
 
+    def _get_name(self) -> str:
+        """For `print(model)`, where a bare "Linear" would look unconverted."""
+        return f"{type(self).__module__.removeprefix('perclock.')}.{type(self).__name__}"
+
     def _arrive(self) -> None:
         """The weights have come to a device."""
         if self.packed_weight.is_cuda:

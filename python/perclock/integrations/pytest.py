@@ -11,9 +11,9 @@ import pytest
 
 from perclock import _native
 from perclock._bench.api import compare, measure
-from perclock._bench.result import Result
 from perclock._bench.studies import sweep
 from perclock._errors import InputError
+from perclock._result import Result
 
 _DEFAULTS = {
     "device": "cuda:N, a GPU's UUID, or host",

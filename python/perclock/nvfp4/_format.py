@@ -25,6 +25,8 @@ class Quantized:
         pre_quant_scale: None, or float32 of shape (K,) that multiplies each column, as in AWQ.
     """
 
+    __module__ = "perclock.nvfp4"  # which pickles name
+
     codes: Any
     scales: Any
     global_scale: Any

@@ -9,4 +9,6 @@ MeasuredPeaks load_peaks(const std::filesystem::path& path) {
                    ": perclock::bench reads no peak files; link perclock::perclock");
 }
 
+GpuQuantizer gpu_quantizer() { return nullptr; }
+
 }  // namespace perclock::internal

@@ -8,7 +8,12 @@ namespace perclock::internal {
 namespace {
 
 std::string title_of(const Study& study) {
-  constexpr auto jobs = name_list("Audit", "Measurement", "Comparison", "Sweep", "Study", "Tuning");
+  constexpr auto jobs = names_by_value<Job>({{Job::audit, "Audit"},
+                                             {Job::measure, "Measurement"},
+                                             {Job::compare, "Comparison"},
+                                             {Job::sweep, "Sweep"},
+                                             {Job::run, "Study"},
+                                             {Job::tune, "Tuning"}});
   std::string title =
       study.name.empty() ? std::string(jobs.at(static_cast<std::size_t>(study.job))) : study.name;
   if (!study.groups.empty())

@@ -31,8 +31,11 @@ void add_finding_group(Page& page, std::span<const Finding> all, Length length) 
 }
 
 std::string checks_sentence(const Study& study) {
-  constexpr auto ways = name_list("not checked", "not verified, for want of memory to poison",
-                                  "checked only for unwritten elements", "checked");
+  constexpr auto ways =
+      names_by_value<Checked>({{Checked::none, "not checked"},
+                               {Checked::unpoisoned, "not verified, for want of memory to poison"},
+                               {Checked::written, "checked only for unwritten elements"},
+                               {Checked::values, "checked"}});
   std::map<Checked, std::set<std::string>> cases;
   for (const Row& row : distinct_rows_of(study))
     cases[row.measurement->outputs_checked].insert(in_quotes(row.its_case->name));

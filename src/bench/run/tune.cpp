@@ -33,7 +33,7 @@ Axis own_candidates(const Design& design, const Request& request) {
         formatted("{}= leaves nothing to choose from; drop it, to try them all", kind.tuned_key));
   }
   const RecipeTarget target = recipe_target(request.device);
-  read_recipe(design.workloads[0], target);
+  if (kind.candidates != nullptr) read_recipe(design.workloads[0], target);
   if (kind.candidates == nullptr || !request.device.gpu) {
     throw InputError(
         "there is nothing to choose from; give several workloads, or --over KEY=V1,V2");

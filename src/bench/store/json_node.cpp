@@ -171,10 +171,10 @@ void read_json(std::string_view text, std::string_view usual_format,
   try {
     read(JsonNode(file));
   } catch (const DamagedKey& error) {
-    throw InputError(formatted("not a sound {} result: {}", format, error.what()));
+    throw InputError(formatted("not a valid {} result: {}", format, error.what()));
   } catch (const std::logic_error&) {
     // Analysis met what no check foresaw. That must not end a survey of other files.
-    throw InputError(formatted("not a sound {} result: its figures contradict each other", format));
+    throw InputError(formatted("not a valid {} result: its figures contradict each other", format));
   }
 }
 

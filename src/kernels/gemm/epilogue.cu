@@ -10,9 +10,9 @@ constexpr int threads = 256;
 constexpr int tokens_per_thread = 32;
 
 // A thread stays in one column, so it loads one scale and bias.
-__global__ __launch_bounds__(threads) void finish_kernel(GemmParams<DequantizedWeights> params,
-                                                         const float* acc, int first_column,
-                                                         int columns) {
+__global__ __launch_bounds__(threads) void epilogue_kernel(GemmParams<DequantizedWeights> params,
+                                                           const float* acc, int first_column,
+                                                           int columns) {
   const int column = static_cast<int>(blockIdx.x * threads + threadIdx.x);
   if (column >= columns) return;
   const ScaleBias scale_bias = load_scale_bias(params, first_column + column);
@@ -31,7 +31,7 @@ __global__ __launch_bounds__(threads) void finish_kernel(GemmParams<DequantizedW
   }
 }
 
-__global__ void factors_kernel(const float* a, const float* b, float constant, float* out) {
+__global__ void alpha_beta_kernel(const float* a, const float* b, float constant, float* out) {
   out[0] = *a * (b != nullptr ? *b : 1) * constant;
   out[1] = 0;
 }
@@ -39,14 +39,14 @@ __global__ void factors_kernel(const float* a, const float* b, float constant, f
 }  // namespace
 
 void launch_alpha_beta(const float* a, const float* b, float constant, float* out, Stream stream) {
-  factors_kernel<<<1, 1, 0, stream>>>(a, b, constant, out);
+  alpha_beta_kernel<<<1, 1, 0, stream>>>(a, b, constant, out);
   check_cuda(cudaGetLastError(), "multiplying global scales");
 }
 
 void launch_epilogue(const GemmParams<DequantizedWeights>& params, const float* acc,
                      int first_column, int columns, Stream stream) {
   const dim3 blocks(divide_up(columns, threads), divide_up(params.tokens, tokens_per_thread));
-  finish_kernel<<<blocks, threads, 0, stream>>>(params, acc, first_column, columns);
+  epilogue_kernel<<<blocks, threads, 0, stream>>>(params, acc, first_column, columns);
   check_cuda(cudaGetLastError(), "launching the epilogue kernel");
 }
 

@@ -46,12 +46,12 @@ class CodedReader {
     for (int i = 0; i < 2; ++i) shifts_[i] = __ldg(shifts + row_of(lane_id(), 2 * i) / 2);
   }
 
-  __device__ void prepare(Tile& first) {
+  __device__ void fill_table(Tile& first) {
     load_side(first);
 #pragma unroll
     for (int i = 0; i < table_words / lanes; ++i) put(i * lanes + lane_id(), words_[i]);
 #pragma unroll
-    for (int row = 0; row < lane_rows; ++row) factors_[row] = pair_of_powers(shift_of(row));
+    for (int row = 0; row < lane_rows; ++row) weight_scales_[row] = pair_of_powers(shift_of(row));
   }
 
   __device__ Tile load_first() {
@@ -93,7 +93,7 @@ class CodedReader {
     __syncwarp();
     if constexpr (Ablated != Ablation::exceptions) {
       put(lane_id(), tile.patterns);
-      if (__builtin_expect(max(tile.side_words, replaced_words_) > lanes, 0)) {
+      if (__builtin_expect(max(tile.side_words, overwritten_words_) > lanes, 0)) {
         // These return early: merging the branches again makes the FP8 kernel spill registers.
         if (tile.side_words == raw_words) {
           decode_without_table<true>(tile, visit);
@@ -103,7 +103,7 @@ class CodedReader {
           decode_without_table<false>(tile, visit);
           return;
         }
-        replace_more(tile);
+        overwrite_extra_words(tile);
       }
       __syncwarp();
     }
@@ -111,7 +111,7 @@ class CodedReader {
     for (int half = 0; half < 2; ++half) {
       WeightFrag frag =
           join(tile, half, [&](int step, int row) { return look_up(tile.codes[step], row); });
-      if constexpr (!DefersShift) scale(frag, [&](int row) { return factors_[row]; });
+      if constexpr (!DefersShift) scale(frag, [&](int row) { return weight_scales_[row]; });
       visit(half, frag);
     }
   }
@@ -156,12 +156,13 @@ class CodedReader {
   }
 
   // Few tiles overwrite more than one table word per lane. The next tile restores those words.
-  __device__ void replace_more(const Tile& tile) {
+  __device__ void overwrite_extra_words(const Tile& tile) {
 #pragma unroll 1
-    for (int word = lanes + lane_id(); word < max(tile.side_words, replaced_words_); word += lanes)
+    for (int word = lanes + lane_id(); word < max(tile.side_words, overwritten_words_);
+         word += lanes)
       put(word, __ldg((word < tile.side_words ? weights_.side + tile.side_start : weights_.table) +
                       word));
-    replaced_words_ = tile.side_words;
+    overwritten_words_ = tile.side_words;
   }
 
   // One dp4a selects the code's byte, scales it and adds the table's address.
@@ -210,7 +211,7 @@ class CodedReader {
       });
       if constexpr (DefersShift && Raw)
         scale(frag, [&](int row) { return pair_of_powers(kept_shift - shift_of(row)); });
-      if constexpr (!DefersShift && !Raw) scale(frag, [&](int row) { return factors_[row]; });
+      if constexpr (!DefersShift && !Raw) scale(frag, [&](int row) { return weight_scales_[row]; });
       visit(half, frag);
     }
   }
@@ -224,8 +225,8 @@ class CodedReader {
   Words<2> side_;  // the bounds of the next tile's side-list segment
   Words<table_words / lanes> words_;
   Words<2> shifts_;
-  Words<lane_rows> factors_;
-  int replaced_words_ = 0;
+  Words<lane_rows> weight_scales_;
+  int overwritten_words_ = 0;
 };
 
 }  // namespace perclock::internal::lossless

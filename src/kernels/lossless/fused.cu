@@ -40,7 +40,7 @@ class TokenReader {
     const int token = lane_id() / 4;
     x_ = static_cast<const std::uint16_t*>(params.x) + token * params.x_stride + column;
     columns_left_ = token < params.tokens ? params.weights.columns - column : 0;
-    has_second_ = token + 8 < params.tokens;
+    has_second_b_frag_ = token + 8 < params.tokens;
   }
 
   __device__ Tile load() {
@@ -49,9 +49,9 @@ class TokenReader {
     for (int i = 0; i < 2 * BFrags; ++i) {
       const int column = Reader::column_of(i % 2) - Reader::column_of(0);
       const std::uint16_t* const from = x_ + i / 2 * b_frag_stride_ + column;
-      if (column >= columns_left_ || (i >= 2 && !has_second_)) continue;
+      if (column >= columns_left_ || (i >= 2 && !has_second_b_frag_)) continue;
       tile[i % 2][i / 2] =
-          Scalar ? load_eight(from, columns_left_ - column, read_half)
+          Scalar ? load_eight(from, columns_left_ - column, read_u16)
                  : cuda::std::bit_cast<Words<4>>(__ldg(reinterpret_cast<const uint4*>(from)));
     }
     x_ += stride_;
@@ -64,7 +64,7 @@ class TokenReader {
   std::int64_t b_frag_stride_;
   const std::uint16_t* x_;
   int columns_left_;
-  bool has_second_;
+  bool has_second_b_frag_;
 };
 
 // K is permuted within a tile, in the same way for both operands.
@@ -87,7 +87,7 @@ __device__ void multiply(array<AccFrag, std::size_t{row_halves} * BFrags>& acc,
   }
 }
 
-template <DType Type, class Reader, class Input, int BFrags, bool Scalar, bool Loads>
+template <DType Type, class Reader, class Input, int BFrags, bool Scalar, bool LoadsEveryTile>
 __global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
                              1) void lossless_kernel(const __grid_constant__ FusedParams params) {
   constexpr int fragments = row_halves * BFrags;
@@ -105,7 +105,7 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
   auto tile = reader.load_first();
   auto x = tokens.load();
   if (warp == 0) scale_bias[lane_id()] = load_scale_bias(params, panel * tile_rows + lane_id());
-  reader.prepare(tile);
+  reader.fill_table(tile);
 
   array<AccFrag, fragments> acc{};
 #pragma unroll 1
@@ -115,7 +115,7 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
     });
     k_tile += warps;
     if (k_tile >= params.weights.k_tiles) break;
-    if constexpr (Loads) {
+    if constexpr (LoadsEveryTile) {
       tile = reader.load_next();
     } else {
       Reader::perturb(tile);

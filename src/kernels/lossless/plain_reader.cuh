@@ -34,7 +34,7 @@ class PlainReader {
     }
   }
 
-  __device__ void prepare(Tile& /*first*/) {}
+  __device__ void fill_table(Tile& /*first*/) {}
   __device__ Tile load_first() { return load_next(); }
 
   __device__ Tile load_next() {
@@ -78,11 +78,11 @@ class PlainReader {
     return is_bf16 ? lane_id() % 4 * 8 + 32 * half : lane_id() % 4 * 16 + 8 * half;
   }
 
-  __device__ static float factor(int /*own_row*/) { return 1; }
+  __device__ static float factor(int /*lane_row*/) { return 1; }
 
  private:
   __device__ static std::uint32_t read_one(const void* from, int index) {
-    if constexpr (is_bf16) return read_half(from, index);
+    if constexpr (is_bf16) return read_u16(from, index);
     return widen_e4m3(__ldg(static_cast<const std::uint8_t*>(from) + index));
   }
 

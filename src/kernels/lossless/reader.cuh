@@ -4,7 +4,7 @@
 //
 //   Reader(weights, panel, k_tile, stride, table)   `table` is 1 KiB of the warp's shared memory
 //   load_first()           issues the loads of the first tile
-//   prepare(tile)          stalls on DRAM, so a kernel issues its own loads first
+//   fill_table(tile)       stalls on DRAM, so a kernel issues its own loads first
 //   load_next()            issues the loads of the tile `stride` k-tiles further on
 //   decode(tile, visit)    calls visit(half, fragment) for both halves of that tile
 //   column_of(half)        the first column of this lane's fragment within a tile
@@ -34,7 +34,7 @@ __device__ inline int warp_id() {
   return static_cast<int>(__shfl_sync(~0U, threadIdx.x / lanes, 0));
 }
 
-__device__ inline std::uint32_t read_half(const void* from, int index) {
+__device__ inline std::uint32_t read_u16(const void* from, int index) {
   return __ldg(static_cast<const std::uint16_t*>(from) + index);
 }
 

@@ -46,7 +46,7 @@ __global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
 
   Reader reader(weights, panel, first, stride, &tables[threadIdx.x / lanes]);
   auto tile = reader.load_first();
-  reader.prepare(tile);
+  reader.fill_table(tile);
 #pragma unroll 1
   for (int k_tile = first; k_tile < weights.k_tiles; k_tile += stride) {
     if (k_tile != first) tile = reader.load_next();

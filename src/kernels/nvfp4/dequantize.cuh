@@ -61,19 +61,17 @@ __host__ __device__ inline std::uint32_t unpack_pair(std::uint32_t word, int pai
 constexpr std::uint32_t rebias = (127 - 22) << 3U;  // the largest scale gets the exponent 30
 
 /// Moves an E4M3 scale to its bits in a word.
-__host__ __device__ inline std::uint32_t pack_scale(std::uint8_t scale, int step,
-                                                    bool is_lower_row) {
+__host__ __device__ inline std::uint32_t pack_scale(std::uint8_t scale, int step, bool is_odd_row) {
   const float magnitude = fabsf(decode_e4m3(scale));
   std::uint32_t byte =
       magnitude == 0 ? 0 : (cuda::std::bit_cast<std::uint32_t>(magnitude) >> 20U) - rebias;
   if (!is_finite(magnitude)) byte = 0xFF;
-  return rotate_right(byte << (is_lower_row ? 20U : 4U), 32 - 8 * (step % 2));
+  return rotate_right(byte << (is_odd_row ? 20U : 4U), 32 - 8 * (step % 2));
 }
 
 __host__ __device__ inline std::uint8_t unpack_scale(std::uint32_t word, int step,
-                                                     bool is_lower_row) {
-  const std::uint32_t byte =
-      rotate_right(word, 8 * (step % 2)) >> (is_lower_row ? 20U : 4U) & 0xFFU;
+                                                     bool is_odd_row) {
+  const std::uint32_t byte = rotate_right(word, 8 * (step % 2)) >> (is_odd_row ? 20U : 4U) & 0xFFU;
   if (byte == 0xFF) return e4m3_nan;
   return byte == 0 ? 0 : encode_e4m3(cuda::std::bit_cast<float>((byte + rebias) << 20U));
 }

@@ -66,13 +66,13 @@ std::optional<std::string> why_unsupported(Variant variant, const LinearProblem&
 Decision dispatch(const LinearProblem& problem, const std::string& arch,
                   const UnavailableVariants& unavailable, std::span<const TuningTable> tables) {
   // Without FP4 tensor cores, NVFP4 activations are dequantized first, so W4A4 runs as W4A16.
-  const bool kind_matters =
+  const bool activation_type_matters =
       !unavailable.contains(Variant::cublaslt) || !unavailable.contains(Variant::sm120_pingpong);
   std::optional<Decision> decision;
   double best_distance = std::numeric_limits<double>::infinity();
   for (const TuningTable& table : tables) {
     for (const TunedShape& entry : table.entries) {
-      if (entry.arch != arch || (kind_matters && entry.is_w4a4 != problem.is_w4a4()) ||
+      if (entry.arch != arch || (activation_type_matters && entry.is_w4a4 != problem.is_w4a4()) ||
           !has_same_m_tile(entry, problem) || why_unsupported(entry.variant, problem, unavailable))
         continue;
       const double entry_distance = distance(entry, problem);

@@ -6,8 +6,9 @@
 // tiles, which one TMA load fetches. A *panel* is the consecutive slabs of 64 rows, across all of
 // K. Padding is zero. A *k-tile* is a tile's index along K.
 //
-// A tile starts with its codes, as words [step][row / 2][quarter]. A word is one lane's A fragment:
-// two rows, at columns 2q, 2q + 1, 2q + 8 and 2q + 9 of the step. The MMA sees them as rows r and r
+// A tile starts with its codes, as words [step][row / 2][q], where q is lane % 4. A word is one
+// lane's A fragment: two rows, at columns 2q, 2q + 1, 2q + 8 and 2q + 9 of the step. The MMA sees
+// them as rows r and r
 // + 8, so a lane's outputs are adjacent. The scales follow, as words [row / 2][step / 2], each for
 // both rows and two steps. dequantize.cuh gives the bits of a word.
 

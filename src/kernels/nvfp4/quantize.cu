@@ -76,11 +76,11 @@ template <class Input>
 __device__ Loaded load(const Source<Input>& source, BlockCoord coord) {
   const Input* const from =
       source.data + coord.row * source.row_stride + std::size_t{coord.column} * nvfp4_block;
-  const auto read = [&]<class Unit>(Unit /*tag*/) {
-    cuda::std::array<Unit, sizeof(Words<Input>) / sizeof(Unit)> units;
-    for (std::size_t i = 0; i < units.size(); ++i)
-      units[i] = __ldg(reinterpret_cast<const Unit*>(from) + i);
-    return bit_cast<Words<Input>>(units);
+  const auto read = [&]<class LoadType>(LoadType /*tag*/) {
+    cuda::std::array<LoadType, sizeof(Words<Input>) / sizeof(LoadType)> loads;
+    for (std::size_t i = 0; i < loads.size(); ++i)
+      loads[i] = __ldg(reinterpret_cast<const LoadType*>(from) + i);
+    return bit_cast<Words<Input>>(loads);
   };
   return to_floats(source.is_aligned ? read(uint4{}) : read(std::uint16_t{}), Input{});
 }

@@ -10,19 +10,19 @@ namespace {
 
 using namespace packed;
 
-struct Block {
+struct Nvfp4Block {
   std::uint64_t codes = 0;
   std::uint8_t scale = 0;
 };
 
-__host__ __device__ Block read_block(const nvfp4::Quantized& input, const ScaleGrid& grid,
-                                     std::size_t row, std::size_t column) {
+__host__ __device__ Nvfp4Block read_block(const nvfp4::Quantized& input, const ScaleGrid& grid,
+                                          std::size_t row, std::size_t column) {
   if (row >= grid.rows || column >= grid.columns) return {};
   return {reinterpret_cast<const std::uint64_t*>(input.codes)[row * grid.columns + column],
           input.scales[grid.offset(row, column)]};
 }
 
-__host__ __device__ std::uint64_t codes_under_unsigned_scale(const Block& block) {
+__host__ __device__ std::uint64_t codes_under_unsigned_scale(const Nvfp4Block& block) {
   if ((block.scale & 0x7FU) == 0) return 0;
   return (block.scale & 0x80U) != 0 ? block.codes ^ 0x8888888888888888 : block.codes;
 }
@@ -49,13 +49,13 @@ struct PackLane {
     std::uint32_t scales = 0;
     for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
       Words<4> words{};
-      for (int lower = 0; lower < 2; ++lower) {
-        const int row = coord.row + lane / 4 * 2 + lower;
-        const Block block = read_block(input, grid, row, coord.k_tile * tile_steps + step);
+      for (int odd = 0; odd < 2; ++odd) {
+        const int row = coord.row + lane / 4 * 2 + odd;
+        const Nvfp4Block block = read_block(input, grid, row, coord.k_tile * tile_steps + step);
         const std::uint64_t codes = codes_under_unsigned_scale(block);
         for (int byte = 0; byte < 8; ++byte)
-          words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + lower);
-        scales |= pack_scale(block.scale, step, lower == 1);
+          words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + odd);
+        scales |= pack_scale(block.scale, step, odd == 1);
         if (coord.k_tile == 0 && step == 0 && row < weights.rows)
           row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
       }
@@ -80,16 +80,16 @@ struct UnpackLane {
     for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
       const auto words = cuda::std::bit_cast<Words<4>>(
           *reinterpret_cast<const uint4*>(tile + codes_offset(lane / 4, step)));
-      for (int lower = 0; lower < 2; ++lower) {
-        const int row = coord.row + lane / 4 * 2 + lower;
+      for (int odd = 0; odd < 2; ++odd) {
+        const int row = coord.row + lane / 4 * 2 + odd;
         const int column = coord.k_tile * tile_steps + step;
         if (row >= weights.rows || column >= columns) continue;
         std::uint64_t codes = 0;
         for (int byte = 0; byte < 8; ++byte)
-          codes |= std::uint64_t{unpack_pair(words[byte % 4], byte / 4 * 2 + lower)} << (8 * byte);
+          codes |= std::uint64_t{unpack_pair(words[byte % 4], byte / 4 * 2 + odd)} << (8 * byte);
         const std::size_t block = static_cast<std::size_t>(row) * columns + column;
         reinterpret_cast<std::uint64_t*>(out.codes)[block] = codes;
-        out.scales[block] = unpack_scale(scales, step, lower == 1);
+        out.scales[block] = unpack_scale(scales, step, odd == 1);
         if (column == 0 && (row == 0 || out.global_scale_per_row))
           out.global_scale[row] = row_scales[row];
       }
@@ -123,8 +123,8 @@ void repack(const Lane& each, std::optional<Stream> stream) {
 constexpr int threads_per_tile = 8 * tile_steps * 2;
 
 template <class Output>
-__global__ __launch_bounds__(slab_tiles* threads_per_tile) void expand_kernel(Weights input,
-                                                                              Output* out) {
+__global__ __launch_bounds__(slab_tiles* threads_per_tile) void dequantize_weights_kernel(
+    Weights input, Output* out) {
   const TileCoord coord = coord_of(input, static_cast<int>(blockIdx.x),
                                    static_cast<int>(threadIdx.x) / threads_per_tile);
   const bool is_second_half = threadIdx.x % 2 == 1;
@@ -144,11 +144,11 @@ __global__ __launch_bounds__(slab_tiles* threads_per_tile) void expand_kernel(We
     rows[1][quarter] = is_second_half ? fragment[3] : fragment[1];
   }
 #pragma unroll
-  for (int lower = 0; lower < 2; ++lower) {
-    const std::int64_t row = coord.row + 2 * row_pair + lower;
+  for (int odd = 0; odd < 2; ++odd) {
+    const std::int64_t row = coord.row + 2 * row_pair + odd;
     if (row < input.rows) {
       *reinterpret_cast<uint4*>(out + row * input.columns + column) =
-          cuda::std::bit_cast<uint4>(rows[lower]);
+          cuda::std::bit_cast<uint4>(rows[odd]);
     }
   }
 }
@@ -156,8 +156,9 @@ __global__ __launch_bounds__(slab_tiles* threads_per_tile) void expand_kernel(We
 constexpr unsigned threads = 256;
 
 // A thread takes half an NVFP4 block.
-__global__ __launch_bounds__(threads) void widen_kernel(nvfp4::Quantized input, ScaleGrid grid,
-                                                        DType type, uint4* out) {
+__global__ __launch_bounds__(threads) void dequantize_activations_kernel(nvfp4::Quantized input,
+                                                                         ScaleGrid grid, DType type,
+                                                                         uint4* out) {
   const std::size_t half = std::size_t{blockIdx.x} * threads + threadIdx.x;
   if (half / 2 >= grid.blocks()) return;
   const auto block = static_cast<std::uint32_t>(half / 2);
@@ -178,7 +179,7 @@ __global__ void native_kernel(nvfp4::Quantized input, ScaleGrid grid, nvfp4::Qua
   if (index >= tiled.bytes()) return;
   const std::size_t row = index / tiled.padded_columns();
   const std::size_t column = index % tiled.padded_columns();
-  const Block block = read_block(input, grid, row, column);
+  const Nvfp4Block block = read_block(input, grid, row, column);
   out.scales[tiled.offset(row, column)] = block.scale & 0x7FU;
   if (row < grid.rows && column < grid.columns)
     reinterpret_cast<std::uint64_t*>(out.codes)[row * grid.columns + column] =
@@ -201,9 +202,11 @@ void unpack_tiles(const Weights& input, const float* row_scales, const nvfp4::Qu
 void launch_dequantize_weights(const Weights& input, DType type, void* out, Stream stream) {
   constexpr unsigned size = slab_tiles * threads_per_tile;
   if (type == DType::f16) {
-    expand_kernel<<<slabs_of(input), size, 0, stream>>>(input, static_cast<__half*>(out));
+    dequantize_weights_kernel<<<slabs_of(input), size, 0, stream>>>(input,
+                                                                    static_cast<__half*>(out));
   } else {
-    expand_kernel<<<slabs_of(input), size, 0, stream>>>(input, static_cast<__nv_bfloat16*>(out));
+    dequantize_weights_kernel<<<slabs_of(input), size, 0, stream>>>(
+        input, static_cast<__nv_bfloat16*>(out));
   }
   check_cuda(cudaGetLastError(), "dequantizing weights");
 }
@@ -211,7 +214,7 @@ void launch_dequantize_weights(const Weights& input, DType type, void* out, Stre
 void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,
                                    Stream stream) {
   const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
-  widen_kernel<<<divide_up(2 * grid.blocks(), threads), threads, 0, stream>>>(
+  dequantize_activations_kernel<<<divide_up(2 * grid.blocks(), threads), threads, 0, stream>>>(
       input, grid, type, static_cast<uint4*>(out));
   check_cuda(cudaGetLastError(), "dequantizing activations");
 }

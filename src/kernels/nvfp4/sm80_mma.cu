@@ -117,10 +117,11 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps,
   const int first_row = static_cast<int>(blockIdx.x) * rows;
   const int first_token = static_cast<int>(blockIdx.y) * 8 * BFrags;
 
-  // The scales are far from the block's weights in memory, and arrive later. At small M a warp has
-  // too little work to hide that latency, so it waits for them only in the epilogue.
-  constexpr bool defers_scales = BFrags == 1;
-  const bool copies_scale = defers_scales && threadIdx.x < rows && params.column_scales != nullptr;
+  // The global scales are far from the block's weights in memory, and arrive later. At small M a
+  // warp has too little work to hide that latency, so it waits for them only in the epilogue.
+  constexpr bool defers_global_scales = BFrags == 1;
+  const bool copies_scale =
+      defers_global_scales && threadIdx.x < rows && params.column_scales != nullptr;
   if (copies_scale) {
     ptx::cp_async(&column_scales[lane],
                   params.column_scales + min(first_row + lane, params.weights.rows - 1));
@@ -134,7 +135,7 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps,
     // Only two tiles by 8 tokens, at full occupancy, has enough loads in flight without this.
     if ((Tiles == 1 || BFrags > 1) && k_tile + warps < params.weights.k_tiles()) reader.prefetch();
     if (k_tile == 0 && lane < rows)
-      scale_bias[lane] = load_scale_bias(params, first_row + lane, !defers_scales);
+      scale_bias[lane] = load_scale_bias(params, first_row + lane, !defers_global_scales);
     multiply<Input>(acc, halves[0]);
     multiply<Input>(acc, halves[1]);
   }

@@ -193,7 +193,8 @@ __device__ void wait_for_reduce_buffers() {
 }
 
 // The split-K reduction. Accumulator fragments are assigned round-robin to the cluster's blocks.
-// The owner's same warp and lane reduces each one, from a buffer laid out as [round][sender][lane].
+// The owner's same warp and lane reduces each one, from a buffer laid out as [slot][sender][lane].
+// A slot holds every sender's partial sums of one fragment.
 template <int Tokens>
 __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, int warp,
                                std::byte* smem, const TileWriter& writer) {
@@ -201,14 +202,14 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
   constexpr int fragment_bytes = WgmmaPlan::fragment_bytes;
   const int split = cta.plan.split;
   const int first_owner = warp * b_frags % split;
-  const int round_bytes = split * fragment_bytes;
-  const int first_round =
+  const int slot_bytes = split * fragment_bytes;
+  const int first_slot =
       cta.stage_offset(WgmmaPlan::has_reduce_buffer(Tokens) ? cta.plan.stages : 0) +
-      warp * b_frags / split * round_bytes + static_cast<int>(threadIdx.x % 32 * sizeof(AccFrag));
+      warp * b_frags / split * slot_bytes + static_cast<int>(threadIdx.x % 32 * sizeof(AccFrag));
   wait_for_reduce_buffers<Tokens>();
 
   int owner = first_owner;
-  int offset = first_round + cta.rank * fragment_bytes;
+  int offset = first_slot + cta.rank * fragment_bytes;
 #pragma unroll
   for (int b_frag = 0; b_frag < b_frags; ++b_frag) {
     const AccFrag fragment = fragment_of<Tokens>(acc, b_frag);
@@ -219,14 +220,14 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
     }
     if (++owner < split) continue;
     owner = 0;
-    offset += round_bytes;
+    offset += slot_bytes;
   }
 
   // Every warp waits, since a block must not exit while remote stores to it are in flight.
   ptx::mbarrier_wait(cta.reduce_barrier(), 0);
-  offset = first_round;
+  offset = first_slot;
   for (int b_frag = cta.rank - first_owner; b_frag < b_frags;
-       b_frag += split, offset += round_bytes) {
+       b_frag += split, offset += slot_bytes) {
     if (b_frag >= 0)
       writer.write(b_frag,
                    reduce_partials(reinterpret_cast<const float4*>(smem + offset), split, 32));

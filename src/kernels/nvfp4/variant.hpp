@@ -17,11 +17,11 @@ enum class Variant : std::uint8_t {
   wgmma192,
   wgmma256,
   wgmma320,
-  expand,
+  expand,  ///< dequantizes the weights into the workspace, and calls cuBLASLt
   cublaslt,
   sm120_pingpong,
   sm120_cooperative,
-  sm120_wide,
+  sm120_wide,  ///< the cooperative schedule, with a 128×256 tile
 };
 constexpr auto names(Variant /*tag*/) {
   using enum Variant;

@@ -46,8 +46,11 @@ std::string share(std::uint64_t part, std::uint64_t whole) {
 }
 
 std::string place_of(Region region) {
-  constexpr auto places = name_list("before the main loop", "in the main loop",
-                                    "after the main loop", "beside the main loop", "in the kernel");
+  constexpr auto places = names_by_value<Region>({{Region::before, "before the main loop"},
+                                                  {Region::loop, "in the main loop"},
+                                                  {Region::after, "after the main loop"},
+                                                  {Region::beside, "beside the main loop"},
+                                                  {Region::whole, "in the kernel"}});
   return std::string(places.at(static_cast<std::size_t>(region)));
 }
 

@@ -1,3 +1,5 @@
+#include "bench/workloads/extensions.hpp"
+#include "kernels/nvfp4/quantize.hpp"
 #include "tools/common/command.hpp"
 #include "tools/workloads/lossless_gemm.hpp"
 #include "tools/workloads/nvfp4_gemm.hpp"
@@ -20,6 +22,12 @@ Tool kernel_workloads() {
            "shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain  operands=|a=|b=KIND\n"
            "diagnostics: variant=no_loads|no_exceptions|no_conflicts|no_decoding",
            lossless_recipe}}};
+}
+
+GpuQuantizer gpu_quantizer() {
+  return [](const Matrix& input, const nvfp4::Quantized& out) {
+    launch_nvfp4_quantize(input, out, {}, nullptr);
+  };
 }
 
 }  // namespace perclock::internal

@@ -10,7 +10,6 @@
 #include "kernels/nvfp4/arguments.hpp"
 #include "kernels/nvfp4/device_caps.hpp"
 #include "kernels/nvfp4/linear.hpp"
-#include "kernels/nvfp4/quantize.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -91,9 +90,6 @@ GemmProblem read_nvfp4(const Spec& spec) {
     return parse_name<DType>("type", text);
   });
   GemmProblem problem = read_problem(spec, {dtype, Scaling::nvfp4}, "16x8192x8192");
-  problem.quantize_on_gpu = [](const Matrix& input, const nvfp4::Quantized& out) {
-    launch_nvfp4_quantize(input, out, {}, nullptr);
-  };
   problem.output_scale = 0x1p-9;  // quantized weights reach 2688, and their sums must fit FP16
   spec.get("shape", shape_text(problem.shape), [&](std::string_view /*text*/) {
     const auto [m, n, k] = problem.shape;

@@ -8,8 +8,6 @@
 #include "bench/model/enums.hpp"
 #include "bench/workloads/buffer_pool.hpp"
 #include "bench/workloads/operands/generator.hpp"
-#include "formats/matrix.hpp"
-#include "perclock/nvfp4.hpp"
 
 namespace perclock::internal {
 
@@ -40,9 +38,6 @@ struct GemmProblem {
   std::optional<Generator> scales;  ///< in place of those that quantizing gives
   double output_scale = 1;          ///< a power of two that multiplies C
   double least_share = 1;           ///< as in BufferNeeds
-
-  /// Makes large NVFP4 operands sooner than the host does, with the same bytes.
-  void (*quantize_on_gpu)(const Matrix&, const nvfp4::Quantized&) = nullptr;
 };
 
 enum class Side : std::uint8_t { a, b };

@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/units.hpp"
+#include "bench/workloads/extensions.hpp"
 #include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
@@ -34,7 +35,6 @@ ScaledOperand::ScaledOperand(const GemmProblem& problem, Side side)
       dtype_(scaling_ == Scaling::nvfp4 ? DType::e2m1 : DType::e4m3),
       generator_(side == Side::a ? problem.a : problem.b),
       scales_(problem.scales),
-      quantize_on_gpu_(problem.quantize_on_gpu),
       size_{side == Side::a ? problem.shape.m : problem.shape.n, problem.shape.k},
       block_(block_of(scaling_, side, size_.columns)),
       grid_{divide_up(size_.rows, block_.rows), divide_up(size_.columns, block_.columns)} {
@@ -89,7 +89,7 @@ ScaledOperand::Stored ScaledOperand::quantized_to_nvfp4(const std::byte* floats,
                              reinterpret_cast<float*>(scales.data(0) + scale_count()),
                              ScaleLayout::tiles_128x4};
   if (device == DeviceKind::cuda) {
-    quantize_on_gpu_(input, out);
+    gpu_quantizer()(input, out);
   } else {
     quantize_nvfp4(input, out, {});
   }
@@ -117,7 +117,8 @@ ScaledOperand::Stored ScaledOperand::made(BufferPool& pool) const {
   const bool is_codes = generator_.kind == OperandKind::codes;
   const Generator values = is_codes ? Generator{} : generator_;
   Stored stored;
-  if (quantize_on_gpu_ != nullptr) {
+  if (scaling_ == Scaling::nvfp4 && pool.device() == DeviceKind::cuda &&
+      gpu_quantizer() != nullptr) {
     stored = quantized_to_nvfp4(pool.draw_on_device(values, DType::f32, elements, sequence).data(0),
                                 DeviceKind::cuda);
   } else {

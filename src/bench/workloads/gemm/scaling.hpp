@@ -45,7 +45,6 @@ class ScaledOperand {
   DType dtype_;
   Generator generator_;
   std::optional<Generator> scales_;
-  decltype(GemmProblem::quantize_on_gpu) quantize_on_gpu_;
   Rectangle size_;
   Rectangle block_;
   Rectangle grid_;
