@@ -135,7 +135,7 @@ def coarse_timer(_: argparse.Namespace) -> Iterator[Figure]:
         cases = {str(n): functools.partial(chain[(1,)], n, out) for n in steps}
         with mock.patch.dict(os.environ, PERCLOCK_REHEARSE=str(int(rehearsed))):
             return [
-                perclock.compare(cases, regime="interleaved", budget=0.1, seed=seed)
+                perclock.compare(cases, regime="interleaved", budget=0.3, seed=seed)
                 for seed in range(count)
             ]
 
@@ -145,7 +145,7 @@ def coarse_timer(_: argparse.Namespace) -> Iterator[Figure]:
     first = runs((320, 640), 3, rehearsed=False)
     short_s, long_s = median(time_s(first, 0)), median(time_s(first, 1))
     steps = 320 + 16 * round(0.05 * short_s / (long_s - short_s) * 20), 320
-    own, coarse = runs(steps, 30, rehearsed=False), runs(steps, 100, rehearsed=True)
+    own, coarse = runs(steps, 20, rehearsed=False), runs(steps, 100, rehearsed=True)
     true_s, true_gap = median(time_s(own, 1)), median(value(r.comparison().speedup) for r in own)
     for name, results in ("own timer", own), ("coarse timer", coarse):
         errors = [abs(each / true_s - 1) for each in time_s(results, 1)]

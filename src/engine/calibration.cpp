@@ -8,9 +8,10 @@
 namespace perclock::internal {
 
 double measure_stamp_cost_s(Device& device, Launch launch) {
-  constexpr int windows = 128;
-  const EnqueueWindow enqueue_empty = device.prepare({.launch = launch, .calls = 0});
-  for (int i = 0; i < windows; ++i) enqueue_empty();
+  // Each graph has a fixed cost of its own, which would be in every figure of the run.
+  std::vector<EnqueueWindow> empty(32);
+  for (EnqueueWindow& each : empty) each = device.prepare({.launch = launch, .calls = 0});
+  for (int i = 0; i < 256; ++i) empty[i % empty.size()]();
 
   std::vector<double> lengths_s;
   for (const Timing& timing : device.collect()) lengths_s.push_back(timing.elapsed_s);

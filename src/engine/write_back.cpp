@@ -61,7 +61,7 @@ Changes changes_by_calls(Session& session, std::size_t index, int calls, int gra
 // Where the change is zero. Each change is noisy, so the two in the middle are pooled.
 double steady_share(const Changes& changes_s) {
   const auto [none_s, quarter_s, half_s, all_s] = changes_s;
-  if (none_s < noise_s) return 0;
+  if (none_s < 2 * noise_s) return 0;
   if (quarter_s < -noise_s) return tried_shares[1] * none_s / (none_s - quarter_s);
   const double slope_s = std::max(none_s - all_s, noise_s);
   const double share =
