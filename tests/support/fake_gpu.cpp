@@ -121,10 +121,7 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
     timing.cycles = cycles * timing.elapsed_s / busy_s;
   }
   if (plan.timed == Timed::write_back) timing.elapsed_s = 2 * cache_s + dirty_s;
-  if (now_s_ >= crowded_from_s && ++windows_ % 7 == 0) {
-    timing.cycles.reset();
-    timing.sms = 0;
-  }
+  crowd_at_times(timing);
   idle(stamp_cost_s);
   return timer_step_ns_ > 0 ? as_the_timer_reads(timing) : timing;
 }
@@ -159,6 +156,13 @@ Timing FakeGpu::as_the_timer_reads(const Timing& exact) {
                                   stamps_at(end_ns, counted, end_ns + gap_ns), 0)
                        .elapsed_s;
   return read;
+}
+
+void FakeGpu::crowd_at_times(Timing& timing) {
+  if (now_s_ >= crowded_from_s && ++windows_ % 7 == 0) {
+    timing.cycles.reset();
+    timing.sms = 0;
+  }
 }
 
 }  // namespace perclock::internal

@@ -57,6 +57,7 @@ class FakeGpu : public Device {
 
  private:
   Timing run(const WindowPlan& plan, double extra_cycles = 0);
+  void crowd_at_times(Timing& timing);
   Timing as_the_timer_reads(const Timing& exact);
 
   DeviceInfo info_;
