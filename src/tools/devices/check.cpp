@@ -98,7 +98,7 @@ Specs quantize_specs() {
 
 // Those that `gemm` can run, of the ones that cuBLASLt accepts.
 Specs gemm_specs(const std::vector<GemmOffer>& offers) {
-  Specs specs{"grouped,groups=3,shape=200x264x328"};
+  Specs specs{"grouped,groups=3,shape=200x256x384"};
   for (const GemmOffer& offer : offers) {
     if (offer.layout != "nt" || offer.algorithms.optional() <= 0) continue;
     if (offer.accumulate == "f16" || offer.dtype == "e5m2") continue;
