@@ -204,7 +204,7 @@ double measure_stamp_cost_s(Device& device, Launch launch) {
   // Each graph has a fixed cost of its own, which would be in every figure of the run.
   std::vector<EnqueueWindow> empty(32);
   for (EnqueueWindow& each : empty) each = device.prepare({.launch = launch, .calls = 0});
-  for (int i = 0; i < 256; ++i) empty[i % empty.size()]();
+  for (int i = 0; i < 128; ++i) empty[i % empty.size()]();
 
   std::vector<double> lengths_s;
   for (const Timing& timing : device.collect()) lengths_s.push_back(timing.elapsed_s);
