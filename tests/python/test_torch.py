@@ -261,6 +261,7 @@ def test_1000_measurements_leak_no_gpu_memory():
             perclock.measure(lambda: x @ x, calls=2, launch=("graph", "gated")[run % 2])
         return torch.cuda.mem_get_info()[0]
 
+    # Past the 256th, the id of a run's memory pool is an object that PyTorch can free twice.
     assert free_after(4) <= free_after(1000)
 
 

@@ -38,8 +38,13 @@ class _Torch:
             yield
 
     def captured_bytes_in_use(self) -> int:
-        segments = [] if self._pool is None else self._pool.snapshot()
-        return sum(segment["allocated_size"] for segment in segments)
+        # MemPool.snapshot drops a reference to the pool's id that it does not own (PyTorch 2.11).
+        # From the 257th pool on, that id is an ordinary object, and Python's heap is corrupted.
+        if self._pool is None:
+            return 0
+        ours = tuple(self._pool.id)
+        segments = self._cuda.memory_snapshot()
+        return sum(s["allocated_size"] for s in segments if tuple(s["segment_pool_id"]) == ours)
 
     def trim_cache(self) -> None:
         if self._cuda.mem_get_info()[0] < _WANTED_FREE_BYTES:
