@@ -9,10 +9,25 @@
 #include "perclock/error.hpp"
 
 namespace perclock::internal {
+namespace {
+
+void* open_best_copy(const std::string& file) {
+  Dl_info self{};
+  if (!is_loaded(file.c_str()) && dladdr(reinterpret_cast<void*>(&open_best_copy), &self) != 0) {
+    const auto site_packages = std::filesystem::path(self.dli_fname).parent_path().parent_path();
+    // A relative path would load whatever lies in the working folder.
+    if (site_packages.is_relative()) return dlopen(file.c_str(), RTLD_NOW);
+    void* const handle = dlopen((site_packages / "nvidia/cu13/lib" / file).c_str(), RTLD_NOW);
+    if (handle != nullptr) return handle;
+  }
+  return dlopen(file.c_str(), RTLD_NOW);
+}
+
+}  // namespace
 
 SharedLibrary::SharedLibrary(std::string file, const std::vector<std::string>& folders,
                              const std::string& advice)
-    : file_(std::move(file)), handle_(dlopen(file_.c_str(), RTLD_NOW)) {
+    : file_(std::move(file)), handle_(open_best_copy(file_)) {
   if (handle_ != nullptr) return;
   const std::string cause = dlerror();
   for (const std::string& folder : folders) {
@@ -41,10 +56,6 @@ std::vector<std::string> toolkit_library_folders() {
   std::vector<std::string> folders;
   if (const char* const home = std::getenv("CUDA_HOME")) {
     folders = {std::string(home) + "/lib64", std::string(home) + "/lib"};
-  }
-  // In a Python installation, NVIDIA's packages lie beside perclock's.
-  if (Dl_info self{}; dladdr(reinterpret_cast<void*>(&toolkit_library_folders), &self) != 0) {
-    folders.push_back(std::filesystem::path(self.dli_fname).parent_path() / "../nvidia/cu13/lib");
   }
   folders.emplace_back(PERCLOCK_TOOLKIT_LIBRARY_DIR);
   folders.emplace_back(PERCLOCK_CUPTI_LIBRARY_DIR);

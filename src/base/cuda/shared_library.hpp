@@ -9,8 +9,8 @@ namespace perclock::internal {
 /// It is never closed: these libraries leave threads and exit handlers behind.
 class SharedLibrary {
  public:
-  /// Asks the dynamic loader, which prefers a copy that the process already holds, and then looks
-  /// in `folders`. Throws DeviceError, ending in `advice`, if none of them has it.
+  /// Takes a copy that the process already holds; else that of NVIDIA's Python package beside ours;
+  /// else the dynamic loader's; else one in `folders`. Throws DeviceError, ending in `advice`.
   SharedLibrary(std::string file, const std::vector<std::string>& folders,
                 const std::string& advice);
 
