@@ -145,7 +145,7 @@ def coarse_timer(_: argparse.Namespace) -> Iterator[Figure]:
     first = runs((320, 640), 3, rehearsed=False)
     short_s, long_s = median(time_s(first, 0)), median(time_s(first, 1))
     steps = 320 + 16 * round(0.05 * short_s / (long_s - short_s) * 20), 320
-    own, coarse = runs(steps, 20, rehearsed=False), runs(steps, 100, rehearsed=True)
+    own, coarse = runs(steps, 30, rehearsed=False), runs(steps, 100, rehearsed=True)
     true_s, true_gap = median(time_s(own, 1)), median(value(r.comparison().speedup) for r in own)
     for name, results in ("own timer", own), ("coarse timer", coarse):
         errors = [abs(each / true_s - 1) for each in time_s(results, 1)]
@@ -156,8 +156,13 @@ def coarse_timer(_: argparse.Namespace) -> Iterator[Figure]:
             f"a gap of {true_gap - 1:.2%} reads {least:.2%} to {most:.2%}",
             least >= true_gap - 1.01 and most <= true_gap - 0.99,
         )
-        covered = sum(bool(g and (g.low or 0) <= true_gap <= (g.high or 0)) for g in gaps)
-        yield f"{covered} of {len(gaps)} intervals hold it", covered >= 0.93 * len(gaps)
+        times = [each.measurements[1].time_s for each in results]
+        for what, truth, estimates in ("gap", true_gap, gaps), ("time", true_s, times):
+            covered = sum(bool(x and (x.low or 0) <= truth <= (x.high or 0)) for x in estimates)
+            yield (
+                f"{covered} of {len(results)} intervals hold the {what}",
+                covered >= 0.93 * len(results),
+            )
 
 
 def two_builds(args: argparse.Namespace) -> Iterator[Figure]:

@@ -31,6 +31,11 @@ struct Series {
 };
 Series series_of(const std::vector<BlockMean>& blocks);
 
+/// How many graphs of one window the case's blocks took in turn. Each has a fixed cost of its own.
+inline std::size_t graphs_of(const Recording& recording, std::size_t case_index, Regime regime) {
+  return regime == Regime::interleaved ? recording.cases[case_index].graphs : 1;
+}
+
 /// The median of the blocks' times per call. There must be a block.
 double median_time_s(const std::vector<BlockMean>& blocks);
 

@@ -141,10 +141,17 @@ Comparison compare_case(const Recording& recording, std::size_t candidate, Regim
   // Bonferroni's correction for the number of candidates.
   const double alpha = miss_rate(recording) /
                        recording.candidates.value_or(static_cast<int>(recording.cases.size()) - 1);
+  const std::size_t graphs =
+      std::max(graphs_of(recording, 0, regime), graphs_of(recording, candidate, regime));
   const auto estimate = [&](const std::vector<double>& samples) -> Known<Estimate> {
     if (blocks == 0) return Unknown{"the run ended before both cases finished a block"};
     if (samples.empty()) return no_cycles(recording);
-    return geometric_mean_interval(samples, weights, alpha);
+    const Estimate in_time = geometric_mean_interval(samples, weights, alpha);
+    if (graphs == 1) return in_time;
+    return widened(
+        in_time,
+        std::max(relative_half_width(in_time),
+                 relative_half_width(interval_between_sources(samples, weights, graphs, alpha))));
   };
 
   Comparison c;

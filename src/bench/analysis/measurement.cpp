@@ -63,7 +63,14 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
   const auto estimate = [&](const std::vector<double>& samples) -> Known<Estimate> {
     if (blocks.empty()) return unfinished;
     if (samples.empty()) return no_cycles(recording);
-    return level_interval(samples, miss_rate(recording));
+    const double alpha = miss_rate(recording);
+    const Estimate level = level_interval(samples, alpha);
+    const std::size_t graphs = graphs_of(recording, case_index, regime);
+    if (graphs == 1) return level;
+    const double own = relative_half_width(
+        interval_between_sources(samples, std::vector(samples.size(), 1.0), graphs, alpha));
+    // The empty graphs that gave the stamps' cost differ as much again.
+    return widened(level, std::hypot(relative_half_width(level), own, own));
   };
 
   const Case& its_case = recording.cases[case_index];

@@ -18,7 +18,7 @@ constexpr double window_overhead_s = 100e-6;
 Ending run_burst(Session& session, const Burst& burst) {
   Device& device = session.device();
   WindowSeries series = session.prepare_series(0, 1, /*flush=*/true, /*prime=*/false);
-  session.add_graph_copies(series, /*prime=*/false);
+  session.add_graph_copies({&series, 1});
   const int batch =
       std::max(1, static_cast<int>(burst_batch_s / (series.expected_s + window_overhead_s)));
   const double rest_s = std::min(full_rest_s, rest_per_work * batch * session.call_s(0));

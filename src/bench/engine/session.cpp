@@ -155,8 +155,8 @@ std::vector<WindowSeries> Session::series_by_case(Regime regime, double window_s
                        (predecessor == Predecessor::other_case &&
                         ((out_of_step && cold) || ((cold || prime) && needs_isolation(i))));
     result.push_back(prepare_series(i, calls[i], flush, prime));
-    if (regime == Regime::interleaved) add_graph_copies(result.back(), prime);
   }
+  if (regime == Regime::interleaved) add_graph_copies(result);
   return result;
 }
 
@@ -190,7 +190,7 @@ WindowSeries Session::prepare_series(std::size_t case_index, int calls, bool flu
   WindowSeries result{case_index, calls, flush, each.separated,
                       calls * std::max(each.call_s, each.host_s)};
   WindowPlan window = plan(case_index, calls, flush);
-  window.prime = prime;
+  window.prime = result.primes = prime;
   // After a flush every copy is cold again, so one window can repeat, unless copies differ in code.
   const int copies = flush ? distinct_calls(each.workload->description()) : each.copies;
   for (; window.first_copy < copies; window.first_copy += calls) {
@@ -247,15 +247,25 @@ void Session::isolate(std::size_t case_index) {
   device_.collect();
 }
 
-void Session::add_graph_copies(WindowSeries& original, bool prime) {
-  constexpr std::size_t most_copies = 31;
-  const Entry& each = entry(original.case_index);
-  const bool applies = each.launch == Launch::graph && each.workload->description().user_buffers &&
-                       original.flushes && original.expected_s < longest_shared_call_s;
-  const double deadline_s = device_.now_s() + 0.03;
-  while (applies && original.graph_copies.size() < most_copies && device_.now_s() < deadline_s) {
-    original.graph_copies.push_back(
-        prepare_series(original.case_index, original.calls, true, prime).steps);
+void Session::add_graph_copies(std::span<WindowSeries> originals) {
+  constexpr int most_graphs = 32;
+  constexpr double longest_per_case_s = 0.03;
+  std::vector<WindowSeries*> biased;
+  for (WindowSeries& series : originals) {
+    const Entry& each = entry(series.case_index);
+    if (each.launch == Launch::graph && each.workload->description().user_buffers &&
+        series.flushes && series.expected_s < longest_shared_call_s) {
+      biased.push_back(&series);
+    }
+  }
+  const double deadline_s =
+      device_.now_s() + longest_per_case_s * static_cast<double>(biased.size());
+  for (int graphs = 2; graphs <= most_graphs && device_.now_s() < deadline_s; ++graphs) {
+    for (WindowSeries* const series : biased) {
+      series->graph_copies.push_back(
+          prepare_series(series->case_index, series->calls, /*flush=*/true, series->primes).steps);
+      recording_.cases[series->case_index].graphs = graphs;
+    }
   }
 }
 

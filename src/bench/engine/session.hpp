@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,8 +41,9 @@ struct WindowSeries {
   bool separated = false;
   double expected_s = 0;             ///< the length of one window
   std::vector<EnqueueWindow> steps;  ///< step i starts at copy i × calls
-  std::vector<std::vector<EnqueueWindow>>
-      graph_copies;  ///< the steps again, for blocks to take in turn
+  bool primes = false;
+  /// The steps again, for blocks to take in turn.
+  std::vector<std::vector<EnqueueWindow>> graph_copies;
 };
 
 /// What ran just before a window, which decides what it must do to meet the right cache state.
@@ -102,9 +104,9 @@ class Session {
   WindowSeries heater_series(double window_s);
   WindowSeries prepare_series(std::size_t case_index, int calls, bool flush, bool prime);
 
-  /// Each graph has a small fixed cost, which would bias a window of one short call. So the call is
-  /// captured up to 32 times, for up to 30 ms, and the copies average that cost out.
-  void add_graph_copies(WindowSeries& original, bool prime);
+  /// Each graph has a small fixed cost, which would bias a window of one short call. So such calls
+  /// are captured up to 32 times, equally often and in turn, and the copies average that cost out.
+  void add_graph_copies(std::span<WindowSeries> originals);
 
   /// Queues the series' next window, for the next collect() to record. It calls collect() itself
   /// before so much is queued that an interrupt would wait long.

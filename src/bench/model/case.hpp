@@ -139,6 +139,7 @@ struct Case {
   Known<Trace> trace;
   std::optional<double> window_s;  ///< how long it runs each time, in the regime from idle
   Known<double> dirty_share;       ///< that its flush writes, to leave L2 as its own calls would
+  int graphs = 1;                  ///< of one window, which its interleaved blocks take in turn
 };
 
 inline Checked outputs_checked(const Case& each) {

@@ -25,6 +25,11 @@ inline double relative_half_width(const Estimate& x) {
   return std::max(std::log(x.value / x.low), std::log(x.high / x.value));
 }
 
+/// A positive estimate with that relative half-width.
+inline Estimate widened(const Estimate& x, double reach) {
+  return {x.value, x.value / std::exp(reach), x.value * std::exp(reach)};
+}
+
 inline bool holds(const Estimate& x, double value) { return x.low <= value && value <= x.high; }
 
 }  // namespace perclock::internal

@@ -78,13 +78,25 @@ double geometric_mean(std::span<const double> series, std::span<const double> we
                   std::accumulate(weights.begin(), weights.end(), 0.0));
 }
 
+Estimate interval_between_sources(std::span<const double> series, std::span<const double> weights,
+                                  std::size_t sources, double alpha) {
+  sources = std::min(sources, series.size());
+  std::vector<double> weighted_logs(sources);
+  std::vector<double> totals(sources);
+  for (std::size_t i = 0; i < series.size(); ++i) {
+    weighted_logs[i % sources] += weights[i] * std::log(series[i]);
+    totals[i % sources] += weights[i];
+  }
+  return exp(ratio_interval(weighted_logs, totals, alpha));
+}
+
 Estimate level_interval(std::span<const double> series, double alpha) {
   const std::vector<double> logs = logs_of(series);
   const Estimate quarters = batch_interval(logs, 4, alpha);
   const std::size_t quarter = (logs.size() + 3) / 4;
   const double trend = mean(std::span(logs).last(quarter)) - mean(std::span(logs).first(quarter));
   // One of four varies twice as much as their mean.
-  const double reach = 2 * (quarters.high - quarters.value) + std::abs(trend);
+  const double reach = 2 * (quarters.high - quarters.value) + 1.5 * std::abs(trend);
   return exp({quarters.value, quarters.value - reach, quarters.value + reach});
 }
 

@@ -27,9 +27,15 @@ double geometric_mean(std::span<const double> series, std::span<const double> we
 Estimate geometric_mean_interval(std::span<const double> series, std::span<const double> weights,
                                  double alpha);
 
+/// The same for samples that take turns among `sources`, each of which has an error of its own.
+/// Every run of neighbours then holds all of those errors, so the batches here are whole sources.
+Estimate interval_between_sources(std::span<const double> series, std::span<const double> weights,
+                                  std::size_t sources, double alpha);
+
 /// The geometric mean of a level that wanders, such as a time at an unlocked clock. Drift and heat
 /// move a whole run together, so more samples do not pin the level down. The interval is that of a
-/// single quarter of the run, widened by the distance from the first quarter to the last.
+/// single quarter of the run, widened by its drift: the distance from the first quarter to the
+/// last, and half as much again for what came before the run.
 Estimate level_interval(std::span<const double> series, double alpha);
 
 /// mean(numerators) / mean(denominators), for paired samples.

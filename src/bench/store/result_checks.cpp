@@ -35,7 +35,7 @@ void check_configuration(JsonNode configuration) {
 void check_case(JsonNode measurement) {
   measurement.expect_within(any_amount, {"flops"});
   measurement.expect_within(positive_amount, {"units"});
-  measurement.expect_within(positive_count, {"copies"});
+  measurement.expect_within(positive_count, {"copies", "graphs"});
   measurement.expect_within(any_length_s, {"window_s", "stamp_cost_s"});
   measurement.expect_within(any_fraction, {"dirty_share"});
   measurement["check"].expect_within(any_amount, {"elements", "wrong"});

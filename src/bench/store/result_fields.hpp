@@ -148,6 +148,7 @@ void fields(auto& visit, Is<Case> auto& x) {
   visit("launch", x.launch);
   visit("stamp_cost_s", x.stamp_cost_s);
   visit.added("dirty_share", x.dirty_share);
+  visit.added("graphs", x.graphs);
   visit("check", x.check);
   visit("eager", x.eager);
   visit("trace", x.trace);

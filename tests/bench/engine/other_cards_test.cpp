@@ -1,6 +1,7 @@
 // The method on cards that differ from Hopper in their timer, their clocks and their power control.
 
 #include <iostream>
+#include <random>
 
 #include "support/expect.hpp"
 #include "support/runs.hpp"
@@ -9,8 +10,8 @@
 namespace perclock::internal {
 namespace {
 
-constexpr int other_card_runs = 200;
-constexpr int least_covered = 186;  // 93%
+constexpr int other_card_runs = 300;
+constexpr int least_covered = 279;  // 93%
 
 class OtherCard : public testing::TestWithParam<GpuModel> {};
 INSTANTIATE_TEST_SUITE_P(Simulated, OtherCard,
@@ -19,7 +20,8 @@ INSTANTIATE_TEST_SUITE_P(Simulated, OtherCard,
                            return "sm_" + std::to_string(each.param.card.compute_capability);
                          });
 
-// A cold callable has one call in each window, which is the hardest case for a coarse timer.
+// A cold callable has one call in each window, which is the hardest case for a coarse timer. Its
+// graphs differ by about 20 ns, as on an H200.
 TEST_P(OtherCard, TimesATwoMicrosecondCallAndAFivePercentGap) {
   constexpr double flush_s = 100e-6;
   const double cycles = 2e-6 * GetParam().top_clock_hz;
@@ -29,6 +31,10 @@ TEST_P(OtherCard, TimesATwoMicrosecondCallAndAFivePercentGap) {
   int gap_covered = 0;
   for (settings.seed = 0; settings.seed < other_card_runs; ++settings.seed) {
     SimulatedGpu gpu(settings.seed, GetParam());
+    std::mt19937_64 random(settings.seed);
+    gpu.cycles_of_a_new_graph = [&] {
+      return std::uniform_real_distribution(-30e-9, 30e-9)(random) * GetParam().top_clock_hz;
+    };
     FakeKernel longer({.cycles = 1.05 * cycles, .draw = 0.1, .setup_s = flush_s}, about);
     FakeKernel shorter({.cycles = cycles, .draw = 0.1, .setup_s = flush_s}, about);
     const Result result = run_workloads(gpu, {&longer, &shorter}, settings);
