@@ -42,6 +42,7 @@ struct Measurement {
   std::map<std::string, std::string> factors;  ///< in a sweep, the values that this case has
   Checked outputs_checked = Checked::none;
   std::optional<double> overlapped_s;  ///< the period of calls that are left to overlap, if they do
+  std::optional<Estimate> dram_share;  ///< a fraction of the memory's nominal bandwidth
 };
 
 /// A candidate against the first case. speedup = cycle_speedup × clock_ratio.
@@ -100,6 +101,9 @@ class PERCLOCK_API Result {
 
   /// The report that the command line prints.
   std::string text() const;
+
+  /// The same with every regime, every finding and the method, as --details prints it.
+  std::string details() const;
 
   /// A perclock/1 result file.
   std::string to_json() const;

@@ -45,6 +45,7 @@ enum class Launch : std::uint8_t {
   graph,   ///< captured once, and replayed
   gated,   ///< queued behind a blocking kernel, which holds the stream until all are queued
   direct,  ///< plain launches, so the time includes the host's overhead
+  traced,  ///< plain launches, timed by the kernels' own durations: for a framework's own stream
 };
 
 enum class Verdict : std::uint8_t { faster, slower, same, unresolved, invalid };

@@ -1,13 +1,13 @@
 """Is your kernel faster, or was it the clock?
 
-result = perclock.compare({"old": lambda: old(x), "new": lambda: new(x)})
+result = perclock.compare({"old": old, "new": new}, inputs=(x,))
 print(result)
 """
 
 import sys as _sys
 from pathlib import Path as _Path
 
-from perclock import _native, lossless, nvfp4
+from perclock import _native, integrations, lossless, nvfp4
 from perclock._bench.api import compare, measure
 from perclock._bench.case import Case
 from perclock._bench.do_bench import do_bench
@@ -21,6 +21,7 @@ from perclock._result import (
     Kernel,
     Measurement,
     Result,
+    load,
 )
 
 __version__ = _native.version()
@@ -44,6 +45,8 @@ __all__ = [
     "compare",
     "do_bench",
     "get_include",
+    "integrations",
+    "load",
     "lossless",
     "measure",
     "nvfp4",

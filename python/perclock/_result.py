@@ -46,6 +46,11 @@ class Kernel:
     shared_bytes: int
     duration_s: float
 
+    @property
+    def short_name(self) -> str:
+        """Without namespaces, template arguments and parameters, as the report prints it."""
+        return _native.short_kernel_name(self.name)
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -53,6 +58,8 @@ class Measurement:
 
     Attributes:
         efficiency: A fraction of the card's peak per cycle.
+        dram_share: A fraction of the memory's nominal bandwidth.
+        largest_error: With `inputs`: against the first case, as a fraction of the values' scale.
         cycles_per_unit: cycles × SMs / units.
         clock_sensitivity: 1 is SM-bound, and 0 is memory-bound.
         host_s: What the host spends in one call.
@@ -71,7 +78,7 @@ class Measurement:
     cycles: Estimate | None
     clock_hz: Estimate | None
     cache: Literal["cold", "warm"]
-    launch: Literal["graph", "gated", "direct"]
+    launch: Literal["graph", "gated", "direct", "traced"]
     blocks: int = field(repr=False)
     flops_per_s: Estimate | None = field(repr=False)
     bytes_per_s: Estimate | None = field(repr=False)
@@ -89,17 +96,20 @@ class Measurement:
     unknown: dict[str, str] = field(repr=False)
     overlapped_s: float | None = field(repr=False)
     outputs_checked: Literal["none", "unpoisoned", "written", "values"] = field(repr=False)
+    dram_share: Estimate | None = field(repr=False)
+    largest_error: float | None = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A candidate against the first case. speedup = cycle_speedup × clock_ratio.
+    """A candidate against a baseline. speedup = cycle_speedup × clock_ratio.
 
     Attributes:
         speedup: The baseline's time over the candidate's, so above 1 is faster.
         cycle_speedup: The baseline's cycles over the candidate's.
         clock_ratio: The candidate's clock over the baseline's.
         loop_speedup: The speedup in a plain loop, which the slower of host and GPU paces. Rough.
+        factors: In a sweep or with `over`, the values that the candidate has, as text.
     """
 
     baseline: str
@@ -111,6 +121,7 @@ class Comparison:
     clock_ratio: Estimate | None
     unknown: dict[str, str] = field(repr=False)
     loop_speedup: float | None = field(repr=False)
+    factors: dict[str, str] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -140,10 +151,11 @@ class Result:
 
     Attributes:
         measurements: Each case in each regime.
-        comparisons: Each candidate against the first case, in each regime.
+        comparisons: Each candidate against the first case of its size, in each regime.
         findings: The instrument's warnings, the gravest first.
         failures: The cases of a sweep or a tuning that were left out.
         best: The name of a tuning's pick, or None.
+        best_config: The `triton.Config` of that pick, if a Triton kernel was tuned.
         notes: Choices that perclock made for you.
         complete: False if the run ended early.
     """
@@ -156,18 +168,35 @@ class Result:
         self.measurements = [_measurement(each, experiments) for each in data["measurements"]]
         self.failures = [Failure(f["name"], f["message"]) for f in data.get("failures", [])]
         self.best: str | None = (data.get("best") or {}).get("name")
+        self.best_config: Any = None
         self.comparisons = [_record(Comparison, each) for each in data["comparisons"]]
         self.findings = [_record(Finding, each) for each in data["findings"]]
         self.notes: list[str] = data["notes"]
         self.complete: bool = data["complete"]
 
-    def measurement(self, name: str | None = None, regime: Regime | None = None) -> Measurement:
-        """One case's figures: sustained by default, where that ran. A lone case needs no name."""
-        return self.measurements[self._outcome.measurement_index(name or "", regime)]
+    def measurement(
+        self, name: str | None = None, regime: Regime | None = None, **size: object
+    ) -> Measurement:
+        """One case's figures: sustained by default, where that ran. A lone case needs no name.
 
-    def comparison(self, candidate: str | None = None, regime: Regime | None = None) -> Comparison:
-        """One candidate's: sustained by default, where that ran. A lone one needs no name."""
-        return self.comparisons[self._outcome.comparison_index(candidate or "", regime)]
+        With `over`, give the size too: `measurement("mine", m=16)`.
+        """
+        return self.measurements[self._outcome.measurement_index(name or "", regime, _terms(size))]
+
+    def comparison(
+        self,
+        candidate: str | None = None,
+        regime: Regime | None = None,
+        *,
+        against: str | None = None,
+        **size: object,
+    ) -> Comparison:
+        """One candidate's: sustained by default, where that ran. A lone one needs no name.
+
+        `against` takes any other case as the baseline: `comparison("mine", against="eager", m=16)`.
+        """
+        text = self._outcome.comparison_json(candidate or "", regime, _terms(size), against)
+        return _record(Comparison, json.loads(text))
 
     @property
     def verdict(self) -> Verdict | None:
@@ -183,11 +212,17 @@ class Result:
         """Writes that file atomically, or a report if the name ends in .html, .md or .csv."""
         self._outcome.save(os.path.expanduser(path))  # noqa: PTH111 (Path drops a trailing slash)
 
+    def details(self) -> str:
+        """What `print` gives, and every regime, every finding and the method too."""
+        return self._text(details=True)
+
     def __str__(self) -> str:
+        return self._text(details=False)
+
+    def _text(self, *, details: bool) -> str:
         on_terminal = sys.stdout is not None and sys.stdout.isatty()
-        return self._outcome.text(
-            shutil.get_terminal_size().columns if on_terminal else None
-        ).rstrip()
+        width = shutil.get_terminal_size().columns if on_terminal else None
+        return self._outcome.text(width, details).rstrip()
 
     def __repr__(self) -> str:
         codes = ", ".join(dict.fromkeys(finding.code for finding in self.findings))
@@ -211,6 +246,20 @@ class Result:
         return _from_json, (self._outcome.json(),)
 
 
+def load(path: str | os.PathLike[str]) -> Result:
+    """Opens a result file, as `Result.save` or `--json` wrote it. Raises InputError."""
+    return Result(_native.Outcome.load(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def label_of(value: object) -> str:
+    """How a result spells a value of `over`."""
+    return str(getattr(value, "__name__", value)).encode(errors="replace").decode()
+
+
+def _terms(size: dict[str, object]) -> list[tuple[str, str]]:
+    return [(key, label_of(value)) for key, value in size.items()]
+
+
 def _from_json(text: str) -> Result:
     return Result(_native.Outcome.from_json(text))
 
@@ -232,6 +281,7 @@ def _measurement(data: dict[str, Any], experiments: list[str]) -> Measurement:
     names = {"eager": "host_s", "trace": "kernels"}
     unknown = {names.get(key, key): reason for key, reason in data.get("unknown", {}).items()}
     extra = {"host_s": eager and eager["host_s"], "kernels": kernels, "unknown": unknown}
+    extra["largest_error"] = data["check"]["largest_error"]
     return _record(
         Measurement, data | extra | {"experiment": experiments[data.get("experiment", 0)]}
     )

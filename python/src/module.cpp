@@ -13,7 +13,10 @@
 
 #include "base/units.hpp"
 #include "bench/analysis/blocks.hpp"
-#include "bench/model/study_rows.hpp"
+#include "bench/analysis/lookup.hpp"
+#include "bench/analysis/race.hpp"
+#include "bench/device/cuda/cuda_device.hpp"
+#include "bench/model/kernel_name.hpp"
 #include "bench/report/report.hpp"
 #include "bench/report/terminal.hpp"
 #include "bench/run/job.hpp"
@@ -78,8 +81,10 @@ Outcome run(const std::string& job, const std::vector<std::pair<Text, nb::object
   request.load_script = script_loader(load_script, python);
   if (options.contains("burst_s")) {
     const auto [warmup_s, measured_s] = nb::cast<std::pair<double, double>>(options["burst_s"]);
-    request.burst = Burst{warmup_s, measured_s};
+    request.shortcuts.burst = Burst{warmup_s, measured_s};
   }
+  request.shortcuts.race = options.contains("race");
+  request.shortcuts.lean = options.contains("lean");
   for (const auto& [name, work] : cases) {
     if (nb::isinstance<nb::str>(work)) {
       request.cases.push_back({nb::cast<std::string>(work), name});
@@ -142,11 +147,32 @@ void translate(const std::exception_ptr& failure, void* /*payload*/) {
   }
 }
 
-// Among the comparisons, which the baselines' rows lack.
-std::ptrdiff_t comparison_index(const Outcome& self, const std::string& name, const Text& regime) {
-  std::vector<Row> before = distinct_rows_of(self.study);
-  before.resize(comparison_row(self.study, name, choice<Regime>("regime", regime)));
-  return std::ranges::count_if(before, [](const Row& row) { return row.comparison != nullptr; });
+using Terms = std::vector<std::pair<std::string, std::string>>;
+
+std::vector<Factor> factors_of(const Terms& terms) {
+  std::vector<Factor> factors;
+  for (const auto& [key, value] : terms) factors.push_back({key, value});
+  return factors;
+}
+
+std::size_t measurement_index(const Outcome& self, const std::string& name, const Text& regime,
+                              const Terms& terms) {
+  return look_up_measurement(self.study,
+                             {name, choice<Regime>("regime", regime), factors_of(terms)});
+}
+
+std::string comparison_to_json(const Outcome& self, const std::string& name, const Text& regime,
+                               const Terms& terms, const Text& against) {
+  const Query query{name, choice<Regime>("regime", regime), factors_of(terms)};
+  const auto [row, pair] = look_up_comparison(self.study, query, against);
+  return pair_to_json(self.study, row, pair);
+}
+
+int copies_to_fill_cache(const std::string& device, std::uint64_t bytes) {
+  const DeviceChoice chosen = request_from(Job::measure, {.device = device}).device;
+  const DeviceInfo info =
+      chosen.gpu ? describe_gpu(gpu_index(*chosen.gpu)) : open_device(chosen)->info();
+  return copies_for(bytes, info.cache_bytes, Cache::cold);
 }
 
 void bind_outcome(nb::module_& module) {
@@ -164,19 +190,26 @@ void bind_outcome(nb::module_& module) {
       .def("estimates_json", [](const Outcome& self) { return estimates_to_json(self.study); })
       .def(
           "text",
-          [](const Outcome& self, std::optional<std::size_t> width) {
-            return render_for_terminal(self.study, width);
+          [](const Outcome& self, std::optional<std::size_t> width, bool details) {
+            return render_for_terminal(self.study, width, details ? Length::whole : Length::brief);
           },
-          nb::arg().none())
+          nb::arg().none(), nb::arg())
+      .def_static("load",
+                  [](const std::filesystem::path& path) { return Outcome{load_study(path)}; })
+      .def_static("over_sizes", [] { return Outcome{{.job = Job::sweep}}; })
+      .def("add_size",
+           [](Outcome& self, const Terms& size, const Outcome& run) {
+             add_size(self.study, factors_of(size), run.study.groups.at(0).result);
+           })
+      .def("race_times_s",
+           [](const Outcome& self) {
+             return race_times_s(self.study.groups.at(0).result.recording);
+           })
       .def("save", [](const Outcome& self,
                       const std::filesystem::path& path) { save_study(self.study, path); })
-      .def(
-          "measurement_index",
-          [](const Outcome& self, const std::string& name, const Text& regime) {
-            return measurement_row(self.study, name, choice<Regime>("regime", regime));
-          },
-          nb::arg(), nb::arg().none())
-      .def("comparison_index", comparison_index, nb::arg(), nb::arg().none())
+      .def("measurement_index", measurement_index, nb::arg(), nb::arg().none(), nb::arg())
+      .def("comparison_json", comparison_to_json, nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg().none())
       .def("call_times_s", [](const Outcome& self) {
         return series_of(
                    blocks_of(self.study.groups.at(0).result.recording, 0, Regime::interleaved))
@@ -205,6 +238,9 @@ void bind(nb::module_& module) {
              nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("command_line", command_line);
   module.def("gpu_index", index_of);
+  module.def("copies_to_fill_cache", copies_to_fill_cache);
+  module.def("short_kernel_name",
+             [](const std::string& name) { return printable(short_name({name})); });
   module.def("parse_seconds", [](const std::string& text) { return parse_seconds(text); });
   module.def("parse_percent", [](const std::string& text) { return parse_percent(text); });
   module.def("version", version);

@@ -67,6 +67,16 @@ Introspection introspection_of(nb::handle outputs, Interpreter& python) {
               return nb::cast<bool>(outputs.attr("poison_free_memory")(value));
             });
           },
+      .remarks =
+          [outputs, &python] {
+            return python([&] {
+              const nb::object said = outputs.attr("remarks")();
+              return ResultRemarks{field<bool>(said, "own_stream"),
+                                   field<std::optional<std::string>>(said, "difference"),
+                                   field<std::optional<double>>(said, "largest_error"),
+                                   field<std::optional<double>>(said, "tolerance")};
+            });
+          },
       .check_takes_result = field<bool>(outputs, "check_takes_result")};
 }
 
@@ -113,6 +123,8 @@ Callable callable_of(nb::handle prepared, Interpreter& python) {
   Callable callable{
       .label = field<std::string>(prepared, "label"),
       .code_id = field<std::string>(prepared, "code_id"),
+      .cloned = field<bool>(prepared, "cloned"),
+      .bytes_counted = field<bool>(prepared, "bytes_counted"),
       .introspection = introspection_of(field<nb::object>(prepared, "introspection"), python),
       .operands = arrays_of(prepared.attr("operands")),
       .operands_are_writable = field<bool>(prepared, "operands_are_writable"),

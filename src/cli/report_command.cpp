@@ -19,6 +19,7 @@ namespace {
 struct ReportFlags {
   std::vector<std::string> files;
   std::string output;
+  bool details = false;
 };
 
 using SavedResult = std::variant<Study, Listing>;
@@ -71,7 +72,7 @@ void report(const ReportFlags& flags) {
     read_result_file(file, [&](JsonNode json) { loaded.push_back(read_any(json)); });
     const SavedResult* const result = &loaded.back();
     results.push_back({std::get_if<Study>(result), flags.files.size() > 1 ? file : "",
-                       std::get_if<Listing>(result)});
+                       std::get_if<Listing>(result), flags.details});
   }
   if (!flags.output.empty()) {
     save_or_rescue(flags.output, render(results, format_of(flags.output)));
@@ -93,6 +94,7 @@ void add_report_command(CLI::App& app, Invocation& invocation) {
   add_flag(command, "-o,--output", "FILE",
            "Its ending picks the format: .html, .md or .csv; for a folder, .json too",
            [flags](const std::string& path) { flags->output = path; });
+  add_details_switch(command, flags->details);
   set_footer(command, R"(Examples:
   perclock report result.json
   perclock report result.json -o report.html

@@ -40,7 +40,7 @@ def test_a_stored_listing_keeps_every_record(perclock, name):
 
 def test_a_stored_study_runs(perclock):
     shutil.copy(FIXTURES / "stored/study_1.toml", perclock.folder)
-    done = perclock.run("run", "study_1.toml", "--json", "study.json")
+    done = perclock.run("run", "study_1.toml", "--details", "--json", "study.json")
     assert done.returncode == 0, done.stderr
     by_shape, two = json.loads((perclock.folder / "study.json").read_text())["experiments"]
     assert [case["name"] for case in by_shape["cases"]] == [

@@ -27,7 +27,7 @@ def test_sweep_hands_the_function_the_values_themselves(validate):
     m = result.measurement("m=16,kind=(2, 3)")
     assert m.factors == {"m": "16", "kind": "(2, 3)"}
     assert m.flops_per_s.value * m.time_s.value == pytest.approx(16)
-    assert result.comparison(m.name).baseline == "m=1,kind=int"
+    assert result.comparison(m.name).baseline == "m=16,kind=int"
     assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 

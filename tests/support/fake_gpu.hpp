@@ -19,6 +19,8 @@ struct Datasheet {
   std::int64_t timer_step_ns = 0;  ///< 0 for an exact timer
 };
 
+inline Known<Workload*> no_heater() { return Unknown{"no heater"}; }
+
 /// A card in virtual time, which runs FakeKernels. A subclass says what its clock does.
 /// No figure from it is ever shown as measured.
 class FakeGpu : public Device {
@@ -54,13 +56,13 @@ class FakeGpu : public Device {
   virtual void idle(double seconds) { now_s_ += seconds; }
 
   double now_s_ = 0;
+  DeviceInfo info_;
 
  private:
   Timing run(const WindowPlan& plan, double extra_cycles = 0);
   void crowd_at_times(Timing& timing);
   Timing as_the_timer_reads(const Timing& exact);
 
-  DeviceInfo info_;
   std::int64_t timer_step_ns_;
   std::minstd_rand jitter_{1};  // NOLINT(bugprone-random-generator-seed)
   int captures_ = 0;

@@ -26,8 +26,10 @@ Result run_workloads(Device& device, const std::vector<Workload*>& workloads,
                       .settings = settings};
   FakeKernel fake_heater({.cycles = 280e3});
   const bool is_fake = dynamic_cast<FakeGpu*>(&device) != nullptr;
-  record(device, plan_run(recording.job, cases.size(), device.info().kind, settings), cases,
-         is_fake ? Known<Workload*>(&fake_heater) : Unknown{"no heater"}, observer, recording);
+  record(
+      device, plan_run(recording.job, cases.size(), device.info().kind, settings), cases,
+      [&] { return is_fake ? Known<Workload*>(&fake_heater) : Unknown{"no heater"}; }, observer,
+      recording);
   return analyse(std::move(recording));
 }
 

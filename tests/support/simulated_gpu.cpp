@@ -20,6 +20,16 @@ SimulatedGpu::SimulatedGpu(std::uint64_t seed, GpuModel model)
       drift_per_s_(model.drift_per_s * gauss()),
       clock_hz_(model.top_clock_hz) {
   telemetry_.interval_s = 2 * tick_s;
+  info_.power_limit_w = model.limit_w;
+  std::vector<int> clocks_mhz;
+  for (int mhz = static_cast<int>(model.top_clock_hz / 1e6); mhz > 300; mhz -= 15)
+    clocks_mhz.push_back(mhz);
+  info_.lockable_clocks_mhz = clocks_mhz;
+}
+
+std::vector<TelemetrySample> SimulatedGpu::samples_since(double time_s) const {
+  const std::vector<TelemetrySample>& all = telemetry_.samples;
+  return {std::ranges::lower_bound(all, time_s, {}, &TelemetrySample::time_s), all.end()};
 }
 
 double SimulatedGpu::execute(const KernelModel& kernel, int calls) {
@@ -56,6 +66,8 @@ void SimulatedGpu::idle(double seconds) {
 }
 
 void SimulatedGpu::advance(double seconds, double draw) {
+  if (draw > 0) busy_s_ += seconds;
+  draw *= std::lerp(model_.cold_draw, 1.0, std::min(1.0, busy_s_ / 1.5));
   // Linear in the clock about its base, so that the cycle leaves the mean power at the limit.
   const double load = base_load(draw) * clock_hz_ / base_clock_hz_;
   energy_j_ += seconds * (model_.idle_w + load * (model_.limit_w - model_.idle_w));
@@ -87,6 +99,7 @@ void SimulatedGpu::tick() {
 
   const double felt_draw = std::max(1e-9, 0.9 * recent_draw_ + 0.1 * older_draw_);
   base_clock_hz_ = std::min(model_.top_clock_hz, model_.hot_clock_hz / std::cbrt(felt_draw));
+  if (busy_s_ < model_.controller_delay_s) base_clock_hz_ = model_.top_clock_hz;
   clock_hz_ = base_clock_hz_ < model_.top_clock_hz ? capped_clock_hz() : base_clock_hz_;
   if (ticks_ % 10 == 0) {
     counter_j_ = energy_j_;

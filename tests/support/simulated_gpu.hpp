@@ -25,6 +25,8 @@ struct GpuModel {
   int other_processes = 0;
   double power_average_s = 0.02;  ///< what a power reading is the mean of: 1 s on some cards
   double period_s = 1;            ///< of the cycle
+  double controller_delay_s = 0;  ///< for which a new load may exceed the limit
+  double cold_draw = 1;           ///< the share of its power that a load draws at first
   Datasheet card = {};
 };
 
@@ -62,6 +64,7 @@ class SimulatedGpu final : public FakeGpu {
  public:
   explicit SimulatedGpu(std::uint64_t seed, GpuModel model = {});
 
+  std::vector<TelemetrySample> samples_since(double time_s) const override;
   Known<Telemetry> stop_telemetry() override { return telemetry_; }
 
  private:
@@ -104,6 +107,7 @@ class SimulatedGpu final : public FakeGpu {
   double older_draw_ = 0;
   double echo_ = 0;
   double heat_ = 0;
+  double busy_s_ = 0;
   double energy_j_ = 0;
   double counter_j_ = 0;
   double reading_w_ = model_.idle_w;

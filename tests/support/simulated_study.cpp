@@ -4,6 +4,7 @@
 
 #include "bench/analysis/analyse.hpp"
 #include "bench/engine/record.hpp"
+#include "support/fake_gpu.hpp"
 
 namespace perclock::internal {
 
@@ -25,10 +26,11 @@ StudyRequest simulated_study(Job job, Device& gpu, std::vector<Axis> axes, Kerne
                         .environment = {.device = gpu.info()},
                         .settings = request.settings,
                         .candidates = request.candidates};
-    const Plan plan = cases[0].window_s
-                          ? plan_from_idle(request.settings)
-                          : plan_run(request.job, cases.size(), DeviceKind::cuda, request.settings);
-    record(gpu, plan, cases, Unknown{"no heater"}, observer, recording);
+    Plan plan = cases[0].window_s
+                    ? plan_from_idle(request.settings)
+                    : plan_run(request.job, cases.size(), DeviceKind::cuda, request.settings);
+    plan.shortcuts = request.shortcuts;
+    record(gpu, plan, cases, no_heater, observer, recording);
     return analyse(std::move(recording));
   };
   return {.common = {.job = job, .device = parse_device("cuda:0")},

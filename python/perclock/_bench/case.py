@@ -3,17 +3,17 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from perclock._bench.code import code_id, label
 from perclock._bench.frameworks import Frameworks
 from perclock._bench.options import number, wrong_type
-from perclock._bench.outputs import Named, Outputs, tensor_of
+from perclock._bench.outputs import Named, Outputs, Remarks, tensor_of
 from perclock._errors import InputError
 
 Call: TypeAlias = Callable[[], object]
-Work: TypeAlias = Call | Sequence[Call] | str
-Check: TypeAlias = Callable[..., object]
+Work: TypeAlias = Callable[..., object] | Sequence[Call] | str
+Check: TypeAlias = Callable[..., object] | Literal[False]
 Arrays: TypeAlias = Any  # an array that supports DLPack, a sequence of them, or a mapping by name
 
 _DTYPE_NAMES = {
@@ -34,13 +34,15 @@ class Case:
     returns a Case to give them.
 
     Attributes:
-        work: A callable that takes no argument; a list of callables that do the same work on
-            different inputs, and take turns; or a workload string, which takes only a name.
+        work: A callable that takes the run's `inputs`, or else no argument; a list of callables
+            that do the same work on different inputs, and take turns; or a workload string, which
+            takes only a name.
         name: Labels the case. By default it is the callable's name.
         setup: Runs before each call, and is not timed.
         check: Returns False or raises AssertionError if the outputs are wrong. It is asked before
             timing and after it. If it takes an argument, that is what the call returned. With a
-            list, it is asked once all have run, and gets the last one's.
+            list, it is asked once all have run, and gets the last one's. With `inputs`, a second
+            argument is the first case's result. False turns off all comparing of results.
         outputs: Arrays to poison before each checked call. A call that leaves any of their
             elements unwritten is wrong. They must not also be inputs.
         operands: The input arrays, which are read so that unrealistic or unequal values are named.
@@ -76,23 +78,37 @@ def details_of(case: Case) -> list[str]:
 class Prepared:
     """A checked case with callables. python/src/python_case.cpp reads its attributes."""
 
-    def __init__(self, case: Case, *, on_host: bool, frameworks: Frameworks) -> None:
-        self.calls = _calls(case.work)
-        self.label = label(self.calls[0])
-        self.code_id = code_id(self.calls[0])
+    def __init__(
+        self,
+        case: Case,
+        *,
+        on_host: bool,
+        frameworks: Frameworks,
+        remark: Callable[[object], Remarks] | None = None,
+        cloned_for: Callable[..., object] | None = None,
+        bytes_counted: bool = False,
+    ) -> None:
+        """`cloned_for` is the function that the case's callables call on clones of its inputs."""
+        self.cloned = cloned_for is not None
+        self.bytes_counted = bytes_counted
+        self.calls: list[Call] = case.work if self.cloned else _calls(case.work)  # type: ignore[assignment]
+        self.label = label(cloned_for or self.calls[0])
+        self.code_id = code_id(cloned_for or self.calls[0])
         self.frameworks = frameworks
         self.enter: Call | None = None  # comes before each window, untimed
         self.setup = None if case.setup is None else _call("setup", case.setup)
-        if case.check is not None and not callable(case.check):
-            raise wrong_type("check", "a callable", case.check)
+        check = None if case.check is False else case.check
+        if check is not None and not callable(check):
+            raise wrong_type("check", "a callable", check)
         self.introspection = Outputs(
             self.calls[-1],
-            case.check,
-            check_takes_result=case.check is not None and _needs_an_argument(case.check),
+            check,
+            check_takes_result=check is not None and _needs_an_argument(check),
             on_host=on_host,
             frameworks=frameworks,
+            remark=remark,
         )
-        self.check = None if case.check is None else self.introspection.judge
+        self.check = None if check is None else self.introspection.judge
         self.operands = _tensors("operands", case.operands, on_host)
         self.operands_are_writable = all(tensor.is_writable for _, tensor in self.operands)
         self.outputs = _tensors("outputs", case.outputs, on_host)
@@ -120,14 +136,19 @@ def _needs_an_argument(function: Callable[..., object]) -> bool:
     return False
 
 
-def _call(option: str, function: object) -> Call:
-    if not callable(function):
-        raise wrong_type(option, "a callable such as lambda: kernel(x)", function)
+def check_function(option: str, function: object) -> None:
     lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if any(test(function) for test in lazy):
         raise TypeError(f"{option}: calling an async function or a generator runs none of its code")
+
+
+def _call(option: str, function: object) -> Call:
+    if not callable(function):
+        raise wrong_type(option, "a callable such as lambda: kernel(x)", function)
+    check_function(option, function)
     if _needs_an_argument(function):
-        raise TypeError(f"{option}: {label(function)} needs arguments; wrap its call in a lambda")
+        way = "give them as inputs=, or wrap" if option == "work" else "wrap"
+        raise TypeError(f"{option}: {label(function)} needs arguments; {way} its call in a lambda")
     return function
 
 

@@ -60,8 +60,8 @@ def do_bench(
 
     Args:
         fn: Launches on the current stream.
-        warmup: Milliseconds of warm-up, rests included.
-        rep: Milliseconds of sampling, rests included.
+        warmup: Milliseconds of warm-up, rests included. It is skipped at the GPU's top clock.
+        rep: Milliseconds of sampling, rests included. At the top clock a sixth of it is used.
         grad_to_none: Tensors whose `grad` is set to None before each call.
         quantiles: Fractions from 0 to 1. They are returned as a list, or one alone as a number.
         return_mode: Without quantiles: "min", "max", "mean", "median", or "all" for every sample.
@@ -73,18 +73,22 @@ def do_bench(
     if isinstance(fn, list | tuple):
         raise TypeError("do_bench takes one callable; measure takes a list of them")
     burst_s = _seconds("warmup", warmup), _seconds("rep", rep)
+    case = Case(fn, setup=gradient_clearer(grad_to_none))
+    outcome = run("measure", [case], {"regime": "interleaved", "burst_s": burst_s})
+    for finding in Result(outcome).findings:
+        if finding.code != "telemetry_disagrees":  # it is about a figure that is not returned
+            warnings.warn(str(finding), FindingWarning, stacklevel=2)
+    return summarise([1e3 * each for each in outcome.call_times_s()], quantiles, return_mode)
+
+
+def gradient_clearer(grad_to_none: Iterable[Any] | None) -> Call | None:
     tensors = [] if grad_to_none is None else list(grad_to_none)
 
     def clear_gradients() -> None:
         for tensor in tensors:
             tensor.grad = None
 
-    case = Case(fn, setup=clear_gradients if tensors else None)
-    outcome = run("measure", [case], {"regime": "interleaved", "burst_s": burst_s})
-    for finding in Result(outcome).findings:
-        if finding.code != "telemetry_disagrees":  # it is about a figure that is not returned
-            warnings.warn(str(finding), FindingWarning, stacklevel=2)
-    return summarise([1e3 * each for each in outcome.call_times_s()], quantiles, return_mode)
+    return clear_gradients if tensors else None
 
 
 def summarise(

@@ -2,8 +2,9 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from perclock import _native
@@ -23,6 +24,9 @@ class _Torch:
 
     def stream(self) -> int:
         return int(self._cuda.current_stream().cuda_stream)
+
+    def synchronize(self) -> None:
+        self._cuda.synchronize()
 
     def on_stream(self, handle: int) -> Any:
         stream = self._cuda.ExternalStream(handle) if handle else self._cuda.default_stream()
@@ -110,6 +114,9 @@ class _CuPy:
     def stream(self) -> int:
         return int(self._cuda.get_current_stream().ptr)
 
+    def synchronize(self) -> None:
+        self._cuda.runtime.deviceSynchronize()
+
     def on_stream(self, handle: int) -> Any:
         if not handle:
             return self._cuda.Stream.null
@@ -170,8 +177,10 @@ class Frameworks(AbstractContextManager["Frameworks"]):
         self._known: dict[str, _Torch | _CuPy] = {}
         self._bindings = ExitStack()
         self._on_gpu = False
+        self._held: dict[int, object] = {}
 
     def __exit__(self, *_: object) -> None:
+        self._held.clear()
         self._bindings.close()
         self._known.clear()
 
@@ -200,11 +209,32 @@ class Frameworks(AbstractContextManager["Frameworks"]):
                 if capturing:
                     stack.enter_context(framework.in_own_pool())
                     stack.callback(framework.forget_captured_events)
+            if capturing:
+                self._held.clear()
+                stack.callback(self._held.clear)
             # A collection could free GPU memory, which would spoil the capture.
             if capturing and gc.isenabled():
                 gc.disable()
                 stack.callback(gc.enable)
             return stack.pop_all()
+
+    def holding_results(self, calls: Sequence[Callable[[], object]]) -> list[Callable[[], object]]:
+        """Each result is kept until its call comes round again, so that outputs rotate too.
+
+        An allocator would otherwise give every call the block that the last one left in L2.
+        """
+        held = self._held
+
+        def call_and_hold(index: int, call: Callable[[], object]) -> object:
+            held[index] = None
+            held[index] = result = call()
+            return result
+
+        return [partial(call_and_hold, index, call) for index, call in enumerate(calls)]
+
+    def synchronize(self) -> None:
+        for framework in self._in_use() if self._on_gpu else ():
+            framework.synchronize()
 
     def captured_bytes_in_use(self) -> int:
         return sum(framework.captured_bytes_in_use() for framework in self._in_use())
@@ -216,6 +246,7 @@ class Frameworks(AbstractContextManager["Frameworks"]):
 
     def poison_free_memory(self, poison: int) -> None:
         """With `poisoning_allocations`, it leaves the next call only poisoned GPU memory."""
+        self._held.clear()
         for framework in self._in_use() if self._on_gpu else ():
             framework.poison_free_memory(poison)
 

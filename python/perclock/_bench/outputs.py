@@ -3,12 +3,14 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from perclock import _native
+from perclock._bench.agreement import compare, default_tolerance, leaves_of
+from perclock._bench.clones import home_of, is_array, snapshot
 from perclock._bench.frameworks import Frameworks
 from perclock._bench.options import text, wrong_type
 from perclock._errors import InputError
@@ -24,6 +26,62 @@ def tensor_of(array: Any) -> _native.Tensor:
     return _native.Tensor(array.detach() if hasattr(array, "requires_grad") else array)
 
 
+def can_be_read(array: Any, *, on_host: bool) -> bool:
+    """A sparse array does not share its memory, for one."""
+    with suppress(InputError):
+        return 0 not in array.shape and (tensor_of(array).is_on_host or not on_host)
+    return False
+
+
+def answer_of(check: Callable[[], object]) -> str | None:
+    """What a user's check finds wrong, if anything."""
+    try:
+        answer = check()
+    except AssertionError as error:
+        said = " ".join(str(error).split())[:300].rstrip(".")
+        return text("check", said or "an assertion failed")
+    if answer is None:
+        return None
+    # A number could be an error's size, and would pass exactly when it should not.
+    if not isinstance(answer, bool) and "bool" not in str(getattr(answer, "dtype", "")):
+        raise wrong_type("check", "it to return True, False or None", answer)
+    passed = answer if isinstance(answer, bool) else answer.all()  # type: ignore[attr-defined]
+    return None if passed else "the check returned False"
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """ResultRemarks of src/bench/workloads/user/callable_check.hpp."""
+
+    own_stream: bool = False
+    difference: str | None = None
+    largest_error: float | None = None
+    tolerance: float | None = None
+
+
+class FirstResult:
+    """Without `inputs`, cases may be meant to differ, so a difference is only remarked on."""
+
+    def __init__(self) -> None:
+        self._arrays: list[Any] | None = None
+
+    def remark_on(self, result: object) -> Remarks:
+        ours = list(_arrays_in("its result", result))
+        # A remark is not worth a run: the memory may be full, or the type have no arithmetic.
+        with suppress(Exception):
+            if self._arrays is None:
+                self._arrays = []
+                self._arrays = [snapshot(array) for _, array in ours]
+                return Remarks()
+            for (name, array), first in zip(ours, self._arrays, strict=False):
+                if array.shape != first.shape:
+                    continue
+                tolerance = max(default_tolerance(each, ()) for each in (array, first))
+                if fault := compare(name, array, first, tolerance, strict=False).fault:
+                    return Remarks(difference=text("check", fault))
+        return Remarks()
+
+
 class Outputs:
     """The Python side of src/bench/workloads/user/callable_check.hpp."""
 
@@ -35,7 +93,9 @@ class Outputs:
         check_takes_result: bool,
         on_host: bool,
         frameworks: Frameworks,
+        remark: Callable[[object], Remarks] | None,
     ) -> None:
+        self._remark = remark
         self.check_takes_result = check_takes_result
         self._call = call
         self._check = check
@@ -53,17 +113,13 @@ class Outputs:
     def judge(self) -> str | None:
         """What is wrong, if anything is."""
         assert self._check is not None
-        try:
-            answer = self._check(self._result) if self.check_takes_result else self._check()
-        except AssertionError as error:
-            said = " ".join(str(error).split())[:300].rstrip(".")
-            return text("check", said or "an assertion failed")
-        if answer is None:
-            return None
-        # A number could be an error's size, and would pass exactly when it should not.
-        if not isinstance(answer, bool) and "bool" not in str(getattr(answer, "dtype", "")):
-            raise wrong_type("check", "it to return True, False or None", answer)
-        return None if answer else "the check returned False"
+        arguments = [self._result] if self.check_takes_result else []
+        return answer_of(functools.partial(self._check, *arguments))
+
+    def remarks(self) -> Remarks:
+        result, self._result = self._result, None
+        remarks = self._remark(result) if self._remark else Remarks()
+        return replace(remarks, own_stream=any(not home_of(x) for _, x in _arrays_in("", result)))
 
     def returned(self) -> Named:
         return self._tensors(_arrays_in("the result", self._result))
@@ -84,21 +140,18 @@ class Outputs:
     def _note_allocators(self) -> None:
         self._small = []
         for _, array in _arrays_in("", self._result):
-            homes = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
-            home = next(iter(homes & {"numpy", "torch", "cupy"}), None)
+            home = home_of(array)
             if home is None:
                 self._knows_allocators = False
             elif _is_small_on_host(array, home):
                 self._small.append((sys.modules[home], array.nbytes))
 
     def _tensors(self, arrays: Iterator[tuple[str, Any]]) -> Named:
-        tensors = []
-        for name, array in arrays:
-            with suppress(InputError):  # it does not share its memory, as a sparse one
-                tensor = tensor_of(array)
-                if 0 not in array.shape and (tensor.is_on_host or not self._on_host):
-                    tensors.append((text("check", name) or "", tensor))
-        return tensors
+        return [
+            (text("check", name) or "", tensor_of(array))
+            for name, array in arrays
+            if can_be_read(array, on_host=self._on_host)
+        ]
 
 
 def _is_small_on_host(array: Any, home: str) -> bool:
@@ -110,19 +163,7 @@ def _is_small_on_host(array: Any, home: str) -> bool:
 
 
 def _arrays_in(name: str, value: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
-    if hasattr(type(value), "__dlpack__"):
-        yield name, value
-        return
-    parts: Any = ()
-    if isinstance(value, Mapping):
-        parts = value.items()
-    elif isinstance(value, list | tuple):
-        parts = enumerate(value)
-    elif is_dataclass(value) and not isinstance(value, type):
-        parts = ((field.name, getattr(value, field.name, None)) for field in fields(value))
-    for key, part in parts if depth > 0 else ():
-        if not isinstance(part, int | float | str):
-            yield from _arrays_in(f"{name}[{key!r}]", part, depth - 1)
+    return ((way, leaf) for way, leaf in leaves_of(name, value, depth) if is_array(leaf))
 
 
 def _arrays_known_to(function: Any, depth: int = 2) -> Iterator[tuple[str, Any]]:

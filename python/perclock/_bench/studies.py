@@ -1,23 +1,21 @@
 """sweep and tune."""
 
 import inspect
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from perclock._bench.api import CompareOptions, cases_of
+from perclock._bench.api import CompareOptions, cases_of, inputs_of
+from perclock._bench.autotuned import Autotuned
 from perclock._bench.case import Case, Work
+from perclock._bench.grid import Grid, Labelled, labelled_grid
+from perclock._bench.inputs import arguments_of
 from perclock._bench.options import RunOptions, read_options, wrong_type
 from perclock._bench.run import study
-from perclock._bench.script import _literal
 from perclock._errors import InputError
 from perclock._result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-Grid = Mapping[str, Iterable[Any]]
-_MOST_VALUES = 10_000
 
 
 def sweep(
@@ -29,8 +27,9 @@ def sweep(
 
         sweep(lambda m: Case(partial(kernel, x[:m]), flops=2 * m * n * k), over={"m": [1, 16, 256]})
 
-    On a GPU this runs sustained, for about 15 s a case. A case that raises or fails its check goes
-    into the result's `failures`, and the rest go on. The other options are those of `measure`.
+    On a GPU this runs sustained, for a second a case, or 15 s at the power limit. A case that
+    raises or fails its check goes into the result's `failures`, and the rest go on. The other
+    options are those of `measure`.
 
     Args:
         work: A workload string; or a function that takes one value of each key, by name, and
@@ -39,7 +38,7 @@ def sweep(
             "window" is perclock's own: the seconds for which a case runs after idling.
     """
     options, _ = read_options("sweep", keywords)
-    grid = _grid(over, work)
+    grid = labelled_grid(over, work)
     return Result(study("sweep", _maker(work, grid), _labels(grid), None, options))
 
 
@@ -48,77 +47,66 @@ def tune(
     objective: Literal["time", "energy"] = "time",
     *,
     over: Grid | None = None,
+    grid: Any = None,
     **keywords: "Unpack[CompareOptions]",
 ) -> Result:
     """Picks the best of any number of candidates. The result's `best` is its name.
 
     All are screened interleaved. The best few then run sustained, because a kernel's power moves
-    its clock, and the winner is measured afresh. On a GPU that takes about a minute and a half. One
-    that raises or fails its check goes into the result's `failures`, and is dropped.
+    its clock, and the winner is measured afresh. That takes seconds, or a minute and a half
+    at the power limit. One that raises or fails its check goes into the result's `failures`.
+
+        tune(kernel[grid], inputs=(a, b, c, m, n, k)).best_config
 
     Args:
         candidates: A mapping of them by name, which takes the options of `compare`; or a function
-            or a workload string with `over`, as for `sweep`. A lone gemm stands for its algorithms.
+            or a workload string with `over`, as for `sweep`. A lone gemm stands for its algorithms,
+            and a kernel under `triton.autotune` for its configurations.
         objective: What to make least, for one call.
+        grid: That of a Triton kernel, if it is not given as `kernel[grid]`.
     """
     options, details = read_options("tune", keywords, CompareOptions)
+    given, tolerance = details.pop("inputs", None), details.pop("tolerance", None)
+    configs, voters = {}, None
+    if kernel := Autotuned.find_in(candidates, grid):
+        if given is None:
+            raise InputError("give the kernel's arguments as inputs=")
+        given = given() if callable(given) else given
+        configs = kernel.configs(*arguments_of(given))
+        candidates = voters = {name: kernel.launcher(config) for name, config in configs.items()}
+    inputs = inputs_of(given, tolerance, compares=True, voters=voters)
     if isinstance(candidates, Mapping):
         if over is not None:
             raise InputError("over: it is for a function or a workload string, not for a mapping")
         if not candidates:
             raise InputError("there are no candidates")
-        grid = _grid({"workload": [str(name) for name in candidates]})
-        cases = dict(zip(grid["workload"], cases_of(candidates, details), strict=True))
-        outcome = study("tune", lambda v: cases[v["workload"]], _labels(grid), objective, options)
-        return Result(outcome)
+        names = labelled_grid({"workload": [str(name) for name in candidates]})
+        cases = dict(zip(names["workload"], cases_of(candidates, details), strict=True))
+        result = Result(
+            study(
+                "tune", lambda v: cases[v["workload"]], _labels(names), objective, options, inputs
+            )
+        )
+        result.best_config = configs.get(result.best or "")
+        return result
     for option, value in details.items():
         if value is not None:
             raise InputError(
                 f"{option}: it is for a mapping of candidates; a function returns a Case"
             )
-    grid = _grid(over or {}, candidates)
-    return Result(study("tune", _maker(candidates, grid), _labels(grid), objective, options))
+    if inputs and isinstance(candidates, str):
+        raise InputError("inputs: they are for functions; workload strings describe themselves")
+    values = labelled_grid(over or {}, candidates)
+    make = _maker(candidates, values)
+    return Result(study("tune", make, _labels(values), objective, options, inputs))
 
 
-def _grid(over: Grid, work: object = None) -> dict[str, dict[str, Any]]:
-    """Each key's values, by the labels that name their cases."""
-    if not isinstance(over, Mapping):
-        raise wrong_type("over", 'a mapping such as {"m": [1, 16]}', over)
-    is_script = isinstance(work, str) and work.partition(",")[0].strip().lower() == "py"
-    grid: dict[str, dict[str, Any]] = {}
-    for key, values in over.items():
-        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-            raise wrong_type(f"over[{key!r}]", "a list of values", values)
-        labelled = grid[str(key)] = {}
-        for value in values:
-            label = str(getattr(value, "__name__", value)).encode(errors="replace").decode()
-            if is_script and str(key).lower() != "window":
-                label = _script_spelling(key, value, label)
-            if label in labelled:
-                raise InputError(f"over[{key!r}]: two values are both written {label}")
-            if len(labelled) == _MOST_VALUES:
-                raise InputError(f"over[{key!r}]: a key has at most {_MOST_VALUES:,} values")
-            labelled[label] = value
-    return grid
-
-
-def _script_spelling(key: str, value: object, label: str) -> str:
-    """A script gets only the label, and must read the same value from it."""
-    if isinstance(value, str) and (_literal(label) != label or label != label.strip()):
-        return repr(label)
-    if isinstance(value, float) and math.isnan(value):
-        raise InputError(f'over[{key!r}]: a script cannot be given nan; give it the string "nan"')
-    if isinstance(value, float) and math.isinf(value):
-        return "1e999" if value > 0 else "-1e999"
-    return label
-
-
-def _labels(grid: dict[str, dict[str, Any]]) -> list[tuple[str, list[str]]]:
+def _labels(grid: Labelled) -> list[tuple[str, list[str]]]:
     return [(key, list(values)) for key, values in grid.items()]
 
 
 def _maker(
-    work: Callable[..., Work | Case] | str, grid: dict[str, dict[str, Any]]
+    work: Callable[..., Work | Case] | str, grid: Labelled
 ) -> Callable[[dict[str, str]], Case] | str:
     if isinstance(work, str):
         return work

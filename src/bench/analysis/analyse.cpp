@@ -42,12 +42,16 @@ Result analyse(Recording recording) {
   result.recording = std::move(recording);
 
   // Findings that invalidate a run come before those that explain it.
-  for (const auto find :
-       {find_wrong_output, find_no_work, find_diagnostic, find_escaped_stream, find_other_work,
-        find_shared_device, find_host_bound, find_calls_overlap, find_kernels_take_longer,
-        find_above_peak, find_cache_resident, find_clock_explains_gap, find_regimes_disagree,
-        find_clock_not_shared, find_operands_differ, find_kernels_differ, find_degenerate_operands,
-        find_not_settled, find_telemetry_disagrees}) {
+  for (const auto find : {find_wrong_output,       find_no_work,
+                          find_outputs_differ,     find_diagnostic,
+                          find_escaped_stream,     find_other_work,
+                          find_shared_device,      find_host_bound,
+                          find_calls_overlap,      find_kernels_take_longer,
+                          find_above_peak,         find_cache_resident,
+                          find_clock_explains_gap, find_regimes_disagree,
+                          find_clock_not_shared,   find_operands_differ,
+                          find_kernels_differ,     find_degenerate_operands,
+                          find_not_settled,        find_telemetry_disagrees}) {
     for (Finding& finding : find(result)) result.findings.push_back(std::move(finding));
   }
   return result;

@@ -98,7 +98,7 @@ bool does_no_work(const Recording& recording, std::size_t case_index) {
   const Case& each = recording.cases[case_index];
   if (!each.eager || escapes(each)) return false;
   const bool none_traced = each.trace && operations_in(*each.trace) == 0;
-  if (each.launch == Launch::direct) return none_traced;
+  if (!is_queued(each.launch)) return none_traced;
   // CUPTI can miss work, so an empty trace is not enough if the stamps saw some.
   const double least_s = (none_traced ? 4 : 1) * shortest_real_call_s;
   return std::ranges::any_of(recording.regimes, [&](const RegimeRun& run) {

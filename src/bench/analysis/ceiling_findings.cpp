@@ -60,11 +60,21 @@ Finding owed_to_itself(const Recording& recording, const Measurement& m, double 
           in_quotes(name), when(m.regime), format_si(warm_s, "s", 3), format_si(cold_s, "s", 3)),
       .advice = recording.settings.cache == Cache::warm
                     ? "Unless real calls find their data there too, measure with a cold cache."
-                    : "For a cold figure, take the interleaved regime, or give a list of callables "
+                    : "For a cold figure, pass its arrays as inputs=, or give a list of callables "
                       "whose inputs together fill L2 three times."};
 }
 
-Finding owed_to_a_neighbour(const std::string& name, double cold_s, double warm_s) {
+Finding owed_to_a_neighbour(const Case& each, double cold_s, double warm_s) {
+  const std::string& name = each.name;
+  if (each.description.cloned) {
+    return {
+        .code = FindingCode::cache_resident,
+        .subject = name,
+        .message = formatted("{} finds some data in L2: a call takes {} after others, and {} "
+                             "after a flush.",
+                             in_quotes(name), format_si(warm_s, "s", 3), format_si(cold_s, "s", 3)),
+        .advice = "For a cold figure, put all that it reads among its inputs, weights included."};
+  }
   return {
       .code = FindingCode::cache_resident,
       .subject = name,
@@ -111,7 +121,7 @@ Findings find_cache_resident(const Result& result) {
     const int calls = warm ? each.description.copies : 1;
     if ((cold_s - warm_s) * calls < least_gap_s || cold_s < warm_s * least_gain) continue;
     findings.push_back(warm ? owed_to_itself(recording, m, cold_s, warm_s)
-                            : owed_to_a_neighbour(each.name, cold_s, warm_s));
+                            : owed_to_a_neighbour(each, cold_s, warm_s));
     findings.back().evidence = {{"cold_s", cold_s}, {"warm_s", warm_s}};
   }
   return findings;

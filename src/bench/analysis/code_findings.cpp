@@ -66,8 +66,10 @@ std::optional<Finding> host_in_the_call(const Result& result, std::size_t index)
 std::optional<Finding> host_in_the_windows(const Recording& recording, const Measurement& m) {
   const std::string& name = recording.cases[m.case_index].name;
   const int late = late_windows(recording, m.case_index, m.regime);
-  const double duty =
-      m.regime == Regime::sustained ? duty_of(blocks_of(recording, m.case_index, m.regime)) : 1;
+  const std::vector<BlockMean> blocks = blocks_of(recording, m.case_index, m.regime);
+  // A flush between two windows keeps the GPU busy too.
+  const bool flushes = !blocks.empty() && blocks[0].windows[0].flushed;
+  const double duty = m.regime == Regime::sustained && !flushes ? duty_of(blocks) : 1;
   if (late == 0 && duty >= least_sustained_duty) return std::nullopt;
   return Finding{
       .code = FindingCode::host_bound,
@@ -141,17 +143,19 @@ Findings find_no_work(const Result& result) {
 Findings find_escaped_stream(const Result& result) {
   Findings findings;
   for (const Case& each : result.recording.cases) {
-    if (!escapes(each)) continue;
+    if (!escapes(each) || (each.own_stream && each.launch == Launch::traced)) continue;
     const bool traced = each.trace && each.trace->escaped > 0;
     const double escaped_s =
         traced ? each.trace->escaped_s : each.eager->escaped_s.value_or(each.eager->overrun_s);
     findings.push_back(
         {.code = FindingCode::escaped_stream,
          .subject = each.name,
-         .message =
-             formatted("{} ran {} of work on another stream, out of step with the measured "
-                       "one. So it was timed by waiting for the whole GPU, host time included.",
-                       in_quotes(each.name), seconds(escaped_s)),
+         .message = formatted("{} ran {} of work on another stream, out of step with the measured "
+                              "one. So it was timed by {}.",
+                              in_quotes(each.name), seconds(escaped_s),
+                              each.launch == Launch::traced
+                                  ? "its kernels' own durations"
+                                  : "waiting for the whole GPU, host time included"),
          .advice =
              "Make that stream wait for the measured one before the work, and the measured one "
              "for it afterwards. Or measure on that stream.",

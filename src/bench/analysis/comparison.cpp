@@ -43,7 +43,7 @@ ClockSharing sharing_of(const Recording& recording, const Comparison& c) {
   if (c.regime != Regime::interleaved || !counts_a_true_clock(recording) || !c.clock_ratio) {
     return ClockSharing::shared;
   }
-  if (sets_its_own_clock(recording, 0) || sets_its_own_clock(recording, c.candidate)) {
+  if (sets_its_own_clock(recording, c.baseline) || sets_its_own_clock(recording, c.candidate)) {
     return ClockSharing::calls_too_long;
   }
   // Even a small gap in clock matters if it is what carries the time over the margin.
@@ -59,9 +59,9 @@ ClockSharing sharing_of(const Recording& recording, const Comparison& c) {
 
 // A direct case's time includes the host's part, which the other's leaves out. So it can be shown
 // to be the faster, but never the slower.
-bool launches_allow(const Recording& recording, std::size_t candidate, Verdict verdict) {
-  const bool baseline_direct = recording.cases[0].launch == Launch::direct;
-  const bool candidate_direct = recording.cases[candidate].launch == Launch::direct;
+bool launches_allow(const Recording& recording, const Comparison& c, Verdict verdict) {
+  const bool baseline_direct = recording.cases[c.baseline].launch == Launch::direct;
+  const bool candidate_direct = recording.cases[c.candidate].launch == Launch::direct;
   return baseline_direct == candidate_direct ||
          verdict == (candidate_direct ? Verdict::faster : Verdict::slower);
 }
@@ -76,9 +76,11 @@ Known<double> loop_speedup(const Case& base, const Series& base_series, const Ca
 }
 
 Verdict judge(const Recording& recording, const Comparison& c, std::size_t blocks) {
-  if (!can_win(recording, 0) || !can_win(recording, c.candidate)) return Verdict::invalid;
+  if (!can_win(recording, c.baseline) || !can_win(recording, c.candidate)) return Verdict::invalid;
   if (blocks < min_blocks || c.sharing == ClockSharing::calls_too_long) return Verdict::unresolved;
-  if (late_windows(recording, 0, c.regime) + late_windows(recording, c.candidate, c.regime) > 0) {
+  if (late_windows(recording, c.baseline, c.regime) +
+          late_windows(recording, c.candidate, c.regime) >
+      0) {
     return Verdict::unresolved;
   }
   const double margin = recording.settings.margin;
@@ -87,7 +89,59 @@ Verdict judge(const Recording& recording, const Comparison& c, std::size_t block
   if (c.sharing == ClockSharing::clocks_differ && verdict_of(*c.cycle_speedup, margin) != by_time) {
     return Verdict::unresolved;
   }
-  return launches_allow(recording, c.candidate, by_time) ? by_time : Verdict::unresolved;
+  return launches_allow(recording, c, by_time) ? by_time : Verdict::unresolved;
+}
+
+// `graphs` is how many take turns among the blocks.
+Comparison compare_blocks(const Recording& recording, std::size_t baseline, std::size_t candidate,
+                          Regime regime, std::size_t graphs) {
+  const std::vector<BlockMean> base_blocks = blocks_of(recording, baseline, regime);
+  const std::vector<BlockMean> other_blocks = blocks_of(recording, candidate, regime);
+  const Series base = series_of(base_blocks);
+  const Series other = series_of(other_blocks);
+  const Ratios by_block{.time = ratios(base.time_s, other.time_s),
+                        .cycles = ratios(base.cycles, other.cycles),
+                        .clock = ratios(other.clock_hz, base.clock_hz)};
+  const std::size_t blocks = by_block.time.size();
+  const bool is_weighted =
+      regime == Regime::interleaved && counts_a_true_clock(recording) && !by_block.clock.empty();
+  const std::vector<double> weights =
+      is_weighted ? weights_by_clock(base_blocks, other_blocks) : std::vector(blocks, 1.0);
+  // Bonferroni's correction for the number of candidates.
+  const double alpha = miss_rate(recording) /
+                       recording.candidates.value_or(static_cast<int>(recording.cases.size()) - 1);
+  const auto estimate = [&](const std::vector<double>& samples) -> Known<Estimate> {
+    if (blocks == 0) return Unknown{"the run ended before both cases finished a block"};
+    if (samples.empty()) return no_cycles(recording);
+    const Estimate in_time = geometric_mean_interval(samples, weights, alpha);
+    if (graphs == 1) return in_time;
+    return widened(
+        in_time,
+        std::max(relative_half_width(in_time),
+                 relative_half_width(interval_between_sources(samples, weights, graphs, alpha))));
+  };
+
+  Comparison c;
+  c.baseline = baseline;
+  c.candidate = candidate;
+  c.regime = regime;
+  c.speedup = estimate(by_block.time);
+  c.cycle_speedup = estimate(by_block.cycles);
+  c.clock_ratio = estimate(by_block.clock);
+  if (is_weighted)
+    centre_on_steady_blocks(c, by_block, weights_by_clock_and_cycles(base_blocks, other_blocks));
+  c.loop_speedup = loop_speedup(recording.cases[baseline], base, recording.cases[candidate], other);
+  c.sharing = sharing_of(recording, c);
+  c.verdict = judge(recording, c, blocks);
+  return c;
+}
+
+bool is_known(const Estimate& speedup, double margin) {
+  constexpr double widest = 0.02;
+  const double tenth_of_gap = std::abs(std::log(speedup.value)) / 10;
+  return precise_enough(speedup, margin) ||
+         (names_a_winner(verdict_of(speedup, margin)) &&
+          relative_half_width(speedup) < std::min(tenth_of_gap, widest));
 }
 
 }  // namespace
@@ -112,7 +166,7 @@ bool is_invalid(const Recording& recording, std::size_t case_index) {
 }
 
 bool is_invalid(const Recording& recording, const Comparison& c) {
-  return is_invalid(recording, 0) || is_invalid(recording, c.candidate);
+  return is_invalid(recording, c.baseline) || is_invalid(recording, c.candidate);
 }
 
 bool can_win(const Recording& recording, std::size_t case_index) {
@@ -125,47 +179,11 @@ bool sets_its_own_clock(const Recording& recording, std::size_t case_index) {
          geometric_mean_interval(series.time_s, miss_rate(recording)).value > longest_shared_call_s;
 }
 
-Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime) {
-  const std::vector<BlockMean> base_blocks = blocks_of(recording, 0, regime);
-  const std::vector<BlockMean> other_blocks = blocks_of(recording, candidate, regime);
-  const Series base = series_of(base_blocks);
-  const Series other = series_of(other_blocks);
-  const Ratios by_block{.time = ratios(base.time_s, other.time_s),
-                        .cycles = ratios(base.cycles, other.cycles),
-                        .clock = ratios(other.clock_hz, base.clock_hz)};
-  const std::size_t blocks = by_block.time.size();
-  const bool is_weighted =
-      regime == Regime::interleaved && counts_a_true_clock(recording) && !by_block.clock.empty();
-  const std::vector<double> weights =
-      is_weighted ? weights_by_clock(base_blocks, other_blocks) : std::vector(blocks, 1.0);
-  // Bonferroni's correction for the number of candidates.
-  const double alpha = miss_rate(recording) /
-                       recording.candidates.value_or(static_cast<int>(recording.cases.size()) - 1);
-  const std::size_t graphs =
-      std::max(graphs_of(recording, 0, regime), graphs_of(recording, candidate, regime));
-  const auto estimate = [&](const std::vector<double>& samples) -> Known<Estimate> {
-    if (blocks == 0) return Unknown{"the run ended before both cases finished a block"};
-    if (samples.empty()) return no_cycles(recording);
-    const Estimate in_time = geometric_mean_interval(samples, weights, alpha);
-    if (graphs == 1) return in_time;
-    return widened(
-        in_time,
-        std::max(relative_half_width(in_time),
-                 relative_half_width(interval_between_sources(samples, weights, graphs, alpha))));
-  };
-
-  Comparison c;
-  c.candidate = candidate;
-  c.regime = regime;
-  c.speedup = estimate(by_block.time);
-  c.cycle_speedup = estimate(by_block.cycles);
-  c.clock_ratio = estimate(by_block.clock);
-  if (is_weighted)
-    centre_on_steady_blocks(c, by_block, weights_by_clock_and_cycles(base_blocks, other_blocks));
-  c.loop_speedup = loop_speedup(recording.cases[0], base, recording.cases[candidate], other);
-  c.sharing = sharing_of(recording, c);
-  c.verdict = judge(recording, c, blocks);
-  return c;
+Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime,
+                        std::size_t baseline) {
+  return compare_blocks(
+      recording, baseline, candidate, regime,
+      std::max(graphs_of(recording, baseline, regime), graphs_of(recording, candidate, regime)));
 }
 
 bool precision_reached(const Recording& recording, Regime regime) {
@@ -176,8 +194,9 @@ bool precision_reached(const Recording& recording, Regime regime) {
            precise_enough(level_interval(lone.time_s, miss_rate(recording)), margin);
   }
   for (std::size_t candidate = 1; candidate < recording.cases.size(); ++candidate) {
-    const Comparison c = compare_case(recording, candidate, regime);
-    if (!is_invalid(recording, c) && !precise_enough(*c.speedup, margin)) return false;
+    // More blocks do not narrow the spread between graphs.
+    const Comparison c = compare_blocks(recording, 0, candidate, regime, /*graphs=*/1);
+    if (!is_invalid(recording, c) && !is_known(*c.speedup, margin)) return false;
   }
   return true;
 }

@@ -32,11 +32,13 @@ bool is_invalid(const Recording& recording, const Comparison& c);  ///< on eithe
 /// Neither invalid nor a diagnostic. A diagnostic is timed correctly, but skips part of the work.
 bool can_win(const Recording& recording, std::size_t case_index);
 
-/// A candidate against case 0, paired block by block. The intervals of all a run's candidates hold
-/// together 95% of the time.
-Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime);
+/// A candidate against a baseline, paired block by block. The intervals of all a run's candidates
+/// against one baseline hold together 95% of the time.
+Comparison compare_case(const Recording& recording, std::size_t candidate, Regime regime,
+                        std::size_t baseline = 0);
 
 /// Whether every speedup, or a lone case's time, is known well enough for the regime to stop.
+/// A wide gap needs less precision than a close one.
 bool precision_reached(const Recording& recording, Regime regime);
 
 }  // namespace perclock::internal

@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "bench/analysis/comparison.hpp"
 #include "bench/analysis/findings.hpp"
+#include "bench/analysis/measurement.hpp"
 #include "bench/model/method.hpp"
 #include "bench/model/wording.hpp"
 
@@ -21,7 +22,8 @@ std::optional<double> pair_sensitivity(const Result& result, const Comparison& c
   double sum = 0;
   int known = 0;
   for (const std::size_t index : {std::size_t{0}, c.candidate}) {
-    const Known<Estimate>& measured = find_measurement(result, index, c.regime)->clock_sensitivity;
+    // A rough figure, too rough to report, is still better than the inference.
+    const Known<Estimate> measured = clock_sensitivity(result.recording, index, 0.04);
     if (!measured) continue;
     sum += std::clamp(measured->value, 0.0, 1.0);
     ++known;
@@ -94,7 +96,10 @@ Findings find_regimes_disagree(const Result& result) {
 
 Findings find_clock_not_shared(const Result& result) {
   const std::vector<Case>& cases = result.recording.cases;
-  const std::string advice = "Read the cycles, and take the verdict from the sustained regime.";
+  const std::string advice =
+      find_measurement(result, 0, Regime::sustained) != nullptr
+          ? "Read the cycles, and take the verdict from the sustained regime."
+          : "Read the cycles: they rank the cases at one clock.";
   Findings findings;
   for (const Comparison& c : result.comparisons) {
     if (c.sharing != ClockSharing::clocks_differ || is_invalid(result.recording, c)) continue;

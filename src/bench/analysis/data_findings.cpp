@@ -93,6 +93,26 @@ Findings find_wrong_output(const Result& result) {
   return findings;
 }
 
+Findings find_outputs_differ(const Result& result) {
+  const std::vector<Case>& cases = result.recording.cases;
+  const auto held = [](const OperandRecord& operand) { return operand.contents.fingerprint; };
+  Findings findings;
+  for (const Case& each : cases) {
+    if (!each.check.difference) continue;
+    // On other operands, another result is no news.
+    if (!std::ranges::equal(each.description.operands, cases[0].description.operands, {}, held,
+                            held))
+      continue;
+    findings.push_back(
+        {.code = FindingCode::outputs_differ,
+         .subject = each.name,
+         .message = formatted("{} returns other values: {}.", in_quotes(each.name),
+                              *each.check.difference),
+         .advice = "If they should agree, one is wrong. Pass inputs=, and perclock checks them."});
+  }
+  return findings;
+}
+
 Findings find_diagnostic(const Result& result) {
   Findings findings;
   for (const Case& each : result.recording.cases) {
@@ -140,7 +160,12 @@ Findings find_degenerate_operands(const Result& result) {
   Findings findings;
   for (const Case& each : result.recording.cases) {
     Remarks remarks;
+    std::uint64_t elements = 0;
+    for (const OperandRecord& operand : each.description.operands)
+      elements += operand.contents.elements;
     for (const OperandRecord& operand : each.description.operands) {
+      // Inputs include a norm's weights and the like, too small to move the power.
+      if (each.description.cloned && 100 * operand.contents.elements < elements) continue;
       if (const auto remark = degeneracy(operand)) remarks.add(operand, *remark);
     }
     if (remarks.empty()) continue;

@@ -29,6 +29,7 @@ Findings find_cache_resident(const Result& result);
 
 // data_findings.cpp
 Findings find_wrong_output(const Result& result);
+Findings find_outputs_differ(const Result& result);
 Findings find_diagnostic(const Result& result);
 Findings find_operands_differ(const Result& result);
 Findings find_degenerate_operands(const Result& result);

@@ -20,12 +20,21 @@ Known<Estimate> per(double amount, const Known<Estimate>& cost) {
   return cost.transform([amount](const Estimate& each) { return amount / each; });
 }
 
-Known<double> dram_floor_per_unit(const Measurement& m, const DeviceInfo& device) {
-  if (!m.cycles_per_unit) return Unknown{m.cycles_per_unit.reason()};
+Estimate scaled(const Estimate& x, double scale) {
+  return {x.value * scale, x.low * scale, x.high * scale};
+}
+
+Known<Estimate> dram_share(const Measurement& m, const DeviceInfo& device) {
   if (!m.bytes_per_s) return Unknown{m.bytes_per_s.reason()};
   if (m.cache != Cache::cold) return Unknown{"the cache was warm"};
   return device.dram_bytes_per_s.transform(
-      [&](double peak) { return m.cycles_per_unit->value * m.bytes_per_s->value / peak; });
+      [&](double peak) { return scaled(*m.bytes_per_s, 1 / peak); });
+}
+
+Known<double> dram_floor_per_unit(const Measurement& m) {
+  if (!m.cycles_per_unit) return Unknown{m.cycles_per_unit.reason()};
+  return m.dram_share.transform(
+      [&](const Estimate& share) { return m.cycles_per_unit->value * share.value; });
 }
 
 void add_rates(Measurement& m, const Description& work, const Recording& recording) {
@@ -33,14 +42,13 @@ void add_rates(Measurement& m, const Description& work, const Recording& recordi
   m.bytes_per_s = work.bytes > 0U
                       ? per(static_cast<double>(work.bytes.value_or(0)), m.time_s)
                       : Unknown{work.bytes ? "the workload moves no data" : "no bytes were given"};
+  m.dram_share = dram_share(m, device);
   m.cycles_per_unit = Unknown{"no units were given"};
   if (work.units) {
     const double scale = device.sm_count.optional().value_or(1) / *work.units;
-    m.cycles_per_unit = m.cycles.transform([scale](const Estimate& x) {
-      return Estimate{x.value * scale, x.low * scale, x.high * scale};
-    });
+    m.cycles_per_unit = m.cycles.transform([&](const Estimate& x) { return scaled(x, scale); });
   }
-  m.dram_floor_per_unit = dram_floor_per_unit(m, device);
+  m.dram_floor_per_unit = dram_floor_per_unit(m);
   if (!work.flops) {
     const Unknown no_flops{work.user_code ? "no FLOPs were given" : "the workload counts no FLOPs"};
     m.flops_per_s = m.efficiency = no_flops;
@@ -103,8 +111,8 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
   return m;
 }
 
-Known<Estimate> clock_sensitivity(const Recording& recording, std::size_t case_index) {
-  constexpr double least_clock_change = 0.10;
+Known<Estimate> clock_sensitivity(const Recording& recording, std::size_t case_index,
+                                  double least_clock_change) {
   if (!recording.heater) return Unknown{recording.heater.reason()};
 
   const auto probe = [&](Phase phase) {

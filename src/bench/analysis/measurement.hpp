@@ -13,6 +13,7 @@ Measurement measure_case(const Recording& recording, std::size_t case_index, Reg
 
 /// −Δln time / Δln clock between a case's rested and heated windows: 1 if the SMs bound it, 0 if
 /// memory does. Cycles are the invariant of SM-bound work only.
-Known<Estimate> clock_sensitivity(const Recording& recording, std::size_t case_index);
+Known<Estimate> clock_sensitivity(const Recording& recording, std::size_t case_index,
+                                  double least_clock_change = 0.10);
 
 }  // namespace perclock::internal

@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "bench/analysis/effects.hpp"
+#include "bench/analysis/size_summary.hpp"
 #include "bench/analysis/summary.hpp"
 #include "bench/analysis/tuning.hpp"
 #include "bench/model/wording.hpp"
@@ -103,11 +104,14 @@ Sentences summarise_experiment(const Study& study, std::size_t index) {
   const std::vector<Effect> effects = effects_in(study, index);
   const std::vector<Standing> standings = standings_of(study, index);
   if (standings.empty()) return {};
+  Sentences by_size = summarise_sizes(study, &experiment);
+  if (!by_size.empty() && (effects.empty() || !effects[0].per_work)) return by_size;
   // Two workloads are a plain comparison, and one is a measurement.
   const bool is_pair =
       experiment.cases.size() == 2 && experiment.cases[0].factors.at(0).key == workload_key;
   Sentences sentences = effects.empty() || is_pair ? describe_run(*standings.back().row.result)
                                                    : describe_effects(effects);
+  sentences.insert(sentences.begin(), by_size.begin(), by_size.end());
   if (!effects.empty() && !is_pair && effects[0].verdict == Verdict::faster) {
     if (const auto caveat = placement_caveat(*standings[0].row.result, *standings[0].row.its_case,
                                              *standings.back().row.its_case)) {
@@ -118,10 +122,20 @@ Sentences summarise_experiment(const Study& study, std::size_t index) {
     add_spread(*spread, effects, sentences);
   }
   if (const auto drift = baseline_drift(study, standings[0].row)) sentences.push_back(*drift);
-  if (study.experiments.size() > 1 && !sentences.empty()) {
-    sentences[0].insert(0, title_of(study, index) + ": ");
-  }
   return sentences;
+}
+
+Sentences summarise_over_sizes(const Study& study) {
+  Sentences sentences = summarise_sizes(study, nullptr);
+  if (!sentences.empty()) return sentences;
+  std::vector<Row> rows = distinct_rows_of(study);
+  std::erase_if(rows, [](const Row& row) { return !is_deciding(row) || !row.measurement->time_s; });
+  if (rows.empty()) return {};
+  const auto time_at = [](const Row& row) {
+    return format_si(row.measurement->time_s->value, "s") + " at " + row.experiment->name;
+  };
+  return {formatted("{} takes {}{}.", in_quotes(rows[0].its_case->name), time_at(rows[0]),
+                    rows.size() > 1 ? ", and " + time_at(rows.back()) : "")};
 }
 
 std::string against_rival(const Study& study, const Pick& pick, const Row& rival) {
@@ -191,9 +205,16 @@ Sentences summarise(const Study& study) {
   const auto add = [&](const Sentences& more) {
     sentences.insert(sentences.end(), more.begin(), more.end());
   };
-  if (study.job == Job::tune) add(summarise_tuning(study));
-  for (std::size_t i = 0; i < study.experiments.size() && study.job != Job::tune; ++i)
-    add(summarise_experiment(study, i));
+  const bool is_one_answer = study.job == Job::tune || is_over_sizes(study);
+  if (is_one_answer) {
+    if (const auto differing = differing_outputs(findings_of(study))) add({*differing});
+    add(study.job == Job::tune ? summarise_tuning(study) : summarise_over_sizes(study));
+  }
+  for (std::size_t i = 0; i < study.experiments.size() && !is_one_answer; ++i) {
+    Sentences own = summarise_experiment(study, i);
+    if (study.experiments.size() > 1 && !own.empty()) own[0].insert(0, title_of(study, i) + ": ");
+    add(own);
+  }
   if (const std::size_t count = study.failures.size(); count > 0) {
     sentences.push_back(formatted("{} failed, and {} left out.", counted(count, "case"),
                                   count == 1 ? "is" : "are"));

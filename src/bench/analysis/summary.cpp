@@ -90,6 +90,8 @@ std::string reversal_sentence(const Result& result, const Comparison& c) {
 
 void add_split(const Result& result, const Comparison& c, Sentences& sentences) {
   if (!c.cycle_speedup || is_invalid(result.recording, c)) return;
+  // At a flat clock the cycles only repeat the time.
+  if (result.recording.unthrottled && !names_a_winner(verdict_of(*c.clock_ratio, 0.01))) return;
   sentences.push_back(formatted("It needs {} cycles, and holds a {} clock.",
                                 ratio_gap(1 / c.cycle_speedup->value, "more", "fewer"),
                                 ratio_gap(c.clock_ratio->value, "higher", "lower")));
@@ -317,10 +319,24 @@ std::optional<std::string> placement_caveat(const Result& result, const Case& a,
          "by tens of percent, and no interval covers that.";
 }
 
+std::optional<std::string> differing_outputs(const std::vector<Finding>& findings) {
+  std::vector<std::string> names;
+  for (const Finding& each : findings) {
+    const std::string name = in_quotes(each.subject);
+    if (each.code == FindingCode::outputs_differ && std::ranges::count(names, name) == 0)
+      names.push_back(name);
+  }
+  if (names.empty()) return std::nullopt;
+  return formatted("The outputs differ: {} {} not return what the first case does.",
+                   names.size() > 3 ? counted(names.size(), "case") : listed(names),
+                   names.size() == 1 ? "does" : "do");
+}
+
 Sentences describe_run(const Result& result) {
   const std::optional<Regime> regime = deciding_regime(result);
   Sentences sentences;
   if (!regime) return sentences;
+  if (const auto differing = differing_outputs(result.findings)) sentences.push_back(*differing);
   if (result.recording.job == Job::audit) {
     summarise_audit(result, *regime, sentences);
   } else if (result.recording.cases.size() == 1) {

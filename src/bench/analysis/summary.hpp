@@ -23,4 +23,7 @@ std::string gap_interval(const Estimate& speedup);
 /// What must be said beside a winner, if two cases on the host did not share their buffers.
 std::optional<std::string> placement_caveat(const Result& result, const Case& a, const Case& b);
 
+/// The headline for the finding outputs_differ, if there is one.
+std::optional<std::string> differing_outputs(const std::vector<Finding>& findings);
+
 }  // namespace perclock::internal

@@ -184,7 +184,44 @@ Readings from_readings(const Recording& recording, const std::vector<BlockMean>&
   return readings;
 }
 
+// A turn of half a second is too short for the readings to stand in for the counter.
+Known<Energy> energy_of_power_turn(const Recording& recording, std::size_t case_index) {
+  constexpr double warming = 0.025;  // what a chip draws more a few seconds later
+  const std::vector<BlockMean> turn =
+      blocks_of(recording, case_index, Regime::sustained, Phase::power);
+  if (turn.empty()) return Unknown{"its power was not read"};
+  if (const auto why = why_no_energy(turn)) return *why;
+  const Telemetry& telemetry = *recording.telemetry;
+  const auto samples = samples_between(telemetry, start_s(turn[0]) + sensor_lag_s, end_s(turn[0]));
+  const std::vector<double> watts = counted_powers_w(samples);
+  if (watts.size() < 2 || std::ranges::min(watts) <= 0)
+    return missing(telemetry, "energy_j", "the energy counter stepped too seldom");
+  const Estimate counted_w = geometric_mean_interval(watts, miss_rate(recording));
+  if (std::abs(samples.back().power_w.value_or(0) / counted_w.value - 1) > counter_tolerance) {
+    return Unknown{
+        "NVML's energy counter and power reading disagree in so short a run; give a budget"};
+  }
+  const double reach = std::hypot(relative_half_width(counted_w), warming);
+  const double calls = calls_between(turn[0], start_s(turn[0]), end_s(turn[0]));
+  const double joules = counted_w.value * (end_s(turn[0]) - start_s(turn[0])) / calls;
+  return Energy{widened({joules}, reach), widened(counted_w, reach)};
+}
+
 }  // namespace
+
+// A step is seen up to a sample late, so where the steps keep the usual beat, that is their length.
+std::vector<double> counted_powers_w(std::span<const TelemetrySample> samples) {
+  const std::vector<CounterStep> steps = counter_steps(samples);
+  std::vector<double> watts;
+  for (std::size_t i = 1; i < steps.size(); ++i) {
+    const double seen_s = steps[i].time_s - steps[i - 1].time_s;
+    const double on_beat_s = std::round(seen_s / reading_interval_s) * reading_interval_s;
+    const bool keeps_beat = on_beat_s > 0 && std::abs(seen_s - on_beat_s) < reading_interval_s / 3;
+    watts.push_back((steps[i].energy_j - steps[i - 1].energy_j) /
+                    (keeps_beat ? on_beat_s : seen_s));
+  }
+  return watts;
+}
 
 std::optional<CounterFault> counter_fault(const Recording& recording) {
   if (!recording.telemetry) return std::nullopt;
@@ -210,6 +247,8 @@ std::optional<CounterFault> counter_fault(const Recording& recording) {
 
 Known<Energy> energy_of(const Recording& recording, const std::vector<BlockMean>& blocks) {
   if (!recording.telemetry) return Unknown{recording.telemetry.reason()};
+  if (recording.unthrottled)
+    return energy_of_power_turn(recording, blocks.front().windows.front().case_index);
   if (const auto why = why_no_energy(blocks)) return *why;
   const Telemetry& telemetry = *recording.telemetry;
   const auto estimate = [&](const PowerSeries& series) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/known.hpp"
@@ -39,5 +40,8 @@ Known<double> nvml_clock_hz(const Recording& recording, const std::vector<BlockM
 
 /// Whether NVML reported thermal or hardware slowdown in over a tenth of its samples.
 bool is_slowed_by_heat(const Recording& recording);
+
+/// The mean power between each two steps of the energy counter.
+std::vector<double> counted_powers_w(std::span<const TelemetrySample> samples);
 
 }  // namespace perclock::internal

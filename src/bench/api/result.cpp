@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "bench/analysis/lookup.hpp"
 #include "bench/analysis/tuning.hpp"
 #include "bench/model/study_rows.hpp"
 #include "bench/report/report.hpp"
@@ -36,12 +37,13 @@ Measurement measurement_of(const internal::Row& row) {
           .experiment = row.experiment->name,
           .factors = factors,
           .outputs_checked = m.outputs_checked,
-          .overlapped_s = m.overlapped_s.optional()};
+          .overlapped_s = m.overlapped_s.optional(),
+          .dram_share = m.dram_share.optional()};
 }
 
-Comparison comparison_of(const internal::Row& row) {
-  const internal::Comparison& c = *row.comparison;
-  return {.baseline = row.result->recording.cases[0].name,
+Comparison comparison_of(const internal::Row& row, const internal::Pair& pair) {
+  const internal::Comparison& c = pair.comparison;
+  return {.baseline = pair.baseline,
           .candidate = row.its_case->name,
           .regime = c.regime,
           .verdict = c.verdict,
@@ -65,8 +67,10 @@ std::vector<Measurement> Result::measurements() const {
 
 std::vector<Comparison> Result::comparisons() const {
   std::vector<Comparison> all;
-  for (const internal::Row& row : distinct_rows_of(*study_)) {
-    if (row.comparison != nullptr) all.push_back(comparison_of(row));
+  const std::vector<internal::Row> rows = distinct_rows_of(*study_);
+  for (std::size_t i = 0; const auto& pair : pairs_of(*study_, rows)) {
+    const internal::Row& row = rows[i++];
+    if (pair) all.push_back(comparison_of(row, *pair));
   }
   return all;
 }
@@ -93,15 +97,20 @@ std::optional<std::string> Result::best() const {
 std::vector<std::string> Result::notes() const { return notes_of(*study_); }
 
 Measurement Result::measurement(std::string_view name, std::optional<Regime> regime) const {
-  return measurement_of(distinct_rows_of(*study_)[measurement_row(*study_, name, regime)]);
+  return measurement_of(
+      distinct_rows_of(*study_)[look_up_measurement(*study_, {std::string(name), regime})]);
 }
 
 Comparison Result::comparison(std::string_view candidate, std::optional<Regime> regime) const {
-  return comparison_of(distinct_rows_of(*study_)[comparison_row(*study_, candidate, regime)]);
+  const auto [row, pair] = look_up_comparison(*study_, {std::string(candidate), regime});
+  return comparison_of(row, pair);
 }
 
 Verdict Result::verdict() const { return comparison().verdict; }
 std::string Result::text() const { return render_for_terminal(*study_, std::nullopt); }
+std::string Result::details() const {
+  return render_for_terminal(*study_, std::nullopt, internal::Length::whole);
+}
 std::string Result::to_json() const { return render(*study_, internal::Format::json); }
 void Result::save(const std::filesystem::path& path) const { save_study(*study_, path); }
 

@@ -94,6 +94,7 @@ class Device {
   virtual void rest(double seconds) = 0;
 
   virtual void start_telemetry() = 0;
+  virtual std::vector<TelemetrySample> samples_since(double /*time_s*/) const { return {}; }
   virtual Known<Telemetry> stop_telemetry() = 0;
 };
 

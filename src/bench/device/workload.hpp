@@ -53,6 +53,9 @@ class Workload {
   /// Device memory from the cache of the workload's framework, or null.
   virtual std::shared_ptr<void> borrow_memory(std::size_t /*bytes*/) { return nullptr; }
 
+  /// Whether a checked call showed that its framework keeps a stream of its own, as JAX does.
+  virtual bool keeps_own_stream() const { return false; }
+
   // The rest run outside timed windows, while the device is idle.
 
   /// Overwrites the outputs of every copy with values that no correct call leaves.
@@ -75,7 +78,9 @@ class Workload {
 
 /// How many calls it takes to run all of a workload's code. The user's copies are callables of
 /// their own, while perclock's are one code on other addresses.
-inline int distinct_calls(const Description& work) { return work.user_buffers ? work.copies : 1; }
+inline int distinct_calls(const Description& work) {
+  return work.user_buffers && !work.cloned ? work.copies : 1;
+}
 
 // A cold cache without flushing: each call works on the next copy of its buffers.
 

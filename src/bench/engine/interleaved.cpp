@@ -27,6 +27,9 @@ constexpr int first_look = 40;
 // A shorter run would not show how a case's own figure drifts, however many windows it held.
 constexpr double first_look_s = 0.15;
 
+// At a flat clock, what this has not resolved is rarely resolved by more.
+constexpr double unthrottled_cap_s = 0.4;
+
 constexpr int rounds_per_block = 2;
 
 // Runs the blocks of one phase, and counts them.
@@ -95,15 +98,15 @@ Ending Interleaved::run_counted(int calls) {
   return Ending::calls;
 }
 
-Ending Interleaved::run(std::optional<double> budget_s) {
+Ending Interleaved::run(std::optional<double> budget_s, bool unthrottled) {
   if (series_.size() == 1) session_.isolate(0);
   if (const auto calls = session_.recording().settings.calls) return run_counted(*calls);
   const int most_blocks = most_windows / rounds_per_block / static_cast<int>(series_.size());
   const double start_s = session_.device().now_s();
-  const double allowed_s = budget_s.value_or(cap_s);
+  const double allowed_s = budget_s.value_or(unthrottled ? unthrottled_cap_s : cap_s);
   const double deadline_s = start_s + allowed_s;
   Blocks(session_, series_, Phase::warmup)
-      .run(start_s + std::min(warmup_s, allowed_s / 5), 1, most_blocks / 10);
+      .run(start_s + (unthrottled ? 0 : std::min(warmup_s, allowed_s / 5)), 1, most_blocks / 10);
 
   Blocks blocks(session_, series_, Phase::measured);
   if (budget_s) {

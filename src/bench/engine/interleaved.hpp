@@ -18,8 +18,8 @@ class Interleaved {
   explicit Interleaved(Session& session);
 
   /// Spends `budget_s` in full, or makes the settings' count of calls. Without either, goes on
-  /// until it is precise enough or reaches its cap.
-  Ending run(std::optional<double> budget_s);
+  /// until it is precise enough or reaches its cap. `unthrottled` cases need next to no warm-up.
+  Ending run(std::optional<double> budget_s, bool unthrottled = false);
 
  private:
   Ending run_counted(int calls);

@@ -16,13 +16,21 @@ struct Burst {
   double measured_s = 0;
 };
 
+/// What tools that need an answer quickly ask for, in place of a whole run.
+struct Shortcuts {
+  std::optional<Burst> burst;      ///< do_bench's method
+  bool race = false;               ///< drops clear losers as it goes; takes any number of cases
+  bool lean = false;               ///< gated calls alone, with no trace and no probe
+  bool budget_is_a_limit = false;  ///< cases far below the power limit need not spend it
+};
+
 /// Which regimes a run will take.
 struct Plan {
   bool interleaved = false;
   bool sustained = false;           ///< with it comes clock sensitivity
   bool from_idle = false;           ///< it comes alone
   std::optional<std::string> note;  ///< set if that is less than the job's default
-  std::optional<Burst> burst;       ///< takes the place of the interleaved regime
+  Shortcuts shortcuts;
 };
 
 /// Needs no device, so a request that cannot be met is refused (InputError) before any work.

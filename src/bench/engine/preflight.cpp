@@ -63,6 +63,8 @@ std::optional<std::string> why_not_replayed(Session& session, std::size_t index,
 }
 
 Launch plain_launch(const Case& each) {
+  // Where no work is on the measured stream, stamps there would time only the host.
+  if (saw_work(each) && each.trace->escaped == operations_in(*each.trace)) return Launch::traced;
   return escapes(each) || outlasts_blocking(each) ? Launch::direct : Launch::gated;
 }
 
@@ -89,7 +91,7 @@ void preflight_on_gpu(Session& session, std::size_t index) {
 }
 
 void measure_stamp_costs(Session& session) {
-  std::map<Launch, double> costs_s;
+  std::map<Launch, double> costs_s{{Launch::traced, 0}};
   for (Case& each : session.recording().cases) {
     if (!costs_s.contains(each.launch))
       costs_s[each.launch] = measure_stamp_cost_s(session.device(), each.launch);
@@ -106,20 +108,33 @@ void note_unpoisoned_checks(Recording& recording) {
 
 }  // namespace
 
-void run_preflight(Session& session) {
+void run_preflight(Session& session, bool lean) {
   Device& device = session.device();
   std::vector<Case>& cases = session.recording().cases;
-  watch_for_other_work(session);
+  if (!lean) watch_for_other_work(session);
   for (std::size_t i = 0; i < cases.size(); ++i) {
     session.observer().on_case(i);
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
     cases[i].check +=
         run_check(session, i, 0, [&](int copy) { device.run_once(session.workload(i), copy); });
-    if (device.info().kind == DeviceKind::cuda) preflight_on_gpu(session, i);
+    cases[i].own_stream = session.workload(i).keeps_own_stream();
+    if (device.info().kind == DeviceKind::cuda && lean) {
+      watch_for_waits(session, i);
+      cases[i].trace = Unknown{"an autotuner's candidates are not traced"};
+      cases[i].launch = outlasts_blocking(cases[i]) ? Launch::direct : Launch::gated;
+    } else if (device.info().kind == DeviceKind::cuda) {
+      preflight_on_gpu(session, i);
+    }
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
   session.observer().on_case(std::nullopt);
   note_unpoisoned_checks(session.recording());
+  // Kernels' own durations leave out the gaps between them, so if one case needs those, all do.
+  if (std::ranges::count(cases, Launch::traced, &Case::launch) > 0) {
+    for (Case& each : cases) {
+      if (is_queued(each.launch)) each.launch = Launch::traced;
+    }
+  }
   // Gated launches leave longer gaps than a graph, so if one case needs them, all use them.
   if (std::ranges::count(cases, Launch::gated, &Case::launch) > 0) {
     give_up_graphs(session);
@@ -204,7 +219,8 @@ double measure_stamp_cost_s(Device& device, Launch launch) {
   // Each graph has a fixed cost of its own, which would be in every figure of the run.
   std::vector<EnqueueWindow> empty(32);
   for (EnqueueWindow& each : empty) each = device.prepare({.launch = launch, .calls = 0});
-  for (int i = 0; i < 128; ++i) empty[i % empty.size()]();
+  const int windows = device.info().timer_step_s > 200e-9 ? 512 : 128;  // a coarse timer is noisier
+  for (int i = 0; i < windows; ++i) empty[i % empty.size()]();
 
   std::vector<double> lengths_s;
   for (const Timing& timing : device.collect()) lengths_s.push_back(timing.elapsed_s);

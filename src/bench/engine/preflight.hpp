@@ -10,7 +10,8 @@ namespace perclock::internal {
 /// Before timing: runs and checks each case, observes a few plain calls of the user's code, and
 /// chooses each case's launch. With `calls` set, it always makes the same number of calls, so that
 /// the ranks of a collective stay in step.
-void run_preflight(Session& session);
+/// A `lean` one traces nothing and captures nothing, for autotuners.
+void run_preflight(Session& session, bool lean);
 
 /// From now on every case is launched by plain calls.
 void give_up_graphs(Session& session);

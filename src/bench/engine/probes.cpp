@@ -32,15 +32,21 @@ void probe_rotation(Session& session, std::size_t index, Regime regime) {
 void probe_neighbours(Session& session, std::size_t index, Regime regime) {
   const double call_s = session.call_s(index);
   if (call_s > longest_rotation_s) return;
-  const auto one_call = [&](int copy, bool flush) {
-    WindowPlan plan = session.plan(index, 1, flush);
+  const auto calls_from = [&](int copy, int calls, bool flush) {
+    WindowPlan plan = session.plan(index, calls, flush);
     plan.first_copy = copy;
-    return WindowSeries{index, 1, flush, plan.separated, call_s, {session.prepare(index, plan)}};
+    return WindowSeries{index,          calls,          flush,
+                        plan.separated, calls * call_s, {session.prepare(index, plan)}};
   };
-  const WindowSeries flushed = one_call(1, /*flush=*/true);
-  const WindowSeries neighbour = one_call(0, /*flush=*/true);
-  const WindowSeries primed = one_call(1, /*flush=*/false);
-  for (int round = 0; round < rounds_of(call_s); ++round) {
+  // A call may read only part of its inputs, and a whole rotation then stays in the cache.
+  const Description& work = session.recording().cases[index].description;
+  const bool rotates = work.cloned && work.copies <= session.most_calls(index, regime) &&
+                       rotation_is_cold(work, session.device().info().cache_bytes);
+  const WindowSeries flushed = calls_from(1, 1, /*flush=*/true);
+  const WindowSeries neighbour =
+      rotates ? calls_from(1, work.copies, /*flush=*/true) : calls_from(0, 1, /*flush=*/true);
+  const WindowSeries primed = calls_from(1, 1, /*flush=*/false);
+  for (int round = 0; round < rounds_of(neighbour.expected_s); ++round) {
     session.enqueue(flushed, regime, Phase::flushed, round);
     session.enqueue(neighbour, regime, Phase::pilot, round);
     session.enqueue(primed, regime, Phase::primed, round);
@@ -64,9 +70,9 @@ void probe_cache_residence(Session& session, Regime regime) {
   for (std::size_t i = 0; i < session.case_count(); ++i) {
     const Case& each = session.recording().cases[i];
     const Description& work = each.description;
-    if (each.launch == Launch::direct || work.has_setup) continue;
+    if (!is_queued(each.launch) || work.has_setup) continue;
     if (cache_state(session.recording(), work, regime) == Cache::cold) {
-      if (distinct_calls(work) > 1) probe_neighbours(session, i, regime);
+      if (work.user_buffers && work.copies > 1) probe_neighbours(session, i, regime);
     } else if (work.bytes != 0U || work.user_buffers) {
       probe_rotation(session, i, regime);
     }
@@ -81,7 +87,7 @@ void probe_overlap(Session& session) {
     const Case& each = recording.cases[i];
     const double call_s = session.call_s(i);
     const int calls = std::min(session.most_calls(i, regime) / 2, call_s < 200e-6 ? 16 : 2);
-    if (!each.description.user_code || each.launch == Launch::direct || calls < 2 ||
+    if (!each.description.user_code || !is_queued(each.launch) || calls < 2 ||
         call_s > 4 * longest_shared_call_s) {
       continue;
     }
@@ -104,8 +110,7 @@ void probe_overlap(Session& session) {
 
 SensitivityProbe::SensitivityProbe(Session& session)
     : session_(session),
-      series_(session.series_by_case(Regime::sustained, probe_window_s, Predecessor::anything)),
-      heater_(session.heater_series(heater_window_s)) {
+      series_(session.series_by_case(Regime::sustained, probe_window_s, Predecessor::anything)) {
   std::erase_if(series_, [&](const WindowSeries& series) {
     return session.call_s(series.case_index) > longest_call_s;
   });
@@ -121,6 +126,10 @@ void SensitivityProbe::run_rested() {
       session_.device().rest(rest_per_window * std::max(probe_window_s, series.expected_s));
     }
   }
+}
+
+void SensitivityProbe::prepare_heater(Workload& heater) {
+  heater_ = session_.heater_series(heater, heater_window_s);
 }
 
 void SensitivityProbe::run_heated() {

@@ -20,11 +20,12 @@ void probe_overlap(Session& session);
 /// setting: once after idling, and once between calls of a hot GEMM (the heater).
 class SensitivityProbe {
  public:
-  /// The session must have a heater.
   explicit SensitivityProbe(Session& session);
 
   /// Comes before any heavy load, whose effect on the clock lingers for a second.
   void run_rested();
+
+  void prepare_heater(Workload& heater);
   void run_heated();
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,11 +19,13 @@ struct NamedWorkload {
   std::optional<double> window_s;
 };
 
+/// Gives a power-hungry workload for clock sensitivity, or the reason why there is none.
+using BuildHeater = std::function<Known<Workload*>()>;
+
 /// Carries out a plan, adding cases, windows and telemetry to `recording`, whose settings it obeys.
 /// An interrupt or a failure ends it early and sets `recording.stop`. It loses no window, but for
 /// those still queued when a device failed. It throws InputError if the cases do not suit the plan.
-/// `heater` is a power-hungry workload for clock sensitivity, or the reason why there is none.
 void record(Device& device, Plan plan, const std::vector<NamedWorkload>& cases,
-            const Known<Workload*>& heater, const Observer& observer, Recording& recording);
+            const BuildHeater& build_heater, const Observer& observer, Recording& recording);
 
 }  // namespace perclock::internal

@@ -24,6 +24,8 @@ int launch_limit(const Case& each) {
   if (each.eager) {
     constexpr double quickest_launch_s = 2e-6;
     const double host_s = std::max(each.eager->host_s, quickest_launch_s);
+    if (each.launch == Launch::traced)
+      return static_cast<int>(std::clamp(2e-3 / host_s, 1.0, limit));
     const double launches =
         each.trace ? std::max(1, operations_in(*each.trace)) : host_s / quickest_launch_s;
     limit = std::min({limit, (graph ? 0.5 : usual_blocking_timeout_s / 5) / host_s,
@@ -35,14 +37,15 @@ int launch_limit(const Case& each) {
 // A sustained turn is steered by the clock, and means nothing without it.
 bool needs_a_clock(const Window& window) {
   return window.regime == Regime::sustained &&
-         (window.phase == Phase::warmup || window.phase == Phase::measured);
+         (window.phase == Phase::warmup || window.phase == Phase::measured ||
+          window.phase == Phase::power);
 }
 
 }  // namespace
 
-Session::Session(Device& device, const std::vector<Workload*>& workloads, Workload* heater,
-                 Recording& recording, const Observer& observer)
-    : device_(device), recording_(recording), observer_(observer), heater_{.workload = heater} {
+Session::Session(Device& device, const std::vector<Workload*>& workloads, Recording& recording,
+                 const Observer& observer)
+    : device_(device), recording_(recording), observer_(observer) {
   for (Workload* const workload : workloads) {
     entries_.push_back({.workload = workload, .copies = workload->description().copies});
   }
@@ -53,6 +56,7 @@ Session::Entry& Session::entry(std::size_t case_index) {
 }
 
 void Session::run_pilots(Regime regime) {
+  ready_s_ = device_.now_s();
   for (std::size_t i = 0; i < case_count(); ++i) {
     const Case& each = recording_.cases[i];
     entries_[i].launch = each.launch;
@@ -167,7 +171,8 @@ WindowSeries Session::lone_series(std::size_t case_index, Regime regime, double 
   return prepare_series(case_index, calls, needs_flush(case_index, regime), /*prime=*/false);
 }
 
-WindowSeries Session::heater_series(double window_s) {
+WindowSeries Session::heater_series(Workload& heater, double window_s) {
+  heater_.workload = &heater;
   device_.run_once(*heater_.workload, 0);
   heater_.launch = Launch::gated;
   if (std::ranges::count(entries_, Launch::graph, &Entry::launch) > 0) {
@@ -282,6 +287,17 @@ void Session::enqueue(const WindowSeries& series, Regime regime, Phase phase, in
   // A window whose blocking kernel timed out took far longer than expected.
   const bool is_gated = entry(series.case_index).launch == Launch::gated;
   queued_s_ += std::max(series.expected_s, is_gated ? device_.now_s() - start_s : 0);
+}
+
+void Session::keep_busy(WindowSeries& series, Phase phase, int block, double until_s) {
+  do {
+    const double start_s = device_.now_s();
+    const double batch_s = std::min(power_period_s / 5, until_s - start_s);
+    const int batch = std::max(1, static_cast<int>(batch_s / series.expected_s));
+    for (int i = 0; i < batch; ++i) enqueue(series, Regime::sustained, phase, block);
+    collect();
+    series.expected_s = (device_.now_s() - start_s) / batch;
+  } while (device_.now_s() < until_s);
 }
 
 void Session::record_queued() {

@@ -57,9 +57,9 @@ enum class Predecessor : std::uint8_t {
 /// The regimes decide the order.
 class Session {
  public:
-  /// `workloads` are those of `recording.cases`. `heater`, the hot GEMM, may be null.
-  Session(Device& device, const std::vector<Workload*>& workloads, Workload* heater,
-          Recording& recording, const Observer& observer);
+  /// `workloads` are those of `recording.cases`.
+  Session(Device& device, const std::vector<Workload*>& workloads, Recording& recording,
+          const Observer& observer);
 
   Device& device() { return device_; }
   Recording& recording() { return recording_; }
@@ -70,6 +70,9 @@ class Session {
 
   /// Estimates each case's call time, after the preflight. The windows are recorded under `regime`.
   void run_pilots(Regime regime);
+
+  /// The time since the pilots began, which leaves out whatever a first call compiled.
+  double elapsed_s() const { return device_.now_s() - ready_s_; }
 
   /// From now on a stamp follows each call of the case, so that none overlaps the next.
   void separate_calls(std::size_t case_index, Regime regime);
@@ -101,7 +104,7 @@ class Session {
   /// For each case, windows that last about `window_s`, and hold at least one call.
   std::vector<WindowSeries> series_by_case(Regime regime, double window_s, Predecessor predecessor);
   WindowSeries lone_series(std::size_t case_index, Regime regime, double window_s);
-  WindowSeries heater_series(double window_s);
+  WindowSeries heater_series(Workload& heater, double window_s);
   WindowSeries prepare_series(std::size_t case_index, int calls, bool flush, bool prime);
 
   /// Each graph has a small fixed cost, which would bias a window of one short call. So such calls
@@ -111,6 +114,9 @@ class Session {
   /// Queues the series' next window, for the next collect() to record. It calls collect() itself
   /// before so much is queued that an interrupt would wait long.
   void enqueue(const WindowSeries& series, Regime regime, Phase phase, int block);
+
+  /// Runs sustained windows back to back until about that time, and at least one.
+  void keep_busy(WindowSeries& series, Phase phase, int block, double until_s);
 
   /// Waits for the queued windows and records them. Throws Interrupted if a stop was requested.
   void collect();
@@ -146,6 +152,7 @@ class Session {
   std::map<int, int> next_copy_;  // by number of copies, since such cases may share buffers
   std::vector<Window> queued_;
   double queued_s_ = 0;
+  double ready_s_ = 0;
   std::optional<bool> can_flush_;
   bool is_crowded_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "bench/analysis/comparison.hpp"
 #include "bench/model/method.hpp"
@@ -29,9 +30,13 @@ constexpr double cap_s = 33 * period_s;
 
 // A lone case runs without a break, so its blocks are neighbours. Longer ones are less alike.
 constexpr double lone_block_s = 2 * period_s;
-constexpr int most_lone_blocks = 6;
 
-// No other case cancels a lone case's drift, so it warms up for longer.
+// Without a budget a lone case runs until its last four periods drift by less than this, but not so
+// long that the whole run takes over ten seconds.
+constexpr double settled_drift = 0.0015;
+constexpr double lone_deadline_s = 9 * period_s;
+
+// No other case cancels a lone case's drift, so a budget lets it warm up for longer.
 constexpr double lone_lead_in_s = 6 * period_s;
 constexpr double longest_lone_lead_in_s = 30 * period_s;
 
@@ -53,13 +58,13 @@ double Sustained::shortest_run_s(std::size_t cases) {
 }
 
 double Sustained::longest_run_s(std::size_t cases) {
-  if (cases == 1) return lone_lead_in_s + most_lone_blocks * lone_block_s;
+  if (cases == 1) return lone_deadline_s;
   return lead_in_s + std::max(cap_s, min_blocks * static_cast<double>(cases) * usual_turn_s);
 }
 
 Ending Sustained::run(std::optional<double> budget_s) {
   const bool alone = series_.size() == 1;
-  if (!budget_s) return alone ? run_alone_until_precise() : run_until_precise();
+  if (!budget_s) return alone ? run_alone_until_settled() : run_until_precise();
   const double deadline_s = now_s() + *budget_s;
   if (alone) {
     run_budgeted_alone(deadline_s);
@@ -117,15 +122,40 @@ Ending Sustained::run_until_precise() {
   }
 }
 
-Ending Sustained::run_alone_until_precise() {
-  const double first_s = lone_lead_in_s + lone_block_s;
-  take_turn(0, {first_s, first_s + longest_turn_s, lone_block_s});
-  ++block_;
-  for (int look = min_blocks; look <= most_lone_blocks; look = next_look(look)) {
-    for (; block_ < look; ++block_) take_turn(0, {lone_block_s, lone_block_s, lone_block_s});
-    if (precision_reached(session_.recording(), Regime::sustained)) return Ending::precision;
+Ending Sustained::run_alone_until_settled() {
+  session_.isolate(0);
+  std::vector<Window>& windows = session_.recording().windows;
+  std::vector<std::size_t> starts{windows.size()};  // of each period, and the end of the last
+  const auto periods = [&](std::size_t back, std::size_t count) {
+    const std::size_t first = starts[starts.size() - 1 - back];
+    return std::span(windows).subspan(first, starts[starts.size() - 1 - back + count] - first);
+  };
+  const auto measure_last_periods = [&] {
+    const int blocks = std::min(min_blocks, static_cast<int>(starts.size()) - 2);
+    for (int block = 0; block < blocks; ++block) {
+      for (Window& window : periods(blocks - block, 1)) {
+        window.phase = Phase::measured;
+        window.block = block;
+      }
+    }
+  };
+
+  Ending ending = Ending::unfinished;
+  try {
+    for (double until_s = now_s() + period_s; ending == Ending::unfinished; until_s += period_s) {
+      session_.keep_busy(series_[0], Phase::warmup, /*block=*/min_blocks, until_s);
+      starts.push_back(windows.size());
+      if (starts.size() < min_blocks + 2) continue;
+      if (session_.elapsed_s() + period_s > lone_deadline_s) ending = Ending::cap;
+      if (std::abs(mean_clock_hz(periods(2, 2)) / mean_clock_hz(periods(4, 2)) - 1) < settled_drift)
+        ending = Ending::precision;
+    }
+  } catch (const Interrupted&) {
+    measure_last_periods();
+    throw;
   }
-  return Ending::cap;
+  measure_last_periods();
+  return ending;
 }
 
 void Sustained::take_turn(std::size_t case_index, const Turn& turn) {
@@ -140,26 +170,13 @@ void Sustained::take_turn(std::size_t case_index, const Turn& turn) {
     return movement && *movement <= (early ? plainly_settled : settled_tolerance);
   };
 
-  keep_busy(series_[case_index], start_s + turn.least_s);
+  session_.keep_busy(series_[case_index], Phase::warmup, block_, start_s + turn.least_s);
   while (now_s() + period_s / 2 < start_s + turn.most_s && !has_settled()) {
-    keep_busy(series_[case_index], now_s() + period_s);
+    session_.keep_busy(series_[case_index], Phase::warmup, block_, now_s() + period_s);
   }
   for (Window& window : so_far().last(windows_in_last(so_far(), turn.measured_s))) {
     window.phase = Phase::measured;
   }
-}
-
-void Sustained::keep_busy(WindowSeries& series, double until_s) {
-  do {
-    const double start_s = now_s();
-    const double batch_s = std::min(period_s / 5, until_s - start_s);
-    const int batch = std::max(1, static_cast<int>(batch_s / series.expected_s));
-    for (int i = 0; i < batch; ++i) {
-      session_.enqueue(series, Regime::sustained, Phase::warmup, block_);
-    }
-    session_.collect();
-    series.expected_s = (now_s() - start_s) / batch;
-  } while (now_s() < until_s);
 }
 
 }  // namespace perclock::internal

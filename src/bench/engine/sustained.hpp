@@ -35,10 +35,9 @@ class Sustained {
   void run_budgeted(double deadline_s);
   void run_budgeted_alone(double deadline_s);
   Ending run_until_precise();
-  Ending run_alone_until_precise();
+  Ending run_alone_until_settled();
 
   void take_turn(std::size_t case_index, const Turn& turn);
-  void keep_busy(WindowSeries& series, double until_s);
   double now_s() const { return session_.device().now_s(); }
 
   Session& session_;

@@ -98,14 +98,18 @@ CallCost watch_in_a_row(Session& session, std::size_t index) {
 
 }  // namespace
 
+double watch_for_waits(Session& session, std::size_t index) {
+  EagerPass pass = watch_plain_calls(session.device(), session.workload(index));
+  const double call_s = watch_while_blocked(session.device(), session.workload(index), pass);
+  session.recording().cases[index].eager = pass;
+  return std::max(call_s, pass.host_s);
+}
+
 std::optional<CallCost> watch_case(Session& session, std::size_t index) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
-  EagerPass pass = watch_plain_calls(session.device(), session.workload(index));
-  const double call_s = watch_while_blocked(session.device(), session.workload(index), pass);
-  each.eager = pass;
+  const bool is_short = watch_for_waits(session, index) < longest_shared_call_s;
   each.trace = trace_case(session, index);
-  const bool is_short = std::max(call_s, pass.host_s) < longest_shared_call_s;
   if (!recording.settings.calls && (!is_short || outlasts_blocking(each))) return std::nullopt;
   return watch_in_a_row(session, index);
 }

@@ -23,6 +23,9 @@ struct CallCost {
   double cycles = 0;
 };
 
+/// Takes the first two steps, and sets the case's `eager`. Returns about how long a call takes.
+double watch_for_waits(Session& session, std::size_t index);
+
 /// Sets the case's `eager` and `trace`. Returns the cost of a gated call, if it is short.
 std::optional<CallCost> watch_case(Session& session, std::size_t index);
 

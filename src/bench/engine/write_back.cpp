@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "bench/stats/interval.hpp"
@@ -30,11 +31,12 @@ using Changes = std::array<double, tried_shares.size()>;
 
 // Each graph has a fixed cost of its own, and so has each place in an order. Both are as large as
 // the changes that are sought, so a probe averages over several graphs, in a shuffled order.
-Changes changes_by_calls(Session& session, std::size_t index, int calls, int graphs) {
+Changes changes_by_calls(Session& session, std::size_t index, int calls, int graphs,
+                         std::size_t shares) {
   constexpr int repeats = 3;
   std::vector<EnqueueWindow> windows;
   for (int graph = 0; graph < graphs; ++graph) {
-    for (const double dirty_share : tried_shares) {
+    for (const double dirty_share : std::span(tried_shares).first(shares)) {
       for (const int count : {calls, 0}) {
         WindowPlan plan = session.plan(index, count, /*flush=*/true);
         plan.dirty_share = dirty_share;
@@ -49,11 +51,11 @@ Changes changes_by_calls(Session& session, std::size_t index, int calls, int gra
   portable_shuffle(order, random);
   for (const std::size_t each : order) windows[each % windows.size()]();
 
-  std::array<std::vector<double>, 2 * tried_shares.size()> lengths_s;
+  std::vector<std::vector<double>> lengths_s(2 * shares);
   for (std::size_t i = 0; const Timing& timing : session.device().collect())
     lengths_s[order[i++] % lengths_s.size()].push_back(timing.elapsed_s);
   Changes changes_s{};
-  for (std::size_t i = 0; i < changes_s.size(); ++i)
+  for (std::size_t i = 0; i < shares; ++i)
     changes_s[i] = trimmed_mean(lengths_s[2 * i]) - trimmed_mean(lengths_s[2 * i + 1]);
   return changes_s;
 }
@@ -97,7 +99,12 @@ void measure_dirty_shares(Session& session, Regime regime) {
     const int most = std::min(session.most_calls(i, regime), each.description.copies);
     const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / call_s, 1, most));
     const int graphs = counts_calls || call_s > 300e-6 ? 1 : 8;
-    const Changes changes_s = changes_by_calls(session, i, calls, graphs);
+    // The first share shows a call that writes next to nothing. Rivals need all, to be compared.
+    const bool may_skip = session.case_count() == 1 && !counts_calls;
+    Changes changes_s{};
+    if (may_skip) changes_s = changes_by_calls(session, i, calls, std::min(graphs, 4), 1);
+    if (!may_skip || changes_s[0] > noise_s)
+      changes_s = changes_by_calls(session, i, calls, graphs, tried_shares.size());
     Probed own{changes_s, steady_share(changes_s)};
     const auto like = std::ranges::find_if(earlier, std::bind_front(are_alike, own));
     if (like != earlier.end()) own.share = like->share;

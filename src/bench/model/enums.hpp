@@ -23,7 +23,7 @@ BOOST_DESCRIBE_ENUM(Regime, interleaved, sustained, from_idle)
 BOOST_DESCRIBE_ENUM(Objective, time, energy)
 BOOST_DESCRIBE_ENUM(RegimeChoice, interleaved, sustained, both)
 BOOST_DESCRIBE_ENUM(Cache, cold, warm)
-BOOST_DESCRIBE_ENUM(Launch, graph, gated, direct)
+BOOST_DESCRIBE_ENUM(Launch, graph, gated, direct, traced)
 BOOST_DESCRIBE_ENUM(Verdict, faster, slower, same, unresolved, invalid)
 BOOST_DESCRIBE_ENUM(Checked, none, unpoisoned, written, values)
 

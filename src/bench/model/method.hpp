@@ -21,6 +21,12 @@ inline constexpr double power_period_s = 1.0;
 /// A clock whose mean moves by more than this from one period to the next has not settled.
 inline constexpr double settled_tolerance = 0.01;
 
+/// A load under this share of the power limit stays under it as the chip warms.
+inline constexpr double unthrottled_power_share = 0.9;
+
+/// NVML's power and energy follow a new load within this time.
+inline constexpr double sensor_lag_s = 0.1;
+
 /// A call longer than this sets its own clock, and cannot share one with its neighbours.
 inline constexpr double longest_shared_call_s = 5e-3;
 

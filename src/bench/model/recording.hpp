@@ -59,6 +59,7 @@ struct Recording {
   std::vector<std::string> notes;  ///< choices made for the user, which the report must show
   std::optional<Stop> stop;
   std::optional<OtherWork> other_work;
+  bool unthrottled = false;  ///< no case came near the power limit, so sustained turns were short
 };
 
 /// Whether other work left some window without cycles: its two stamps shared no SM.
@@ -70,7 +71,7 @@ inline bool is_crowded(const Recording& recording) {
 
 /// Whether a copy has left the cache by the time that its turn comes again.
 inline bool rotation_is_cold(const Description& work, std::uint64_t cache_bytes) {
-  if (!work.bytes || (work.user_buffers && work.copies == 1)) return false;
+  if (!work.bytes || (work.user_buffers && !work.cloned && work.copies == 1)) return false;
   return (*work.bytes == 0 && !work.user_buffers) ||
          *work.bytes * work.copies >= cold_cache_multiple * cache_bytes;
 }
@@ -78,7 +79,7 @@ inline bool rotation_is_cold(const Description& work, std::uint64_t cache_bytes)
 /// A flush before each call would be a load of its own, so where the user's buffers are too few to
 /// rotate, a regime that runs them back to back leaves them warm.
 inline Cache cache_state(const Recording& recording, const Description& work, Regime regime) {
-  const bool stays_warm = regime != Regime::interleaved && work.user_buffers &&
+  const bool stays_warm = regime != Regime::interleaved && work.user_buffers && !work.cloned &&
                           !rotation_is_cold(work, recording.environment.device.cache_bytes);
   return stays_warm ? Cache::warm : recording.settings.cache;
 }

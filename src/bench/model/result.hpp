@@ -33,6 +33,7 @@ struct Measurement {
   Known<Estimate> flops_per_s;
   Known<Estimate> bytes_per_s;
   Known<Estimate> efficiency;
+  Known<Estimate> dram_share;       ///< of the memory's nominal bandwidth
   Known<Estimate> cycles_per_unit;  ///< summed over the SMs
   Known<Estimate> energy_j;
   Known<Estimate> power_w;
@@ -52,8 +53,9 @@ inline bool names_a_winner(Verdict verdict) {
 /// Whether interleaved cases ran at one clock, as that regime's question assumes.
 enum class ClockSharing : std::uint8_t { shared, clocks_differ, calls_too_long };
 
-/// A candidate against the baseline, case 0. speedup = cycle_speedup × clock_ratio.
+/// A candidate against a baseline. speedup = cycle_speedup × clock_ratio.
 struct Comparison {
+  std::size_t baseline = 0;  ///< always 0 among a result's own comparisons
   std::size_t candidate = 0;
   Regime regime = Regime::interleaved;
   Verdict verdict = Verdict::unresolved;
@@ -64,10 +66,11 @@ struct Comparison {
   Known<double> loop_speedup;  ///< in a plain loop, limited by the slower of host and GPU
 };
 
-PERCLOCK_ENUM(FindingCode, wrong_output, no_work, diagnostic, escaped_stream, shared_device,
-              host_bound, calls_overlap, kernels_take_longer, above_peak, cache_resident,
-              clock_explains_gap, regimes_disagree, clock_not_shared, operands_differ,
-              kernels_differ, degenerate_operands, not_settled, telemetry_disagrees)
+PERCLOCK_ENUM(FindingCode, wrong_output, no_work, outputs_differ, diagnostic, escaped_stream,
+              shared_device, host_bound, calls_overlap, kernels_take_longer, above_peak,
+              cache_resident, clock_explains_gap, regimes_disagree, clock_not_shared,
+              operands_differ, kernels_differ, degenerate_operands, not_settled,
+              telemetry_disagrees)
 
 /// A warning with a stable code.
 struct Finding {

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/text.hpp"
 #include "bench/model/method.hpp"
 #include "bench/model/result.hpp"
 #include "bench/model/settings.hpp"
@@ -42,6 +43,7 @@ struct Experiment {
   Settings settings;             ///< its budget is for all its groups together
   bool cache_given = false;
   int group_size = default_group_size;  ///< with the baseline
+  std::vector<Factor> size;             ///< if it is one run of several that differ only in these
 };
 
 /// One run of a study.
@@ -80,8 +82,39 @@ inline Study study_of(Result result) {
   return study;
 }
 
+/// "m=16,n=4096".
+inline std::string terms_of(const std::vector<Factor>& factors) {
+  std::vector<std::string> terms;
+  for (const auto& [key, value] : factors) terms.push_back(key + "=" + value);
+  return joined(terms, ",");
+}
+
+/// Whether it is one measurement or comparison, repeated at several sizes.
+inline bool is_over_sizes(const Study& study) {
+  return study.job == Job::sweep && !study.experiments.empty() &&
+         !study.experiments[0].size.empty();
+}
+
+/// Adds a single run to such a study.
+inline void add_size(Study& study, const std::vector<Factor>& size, Result result) {
+  const Recording& run = result.recording;
+  study.stop = run.stop;
+  if (run.cases.empty()) return;
+  Experiment experiment{.name = terms_of(size),
+                        .settings = run.settings,
+                        .group_size = std::max(2, static_cast<int>(run.cases.size())),
+                        .size = size};
+  for (const Case& each : run.cases) {
+    experiment.cases.push_back({.name = each.name, .factors = size});
+    experiment.cases.back().factors.push_back({std::string(workload_key), each.name});
+  }
+  study.groups.push_back({study.experiments.size(), std::move(result)});
+  study.experiments.push_back(std::move(experiment));
+}
+
 inline std::string title_of(const Study& study, std::size_t experiment) {
   const std::string& name = study.experiments.at(experiment).name;
+  if (!study.experiments[experiment].size.empty()) return name;
   if (name.empty()) return "Experiment " + std::to_string(experiment + 1);
   const bool is_test_id = name.find("::") != std::string::npos;
   return is_test_id ? name : uppercase(name.substr(0, 1)) + name.substr(1);

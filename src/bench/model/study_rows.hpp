@@ -28,14 +28,13 @@ std::vector<Row> rows_of(const Study& study);
 /// Each case of an experiment once a regime, but for those that failed.
 std::vector<Row> distinct_rows_of(const Study& study);
 
+/// Whether its regime is the one whose answer leads in its group.
+inline bool is_deciding(const Row& row) {
+  const Regime last = row.result->recording.regimes.back().regime;
+  return row.measurement->regime == deciding_regime(*row.result).value_or(last);
+}
+
 /// Every group's findings, the most severe first. One that recurs for a case is given once.
 std::vector<Finding> findings_of(const Study& study);
-
-// Each gives an index into distinct_rows_of(), or throws InputError. A name stands for the case in
-// the last experiment that measured it, and may be empty if that has only one to choose.
-std::size_t measurement_row(const Study& study, std::string_view name,
-                            std::optional<Regime> regime);
-std::size_t comparison_row(const Study& study, std::string_view candidate,
-                           std::optional<Regime> regime);
 
 }  // namespace perclock::internal

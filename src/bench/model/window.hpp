@@ -31,7 +31,8 @@ PERCLOCK_ENUM(Phase,
               flushed,   ///< cache residence: straight after a flush
               primed,    ///< cache residence: after a flush, and then the same calls or a neighbour
               overlapped,  ///< overlap: calls back to back
-              separated    ///< overlap: the same calls, with a stamp after each
+              separated,   ///< overlap: the same calls, with a stamp after each
+              power        ///< alone, for long enough to read its power
 )
 
 /// The case index of the heater, the hot GEMM that pulls the clock down for clock sensitivity.

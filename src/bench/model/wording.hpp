@@ -10,6 +10,7 @@
 #include "base/format.hpp"
 #include "base/units.hpp"
 #include "bench/model/estimate.hpp"
+#include "bench/model/kernel_name.hpp"
 #include "bench/model/settings.hpp"
 
 namespace perclock::internal {
@@ -38,26 +39,15 @@ inline std::string speed_gap(double speedup) {
 inline std::string plus_minus(const Estimate& x) {
   if (!has_interval(x)) return "";
   const double factor = std::exp(relative_half_width(x));
-  return factor < 1.5 ? "±" + format_percent(factor - 1) : formatted("×÷{:.2g}", factor);
+  if (factor < 1.5) return "±" + format_percent(factor - 1);
+  if (factor > 10) return "very wide";
+  return formatted("-{:.0f}% +{:.0f}%", 100 * (1 - x.low / x.value), 100 * (x.high / x.value - 1));
 }
 
 /// "128" or "16×8": without the extents of 1 at its end.
 inline std::string format_extents(const std::array<int, 3>& extents) {
   if (extents[2] != 1) return formatted("{}×{}×{}", extents[0], extents[1], extents[2]);
   return extents[1] != 1 ? formatted("{}×{}", extents[0], extents[1]) : formatted("{}", extents[0]);
-}
-
-/// A templated kernel's name can run to thousands of characters. The result file has them all.
-inline std::string short_name(const Kernel& kernel) {
-  constexpr std::size_t longest = 60;
-  constexpr std::string_view anonymous = "(anonymous namespace)::";
-  std::string name = kernel.name;
-  for (auto at = name.find(anonymous); at != std::string::npos; at = name.find(anonymous)) {
-    name.erase(at, anonymous.size());
-  }
-  if (name.starts_with("void ")) name.erase(0, 5);
-  if (name.ends_with(')')) name = name.substr(0, name.rfind('('));  // its parameters
-  return name.size() <= longest ? name : name.substr(0, longest) + "…";
 }
 
 inline std::string describe_launch(const Kernel& kernel) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/format.hpp"
-#include "bench/model/study_rows.hpp"
+#include "bench/analysis/pairs.hpp"
 #include "bench/report/report.hpp"
 
 namespace perclock::internal {
@@ -70,9 +70,9 @@ void add_identity(Sheet& sheet, const std::string& source, const Experiment& exp
   for (const auto& [key, value] : planned.factors) sheet.text("over." + key, value);
 }
 
-void add_figures(Sheet& sheet, const Row& row) {
+void add_figures(Sheet& sheet, const Row& row, const std::optional<Pair>& pair) {
   const Measurement& m = *row.measurement;
-  const Comparison c = row.comparison != nullptr ? *row.comparison : Comparison{};
+  const Comparison c = pair ? pair->comparison : Comparison{};
   const Recording& recording = row.result->recording;
   sheet.text("regime", name_of(m.regime));
   for (const auto& [key, figure] : {std::pair("time_s", &m.time_s),
@@ -90,8 +90,8 @@ void add_figures(Sheet& sheet, const Row& row) {
                                     {"clock_ratio", &c.clock_ratio}}) {
     sheet.estimate(key, *figure);
   }
-  sheet.text("baseline", row.comparison != nullptr ? recording.cases[0].name : "");
-  sheet.text("verdict", row.comparison != nullptr ? name_of(c.verdict) : "");
+  sheet.text("baseline", pair ? pair->baseline : "");
+  sheet.text("verdict", pair ? name_of(c.verdict) : "");
   std::vector<std::string_view> codes;
   for (const Finding& each : row.result->findings) {
     const bool applies =
@@ -134,12 +134,15 @@ std::string render_csv(std::span<const Reported> results) {
   const Case no_case;
   const Measurement no_measurement;
   add_identity(sheet, "", {}, {});
-  add_figures(sheet, {.result = &no_result, .its_case = &no_case, .measurement = &no_measurement});
+  add_figures(sheet, {.result = &no_result, .its_case = &no_case, .measurement = &no_measurement},
+              {});
 
-  for (const auto& [study, source, listing] : results) {
-    for (const Row& row : distinct_rows_of(*study)) {
+  for (const auto& [study, source, listing, details] : results) {
+    const std::vector<Row> rows = distinct_rows_of(*study);
+    for (std::size_t i = 0; const std::optional<Pair>& pair : pairs_of(*study, rows)) {
+      const Row& row = rows[i++];
       add_identity(sheet, source, *row.experiment, *row.planned);
-      add_figures(sheet, row);
+      add_figures(sheet, row, pair);
     }
     for (const Failure& failure : study->failures) {
       const Experiment& experiment = study->experiments[failure.experiment];

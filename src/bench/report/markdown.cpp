@@ -92,7 +92,9 @@ std::string render_markdown(std::span<const Reported> results) {
       add_answer(page, study);
       add_findings(page, study, Length::brief);
       add_failures(page, study, Length::brief);
-      add_figures(page, study);
+      if (is_over_sizes(study)) add_overview(page, study);
+      add_figures(is_over_sizes(study) ? details : page, study);
+      add_steps(page, study, Length::brief);
       add_method(details, study);
       add_environment(details, study);
       add_limits(details, study);

@@ -14,7 +14,14 @@ namespace {
 
 std::string settings_of(const Recording& recording) {
   const bool gated = std::ranges::count(recording.cases, Launch::gated, &Case::launch) > 0;
-  return formatted("a {} cache{} and seed {}", name_of(recording.settings.cache),
+  // Each case's own line says if it ran warm.
+  const bool stays_warm = std::ranges::any_of(recording.cases, [&](const Case& each) {
+    return !recording.regimes.empty() && recording.settings.cache == Cache::cold &&
+           cache_state(recording, each.description, recording.regimes.back().regime) == Cache::warm;
+  });
+  return formatted("{}{} and seed {}",
+                   stays_warm ? "each case's own cache state"
+                              : formatted("a {} cache", name_of(recording.settings.cache)),
                    gated ? ", gated launches" : "", recording.settings.seed);
 }
 
@@ -50,12 +57,14 @@ std::string conditions_line(const Result& result, std::size_t index) {
   const Case& each = result.recording.cases[index];
   std::vector<std::string> facts;
   if (each.description.user_buffers && each.description.copies > 1) {
-    facts.push_back(formatted("{} callables in turn", each.description.copies));
+    facts.push_back(formatted("{} {} in turn", each.description.copies,
+                              each.description.cloned ? "clones of its inputs" : "callables"));
   }
   const Measurement* const sustained = find_measurement(result, index, Regime::sustained);
   if (sustained != nullptr && sustained->cache != result.recording.settings.cache) {
     facts.emplace_back("back to back when sustained, with a warm cache");
   }
+  if (each.launch == Launch::traced) facts.emplace_back("timed by its kernels' own durations");
   if (each.eager) {
     facts.push_back(formatted("{} a call on the host, {}", format_si(each.eager->host_s, "s", 3),
                               each.launch == Launch::direct ? "included" : "left out"));
@@ -174,7 +183,7 @@ void add_method(Page& page, const Study& study) {
   page.paragraph();
   page.prose(device_line(shown.recording));
   add_cases(page, shown);
-  if (study.job != Job::tune) add_other_experiments(page, study);
+  if (study.job != Job::tune && !is_over_sizes(study)) add_other_experiments(page, study);
   if (study.groups.size() > study.experiments.size()) {
     page.prose(
         formatted("The cases ran in {} groups. Each speedup is against the baseline's turns in the "

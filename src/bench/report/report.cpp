@@ -16,6 +16,8 @@ std::string title_of(const Study& study) {
                                              {Job::tune, "Tuning"}});
   std::string title =
       study.name.empty() ? std::string(jobs.at(static_cast<std::size_t>(study.job))) : study.name;
+  if (is_over_sizes(study))
+    title = study.experiments[0].cases.size() > 1 ? "Comparison by size" : "Measurement by size";
   if (!study.groups.empty())
     title += " on " + study.groups[0].result.recording.environment.device.name;
   return title;

@@ -29,6 +29,7 @@ struct Reported {
   const Study* study = nullptr;
   std::string source;  ///< its file, where a report holds several
   const Listing* listing = nullptr;
+  bool details = false;  ///< on a terminal, for a study
 };
 
 enum class Format : std::uint8_t { json, html, csv, markdown };

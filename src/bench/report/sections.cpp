@@ -30,7 +30,35 @@ void add_finding_group(Page& page, std::span<const Finding> all, Length length) 
   }
 }
 
+void add_finding_groups(Page& page, const std::vector<Finding>& findings, Length length) {
+  if (findings.empty()) return;
+  page.heading("Findings");
+  for (auto first = findings.begin(); first != findings.end();) {
+    const auto end = std::find_if(first, findings.end(),
+                                  [&](const Finding& each) { return each.code != first->code; });
+    add_finding_group(page, {first, end}, length);
+    first = end;
+  }
+}
+
+// Empty unless every case agreed with the first.
+std::string agreement_sentence(const std::vector<Row>& rows) {
+  const Check* worst = nullptr;
+  for (const Row& row : rows) {
+    const Check& check = row.its_case->check;
+    if (check.wrong > 0 || row.measurement->outputs_checked == Checked::none) return "";
+    if (check.tolerance && (worst == nullptr || check.largest_error > worst->largest_error))
+      worst = &check;
+  }
+  if (worst == nullptr) return "";
+  if (worst->largest_error.value_or(0) == 0) return "Outputs were checked, and agree exactly.";
+  return formatted("Outputs were checked: the largest error is {:.2g}%, and the tolerance {:.2g}%.",
+                   100 * worst->largest_error.value_or(0), 100 * worst->tolerance.value_or(0));
+}
+
 std::string checks_sentence(const Study& study) {
+  if (std::string agreed = agreement_sentence(distinct_rows_of(study)); !agreed.empty())
+    return agreed;
   constexpr auto ways =
       names_by_value<Checked>({{Checked::none, "not checked"},
                                {Checked::unpoisoned, "not verified, for want of memory to poison"},
@@ -46,6 +74,8 @@ std::string checks_sentence(const Study& study) {
     parts.push_back(formatted("{}{}", ways.at(static_cast<std::size_t>(depth)),
                               cases.size() > 1 ? " in " + whose : ""));
   }
+  if (std::ranges::count(findings_of(study), FindingCode::wrong_output, &Finding::code) > 0)
+    parts.emplace_back("some are wrong");
   return parts.empty() ? "" : "Outputs were " + joined(parts, "; ") + ".";
 }
 
@@ -71,25 +101,28 @@ void add_failures(Page& page, const Study& study, Length length) {
 }
 
 void add_findings(Page& page, const Study& study, Length length) {
-  const std::vector<Finding> findings = findings_of(study);
-  if (findings.empty()) return;
-  page.heading("Findings");
-  for (auto first = findings.begin(); first != findings.end();) {
-    const auto end = std::find_if(first, findings.end(),
-                                  [&](const Finding& each) { return each.code != first->code; });
-    add_finding_group(page, {first, end}, length);
-    first = end;
-  }
+  add_finding_groups(page, findings_of(study), length);
+}
+
+std::size_t add_main_findings(Page& page, const Study& study) {
+  const bool is_sustained = std::ranges::all_of(study.groups, [&](const Group& group) {
+    return deciding_regime(group.result) == Regime::sustained ||
+           (study.job == Job::tune && &group != &study.groups.back());
+  });
+  std::vector<Finding> findings = findings_of(study);
+  const std::size_t left_out = std::erase_if(findings, [&](const Finding& each) {
+    return each.code == FindingCode::telemetry_disagrees ||
+           (each.code == FindingCode::clock_not_shared && is_sustained);
+  });
+  add_finding_groups(page, findings, Length::brief);
+  return left_out;
 }
 
 void add_fixed_clock(Page& page, const Study& study) {
   const FixedClock* lowest = nullptr;
   bool clock_matters = false;
   for (const auto& [experiment, result] : study.groups) {
-    for (const FindingCode code : {FindingCode::clock_explains_gap, FindingCode::regimes_disagree,
-                                   FindingCode::not_settled}) {
-      clock_matters |= has_finding(result, code);
-    }
+    clock_matters |= has_finding(result, FindingCode::clock_explains_gap);
     if (result.fixed_clock &&
         (lowest == nullptr || result.fixed_clock->clock_mhz < lowest->clock_mhz))
       lowest = &*result.fixed_clock;

@@ -18,7 +18,14 @@ void add_failures(Page& page, const Study& study, Length length);
 void add_findings(Page& page, const Study& study, Length length);
 void add_fixed_clock(Page& page, const Study& study);
 
+/// Only the findings that bear on the answer. Returns how many it left out.
+std::size_t add_main_findings(Page& page, const Study& study);
+
+// step_section.cpp: where the time of one call goes, kernel by kernel
+void add_steps(Page& page, const Study& study, Length length);
+
 // figure_sections.cpp
+void add_overview(Page& page, const Study& study);  ///< one table, of the deciding regime
 void add_figures(Page& page, const Study& study);
 
 // context_sections.cpp

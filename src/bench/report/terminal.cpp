@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/format.hpp"
 #include "base/text.hpp"
+#include "bench/model/wording.hpp"
 #include "bench/report/method_section.hpp"
 #include "bench/report/sections.hpp"
 
@@ -50,10 +52,23 @@ std::string render_for_terminal(const Page& page, std::optional<std::size_t> wid
   return text;
 }
 
-std::string render_for_terminal(const Study& study, std::optional<std::size_t> width) {
+std::string render_for_terminal(const Study& study, std::optional<std::size_t> width,
+                                Length length) {
   Page page;
   add_answer(page, study);
+  if (length == Length::brief) {
+    add_overview(page, study);
+    add_steps(page, study, length);
+    add_failures(page, study, length);
+    if (const std::size_t more = add_main_findings(page, study); more > 0) {
+      page.paragraph();
+      page.prose(formatted("{} with no bearing on the answer: see --details, or result.details().",
+                           counted(more, "finding")));
+    }
+    return render_for_terminal(page, width);
+  }
   add_figures(page, study);
+  add_steps(page, study, length);
   add_failures(page, study, Length::brief);
   add_findings(page, study, Length::brief);
   add_fixed_clock(page, study);

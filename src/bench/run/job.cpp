@@ -78,10 +78,11 @@ Result run_job(const Request& request, const Observer& observer) {
   for (const CaseRequest& each : request.cases) recipes.push_back(recipe_of(each, request));
   const Settings settings = settings_for(request, recipes);
   const bool has_windows = !request.cases.empty() && request.cases.front().window_s;
-  Plan plan = has_windows
-                  ? plan_from_idle(settings)
-                  : plan_run(request.job, recipes.size(), kind_of(request.device), settings);
-  plan.burst = request.burst;
+  // A race has its own limits on time, and so none on its cases.
+  const std::size_t planned = request.shortcuts.race ? 2 : recipes.size();
+  Plan plan = has_windows ? plan_from_idle(settings)
+                          : plan_run(request.job, planned, kind_of(request.device), settings);
+  plan.shortcuts = request.shortcuts;
   const std::vector<std::string> names = case_names(recipes);
 
   // Recursive, because a kernel's first call may tune itself through do_bench.
@@ -116,9 +117,8 @@ Result run_job(const Request& request, const Observer& observer) {
   recording.environment.software.merge(pool.software());
 
   std::unique_ptr<Workload> heater;
-  record(*device, plan, cases,
-         plan.sustained ? build_heater(recording.environment, heater) : Unknown{}, observer,
-         recording);
+  const BuildHeater build = [&] { return build_heater(recording.environment, heater); };
+  record(*device, plan, cases, build, observer, recording);
   return analyse(std::move(recording));
 }
 

@@ -29,7 +29,7 @@ struct Request {
   std::optional<Stream> stream;
   Settings settings;
   bool cache_given = false;
-  std::optional<Burst> burst;     ///< asks for do_bench's method in place of a regime
+  Shortcuts shortcuts;
   std::optional<int> candidates;  ///< as Recording::candidates
   std::optional<MeasuredPeaks> peaks;
   ScriptLoader load_script;

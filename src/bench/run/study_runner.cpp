@@ -167,6 +167,10 @@ class StudyRunner {
   Request group_request(const Members& members) {
     Request request = request_.common;
     request.settings = group_settings(experiment(), members.size(), kind_of(request.device));
+    // A tuning gives its later stages a budget of their own, which is what hot kernels need.
+    request.shortcuts.budget_is_a_limit = study().job == Job::tune &&
+                                          !request_.designs[0].settings.budget_s &&
+                                          request_.objective != Objective::energy;
     request.cache_given = experiment().cache_given;
     request.candidates = static_cast<int>(std::max<std::size_t>(experiment().cases.size(), 2) - 1);
     for (const StudyCase* const each : members) {

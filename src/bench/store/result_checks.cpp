@@ -38,7 +38,8 @@ void check_case(JsonNode measurement) {
   measurement.expect_within(positive_count, {"copies", "graphs"});
   measurement.expect_within(any_length_s, {"window_s", "stamp_cost_s"});
   measurement.expect_within(any_fraction, {"dirty_share"});
-  measurement["check"].expect_within(any_amount, {"elements", "wrong"});
+  measurement["check"].expect_within(any_amount,
+                                     {"elements", "wrong", "largest_error", "tolerance"});
   check_configuration(measurement["configuration"]);
   for (const JsonNode operand : measurement["operands"].items()) {
     operand.expect_within(any_fraction,
@@ -51,7 +52,7 @@ void check_case(JsonNode measurement) {
   }
   if (const auto trace = measurement.find_value("trace")) {
     trace->expect_within(any_count, {"transfers", "host_transfers", "escaped"});
-    trace->expect_within(any_amount, {"escaped_s"});
+    trace->expect_within(any_amount, {"escaped_s", "transfers_s", "gaps_s"});
     for (const JsonNode kernel : (*trace)["kernels"].items())
       kernel.expect_within(any_amount, {"duration_s"});
   }

@@ -99,6 +99,9 @@ void fields(auto& visit, Is<Check> auto& x) {
   visit("worst_error", x.worst_error);
   visit("first_wrong", x.first_wrong);
   visit.added("depth", x.depth);
+  visit.added("largest_error", x.largest_error);
+  visit.added("tolerance", x.tolerance);
+  visit.added("difference", x.difference);
 }
 
 void fields(auto& visit, Is<EagerPass> auto& x) {
@@ -128,6 +131,8 @@ void fields(auto& visit, Is<Trace> auto& x) {
   visit("escaped_s", x.escaped_s);
   visit("on_default_stream", x.on_default_stream);
   visit("flushed", x.flushed);
+  visit.added("transfers_s", x.transfers_s);
+  visit.added("gaps_s", x.gaps_s);
 }
 
 void fields(auto& visit, Is<Case> auto& x) {
@@ -136,6 +141,7 @@ void fields(auto& visit, Is<Case> auto& x) {
   visit("code_id", x.description.code_id);
   visit("user_code", x.description.user_code);
   visit("user_buffers", x.description.user_buffers);
+  visit.added("cloned", x.description.cloned);
   visit("has_setup", x.description.has_setup);
   visit("diagnostic", x.description.diagnostic);
   visit("configuration", x.description.configuration);
@@ -149,6 +155,7 @@ void fields(auto& visit, Is<Case> auto& x) {
   visit("stamp_cost_s", x.stamp_cost_s);
   visit.added("dirty_share", x.dirty_share);
   visit.added("graphs", x.graphs);
+  visit.added("own_stream", x.own_stream);
   visit("check", x.check);
   visit("eager", x.eager);
   visit("trace", x.trace);
@@ -216,6 +223,7 @@ inline void fields(JsonWriter& visit, const Measurement& x) {
   visit("flops_per_s", x.flops_per_s);
   visit("bytes_per_s", x.bytes_per_s);
   visit("efficiency", x.efficiency);
+  visit("dram_share", x.dram_share);
   visit("cycles_per_unit", x.cycles_per_unit);
   visit("dram_floor_per_unit", x.dram_floor_per_unit);
   visit("energy_j", x.energy_j);

@@ -65,10 +65,11 @@ Json measurement_json(const Recording& recording, const Measurement& measurement
   return std::move(write).finish();
 }
 
-Json comparison_json(const Recording& recording, const Comparison& comparison) {
+Json comparison_json(const std::string& baseline, const std::string& candidate,
+                     const Comparison& comparison) {
   JsonWriter write;
-  write("baseline", recording.cases[0].name);
-  write("candidate", recording.cases[comparison.candidate].name);
+  write("baseline", baseline);
+  write("candidate", candidate);
   fields(write, comparison);
   return std::move(write).finish();
 }
@@ -86,6 +87,7 @@ Recording read_recording(JsonNode run) {
   read("regimes", recording.regimes);
   read("heater", recording.heater);
   read.added("other_work", recording.other_work);
+  read.added("unthrottled", recording.unthrottled);
   read("telemetry", recording.telemetry);
 
   std::vector<StoredWindow> windows;
@@ -112,7 +114,8 @@ Json result_json(const Result& result, bool raw_data) {
   }
   std::vector<Json> comparisons;
   for (const Comparison& each : result.comparisons) {
-    comparisons.push_back(comparison_json(recording, each));
+    comparisons.push_back(
+        comparison_json(recording.cases[0].name, recording.cases[each.candidate].name, each));
   }
 
   JsonWriter write;
@@ -133,6 +136,7 @@ Json result_json(const Result& result, bool raw_data) {
   write("measurements", measurements);
   write("heater", recording.heater);
   write("other_work", recording.other_work);
+  write("unthrottled", recording.unthrottled);
   if (raw_data) {
     write("heater_windows", windows_of(recording, heater_index, std::nullopt));
     write("telemetry", recording.telemetry);

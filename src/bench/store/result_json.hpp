@@ -16,7 +16,8 @@ inline constexpr std::string_view result_schema = "perclock/1";
 // Windows and telemetry are the raw data, and nearly all of a file's size.
 Json result_json(const Result& result, bool raw_data);
 Json measurement_json(const Recording& recording, const Measurement& measurement, bool raw_data);
-Json comparison_json(const Recording& recording, const Comparison& comparison);
+Json comparison_json(const std::string& baseline, const std::string& candidate,
+                     const Comparison& comparison);
 
 /// Throws DamagedKey unless analysis can trust it.
 Recording read_recording(JsonNode run);

@@ -28,6 +28,7 @@ void fields(auto& visit, Is<Experiment> auto& x) {
   visit("settings", x.settings);
   visit("cache_given", x.cache_given);
   visit("group_size", x.group_size);
+  visit.added("size", x.size);
   visit("cases", x.cases);
 }
 
@@ -91,6 +92,10 @@ Json placed(const Study& study, const Row& row, Json json) {
   return json;
 }
 
+Json pair_json(const Study& study, const Row& row, const Pair& pair) {
+  return placed(study, row, comparison_json(pair.baseline, row.its_case->name, pair.comparison));
+}
+
 Json best_json(const Study& study) {
   const std::optional<Pick> pick = pick_of(study);
   if (!pick) return nullptr;
@@ -104,12 +109,12 @@ Json study_json(const Study& study, bool raw_data) {
   if (!is_study(study.job)) return result_json(study.groups.at(0).result, raw_data);
   std::vector<Json> measurements;
   std::vector<Json> comparisons;
-  for (const Row& row : distinct_rows_of(study)) {
-    const Recording& recording = row.result->recording;
-    measurements.push_back(
-        placed(study, row, measurement_json(recording, *row.measurement, /*raw_data=*/false)));
-    if (row.comparison != nullptr)
-      comparisons.push_back(placed(study, row, comparison_json(recording, *row.comparison)));
+  const std::vector<Row> rows = distinct_rows_of(study);
+  for (std::size_t i = 0; const std::optional<Pair>& pair : pairs_of(study, rows)) {
+    const Row& row = rows[i++];
+    measurements.push_back(placed(
+        study, row, measurement_json(row.result->recording, *row.measurement, /*raw_data=*/false)));
+    if (pair) comparisons.push_back(pair_json(study, row, *pair));
   }
   std::vector<Json> experiments;
   for (const Experiment& each : study.experiments) {
@@ -193,10 +198,20 @@ std::string estimates_to_json(const Study& study) {
   return pretty(study_json(study, /*raw_data=*/false));
 }
 
+std::string pair_to_json(const Study& study, const Row& candidate, const Pair& pair) {
+  return pretty(pair_json(study, candidate, pair));
+}
+
 Study read_study_file(const JsonNode& file) {
   expect_schema(file, result_schema);
   Study study = read_study(file);
   summarise(study);  // so that what no check foresaw fails here, where the file has a name
+  return study;
+}
+
+Study load_study(const std::filesystem::path& path) {
+  Study study;
+  read_result_file(path, [&](JsonNode file) { study = read_study_file(file); });
   return study;
 }
 

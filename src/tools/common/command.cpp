@@ -125,6 +125,10 @@ void add_output_flags(CLI::App& app, Invocation& invocation) {
   add_output_flag(app, invocation, "--csv", Format::csv, "Write the figures as a table");
 }
 
+void add_details_switch(CLI::App& app, bool& details) {
+  add_switch(app, "--details", details, "Print every regime, every finding and the method");
+}
+
 void add_common_flags(CLI::App& app, Invocation& invocation) {
   add_device_flag(app, invocation,
                   "cuda:N (default cuda:0), a GPU's UUID, host, or all GPUs at once");
@@ -140,6 +144,7 @@ void add_common_flags(CLI::App& app, Invocation& invocation) {
                                        "Take efficiency against what perclock peak measured")
       ->type_name("FILE")
       ->take_last();
+  add_details_switch(app, invocation.details);
   add_output_flags(app, invocation);
 }
 

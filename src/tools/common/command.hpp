@@ -50,6 +50,7 @@ struct Invocation {
   std::vector<std::string> workloads;
   bool device_given = false;
   bool all_devices = false;
+  bool details = false;
   std::vector<std::pair<std::string, std::string>> settings;  ///< as given, to lay over a study's
   std::map<Format, std::string> outputs;                      ///< "-" is standard output
 
@@ -103,6 +104,7 @@ void add_setting_flag(CLI::App& app, Invocation& invocation, const char* key,
                       const char* help = nullptr);
 void add_output_flag(CLI::App& app, Invocation& invocation, const char* flag, Format format,
                      const char* help);
+void add_details_switch(CLI::App& app, bool& details);
 void add_output_flags(CLI::App& app, Invocation& invocation);
 
 /// The flags that every measuring command takes.

@@ -167,7 +167,7 @@ ExitCode execute(const Invocation& invocation) {
   const OutputWriter writer(invocation.outputs, invocation.inputs);
   catch_stop_signals();
   const Study study = study_of(run_with_progress(invocation.request));
-  writer.write(study);
+  writer.write(study, invocation.details);
   return exit_code_of(study);
 }
 
@@ -224,7 +224,7 @@ ExitCode execute_study(const Invocation& invocation) {
   } catch (const std::exception& error) {
     table_fault = error.what();
   }
-  writer.write(study);
+  writer.write(study, invocation.details);
   if (table_fault) throw DeviceError("the pick was not entered: " + *table_fault);
   if (!can_resume) remove_journal();
   return exit_code_of(study);

@@ -55,7 +55,9 @@ OutputWriter::OutputWriter(std::map<Format, std::string> outputs,
   std::signal(SIGPIPE, SIG_IGN);  // a reader that leaves early must not cost the files
 }
 
-void OutputWriter::write(const Study& study) const { write(Reported{&study}, study.stop); }
+void OutputWriter::write(const Study& study, bool details) const {
+  write(Reported{.study = &study, .details = details}, study.stop);
+}
 
 void OutputWriter::write(const Listing& listing, const std::optional<Stop>& stop) const {
   write(Reported{.listing = &listing}, stop);
@@ -93,8 +95,10 @@ void OutputWriter::write(const Reported& result, const std::optional<Stop>& stop
 
 std::string text_for(std::FILE* stream, const Reported& result) {
   const std::optional<std::size_t> width = terminal_width(stream);
-  return result.listing != nullptr ? render_for_terminal(result.listing->page, width)
-                                   : render_for_terminal(*result.study, width);
+  return result.listing != nullptr
+             ? render_for_terminal(result.listing->page, width)
+             : render_for_terminal(*result.study, width,
+                                   result.details ? Length::whole : Length::brief);
 }
 
 void show(std::FILE* stream, const std::string& text) {

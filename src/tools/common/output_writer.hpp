@@ -18,7 +18,7 @@ class OutputWriter {
                         const std::vector<std::string>& inputs = {});
 
   /// Tries every output before it throws DeviceError for one that failed.
-  void write(const Study& study) const;
+  void write(const Study& study, bool details) const;
   void write(const Listing& listing, const std::optional<Stop>& stop = {}) const;
 
  private:

@@ -53,6 +53,10 @@ std::optional<std::string> unlikeness(const TimedCase& a, const TimedCase& b) {
     return formatted("Only in the {} run does its time include the host's part",
                      a.includes_host ? "old" : "new");
   }
+  if (a.is_traced != b.is_traced) {
+    return formatted("Only in the {} run is its time that of its kernels alone",
+                     a.is_traced ? "old" : "new");
+  }
   return other_amount(a.work, b.work);
 }
 

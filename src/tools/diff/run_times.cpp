@@ -37,6 +37,7 @@ TimedCase timed_case(const Row& row) {
           .clock_sensitivity = m.clock_sensitivity,
           .locked_clock_hz = recording.settings.expect_clock_hz,
           .includes_host = row.its_case->launch == Launch::direct,
+          .is_traced = row.its_case->launch == Launch::traced,
           .slowed_by_heat = is_slowed_by_heat(recording),
           .shared_device = has_finding(*row.result, FindingCode::shared_device),
           .doubts = doubts_about(row)};

@@ -25,6 +25,7 @@ struct TimedCase {
   std::optional<double> nvbench_clock_hz;
   std::optional<double> locked_clock_hz;
   bool includes_host = false;
+  bool is_traced = false;
   bool slowed_by_heat = false;
   bool shared_device = false;
   std::vector<Finding> doubts;  ///< the findings that question its figure

@@ -8,7 +8,7 @@ void add_measure_command(CLI::App& app, Invocation& invocation) {
   add_words(command, "workload", invocation.workloads, "The workload");
   add_common_flags(command, invocation);
   set_footer(command, workload_help() + R"(
-On a GPU the default regime is sustained, which takes about 20 s.
+On a GPU the default regime is sustained, which takes a second, or under 10 s at the power limit.
 
 Examples:
   perclock measure gemm,dtype=bf16,shape=4096x4096x8192
@@ -24,7 +24,7 @@ void add_compare_command(CLI::App& app, Invocation& invocation) {
   add_words(command, "workloads", invocation.workloads, "2 to 64; the first is the baseline");
   add_common_flags(command, invocation);
   set_footer(command, workload_help() + R"(
-On a GPU both regimes run by default. Sustained takes about 12 s a case, interleaved under 3 s.
+On a GPU both regimes run by default. They take a second a case, or 12 s at the power limit.
 
 Examples:
   perclock compare gemm,algo=0 gemm,algo=1

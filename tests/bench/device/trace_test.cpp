@@ -47,6 +47,23 @@ TEST(Trace, WorkOnAnotherStreamEscapesUnlessItLiesBetweenTheStamps) {
   EXPECT_FALSE(early.on_default_stream);
 }
 
+TEST(Trace, CountsGapsOnlyWhereNothingRuns) {
+  const Trace trace = trace_with({kernel("long", 1100, 1500),
+                                  kernel("beside it", 1200, 1300, side_stream),
+                                  {1550, 1600, measured_stream},
+                                  kernel("last", 1700, 1800)});
+  EXPECT_DOUBLE_EQ(trace.gaps_s.value_or(0), 150e-9);
+  EXPECT_DOUBLE_EQ(trace.transfers_s.value_or(0), 50e-9);
+}
+
+TEST(Trace, AWindowIsBusyWhileAnyStreamRunsAfterItsOpeningStamp) {
+  const std::vector<Activity> activities{
+      kernel("set_up", 10, 90),           kernel("perclock::stamp_kernel", 100, 110),
+      kernel("a", 200, 500, side_stream), kernel("b", 400, 600),
+      kernel("c", 900, 950, side_stream), kernel("perclock::stamp_kernel", 2000, 2010)};
+  EXPECT_DOUBLE_EQ(busy_in_last_window_s(activities), 450e-9);
+}
+
 TEST(Trace, NoticesTheDefaultStream) {
   EXPECT_TRUE(
       trace_with({kernel("forgot its stream", 1100, 1900, default_stream)}).on_default_stream);

@@ -59,7 +59,7 @@ TEST(WriteBack, SharesThatOnlyNoiseCouldTellApartAreMadeEqual) {
 TEST(Isolation, AFlushPrecedesEachSustainedTurnOfRivals) {
   int flushes = 0;
   const Result result = run_cold({hot_gemm, hot_gemm}, only(RegimeChoice::sustained), &flushes);
-  EXPECT_EQ(flushes, 2 * result.measurements[0].blocks);
+  EXPECT_EQ(flushes, 1 + 2 * result.measurements[0].blocks);  // the first reads the power
 }
 
 }  // namespace

@@ -77,7 +77,8 @@ TEST(UserCode, WorkOnAnotherStreamIsCaughtWithOrWithoutCupti) {
                                         quick, callable(), has_cupti);
     EXPECT_THAT(finding_codes(result), ElementsAre("escaped_stream"));
     EXPECT_EQ(result.findings[0].subject, "b");
-    EXPECT_EQ(result.recording.cases[1].launch, Launch::direct);
+    EXPECT_EQ(result.recording.cases[0].launch, has_cupti ? Launch::traced : Launch::graph);
+    EXPECT_EQ(result.recording.cases[1].launch, has_cupti ? Launch::traced : Launch::direct);
     EXPECT_FALSE(names_a_winner(result.comparisons[0].verdict));
   }
 }
@@ -153,7 +154,7 @@ TEST(UserCode, AnotherThreadsWorkIsNamedAndRulesOutCapture) {
 }
 
 TEST(UserCode, WorkThatFillsTheGpuIsNamedAndCostsOnlyTheCycles) {
-  for (const double from_s : {0.0, 4.0}) {
+  for (const double from_s : {0.0, 0.5, 1.3}) {
     FakeKernel first(honest, callable());
     FakeKernel second(honest, callable());
     SimulatedGpu gpu(1);
@@ -316,7 +317,7 @@ TEST(UserCode, ASlowSetUpDoesNotStretchAWindowFromIdle) {
   FakeKernel kernel({.cycles = 16e3, .draw = 0.1, .setup_s = 1e-3}, about);
   SimulatedGpu gpu(1);
   Recording recording{.environment = {.device = gpu.info()}};
-  record(gpu, {.from_idle = true}, {{"a", &kernel, window_s}}, Unknown{}, {}, recording);
+  record(gpu, {.from_idle = true}, {{"a", &kernel, window_s}}, no_heater, {}, recording);
   const std::vector<BlockMean> turns = blocks_of(recording, 0, Regime::from_idle);
   ASSERT_GE(turns.size(), 4U);
   for (const BlockMean& turn : turns) EXPECT_NEAR(end_s(turn) - start_s(turn), window_s, 1e-3);
@@ -347,8 +348,8 @@ TEST(Burst, GivesOneFigureFromIdleAndStraightAfterHeavyLoad) {
   const auto burst_s = [&] {
     FakeKernel kernel(hot_gemm, callable());
     Recording recording{.environment = {.device = gpu.info()}};
-    record(gpu, {.interleaved = true, .burst = Burst{0.025, 0.1}}, {{"a", &kernel}}, Unknown{}, {},
-           recording);
+    record(gpu, {.interleaved = true, .shortcuts = {Burst{0.025, 0.1}}}, {{"a", &kernel}},
+           no_heater, {}, recording);
     return median_time_s(blocks_of(recording, 0, Regime::interleaved));
   };
   const double from_idle_s = burst_s();

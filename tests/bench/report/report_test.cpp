@@ -67,7 +67,9 @@ TEST(Terminal, RendersARunThatWasInterruptedAtAnyMoment) {
 }
 
 TEST(Terminal, FitsTablesAndProseToANarrowWindow) {
-  const std::string text = render_for_terminal(study_of(simulate({hot_gemm, hot_gemm}, {})), 40);
+  const Study study = study_of(simulate({hot_gemm, hot_gemm}, {}));
+  const std::string text =
+      render_for_terminal(study, 40) + render_for_terminal(study, 40, Length::whole);
   for (const std::string_view line : split(text, '\n')) EXPECT_LE(display_width(line), 40U) << line;
   EXPECT_THAT(text, AllOf(HasSubstr("energy"), HasSubstr("verdict")));
 }

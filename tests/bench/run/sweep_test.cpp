@@ -1,4 +1,5 @@
 #include "bench/analysis/effects.hpp"
+#include "bench/analysis/lookup.hpp"
 #include "bench/analysis/study_summary.hpp"
 #include "bench/model/study_rows.hpp"
 #include "bench/report/terminal.hpp"
@@ -18,7 +19,7 @@ FakeCase the_gemm(const std::string& /*name*/) { return {hot_gemm}; }
 bool has(const std::string& name, const char* term) { return name.find(term) != std::string::npos; }
 
 double time_s(const Study& study, const char* name) {
-  return distinct_rows_of(study)[measurement_row(study, name, {})].measurement->time_s->value;
+  return distinct_rows_of(study)[look_up_measurement(study, {name})].measurement->time_s->value;
 }
 
 class Sweep : public testing::Test {

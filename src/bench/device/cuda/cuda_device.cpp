@@ -133,6 +133,10 @@ class CudaDevice final : public Device {
     if (nvml_ != nullptr) sampler_.emplace(*nvml_, stopwatch_);
   }
 
+  std::vector<TelemetrySample> samples_since(double time_s) const override {
+    return sampler_ ? sampler_->samples_since(time_s) : std::vector<TelemetrySample>();
+  }
+
   Known<Telemetry> stop_telemetry() override {
     if (!sampler_) return no_nvml_;
     Telemetry telemetry = sampler_->stop();

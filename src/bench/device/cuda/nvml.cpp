@@ -199,6 +199,12 @@ Sampler::Sampler(const NvmlGpu& gpu, const Stopwatch& stopwatch)
   thread_ = std::jthread([this](const std::stop_token& stop) { sample_until(stop); });
 }
 
+std::vector<TelemetrySample> Sampler::samples_since(double time_s) const {
+  const std::scoped_lock lock(samples_mutex_);
+  const std::vector<TelemetrySample>& all = telemetry_.samples;
+  return {std::ranges::lower_bound(all, time_s, {}, &TelemetrySample::time_s), all.end()};
+}
+
 Telemetry Sampler::stop() {
   thread_.request_stop();
   thread_.join();
@@ -232,6 +238,7 @@ void Sampler::sample(bool with_processes) {
   sample.memory_clock_hz = keep("memory_clock_hz", gpu_.memory_clock_hz());
   sample.temperature_c = keep("temperature_c", gpu_.temperature_c());
   if (with_processes) sample.other_processes = keep("other_processes", gpu_.other_processes());
+  const std::scoped_lock lock(samples_mutex_);
   telemetry_.samples.push_back(sample);
 }
 

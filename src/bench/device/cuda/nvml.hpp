@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -55,6 +56,8 @@ class Sampler {
  public:
   Sampler(const NvmlGpu& gpu, const Stopwatch& stopwatch);
 
+  std::vector<TelemetrySample> samples_since(double time_s) const;
+
   /// Holds at least the samples taken at the start and at the end.
   Telemetry stop();
 
@@ -65,7 +68,8 @@ class Sampler {
   const NvmlGpu& gpu_;
   Stopwatch stopwatch_;
   Telemetry telemetry_;
-  std::jthread thread_;  // last, so that it ends before the rest is destroyed
+  mutable std::mutex samples_mutex_;  // for other threads, while this one adds to them
+  std::jthread thread_;               // last, so that it ends before the rest is destroyed
 };
 
 }  // namespace perclock::internal

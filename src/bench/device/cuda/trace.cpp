@@ -1,6 +1,7 @@
 #include "bench/device/cuda/trace.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,44 @@ bool is_our(std::string_view kernel, const Activity& activity) {
   return activity.kernel && activity.kernel->name.starts_with("perclock::") &&
          activity.kernel->name.find(kernel) != std::string::npos;
 }
+
+bool is_the_instruments(const Activity& activity) {
+  return std::ranges::any_of(
+      std::array{"stamp_kernel", "blocking_kernel", "publish_kernel", "flush_", "tick_kernel"},
+      [&](std::string_view kernel) { return is_our(kernel, activity); });
+}
+
+double duration_s(std::uint64_t start_ns, std::uint64_t end_ns) {
+  return end_ns > start_ns ? static_cast<double>(end_ns - start_ns) / 1e9 : 0;
+}
+
+struct Occupancy {
+  double busy_s = 0;  // at least one operation ran
+  double gaps_s = 0;  // none did, between the first and the last
+};
+
+Occupancy occupancy_of(std::span<const Activity> activities) {
+  Occupancy total;
+  std::optional<std::uint64_t> busy_until_ns;
+  for (const Activity& each : activities) {
+    if (is_the_instruments(each)) continue;
+    const std::uint64_t until_ns = busy_until_ns.value_or(each.start_ns);
+    total.gaps_s += duration_s(until_ns, each.start_ns);
+    total.busy_s += duration_s(std::max(until_ns, each.start_ns), each.end_ns);
+    busy_until_ns = std::max(until_ns, each.end_ns);
+  }
+  return total;
+}
+
+std::vector<const Activity*> stamps_among(std::span<const Activity> activities) {
+  std::vector<const Activity*> stamps;
+  for (const Activity& each : activities) {
+    if (is_our("stamp_kernel", each)) stamps.push_back(&each);
+  }
+  return stamps;
+}
+
+constexpr const char* no_stamps = "CUPTI's records lack perclock's own kernels";
 
 // The default stream is busy whenever a blocking stream is. Work on non-blocking streams shows in
 // how long an event of the whole context takes.
@@ -48,25 +87,22 @@ OtherWork names_of(const std::vector<Activity>& activities) {
 }  // namespace
 
 Known<Trace> read_trace(std::span<const Activity> activities) {
-  std::vector<const Activity*> stamps;
-  for (const Activity& each : activities) {
-    if (is_our("stamp_kernel", each)) stamps.push_back(&each);
-  }
-  if (stamps.size() < 3) return Unknown{"CUPTI's records lack perclock's own kernels"};
+  const std::vector<const Activity*> stamps = stamps_among(activities);
+  if (stamps.size() < 3) return Unknown{no_stamps};
   const Activity& marker = *stamps.front();
   const Activity& begin = *stamps[stamps.size() - 2];
   const Activity& end = *stamps.back();
 
-  Trace trace;
-  for (const Activity& each : activities.subspan(&marker - activities.data())) {
-    const auto ours = [&](std::string_view kernel) { return is_our(kernel, each); };
-    if (ours("stamp_kernel") || ours("blocking_kernel") || ours("publish_kernel") ||
-        ours("flush_") || ours("tick_kernel"))
-      continue;
+  const auto call = activities.subspan(&marker - activities.data());
+  Trace trace{.gaps_s = occupancy_of(call).gaps_s};
+  double transfers_s = 0;
+  for (const Activity& each : call) {
+    if (is_the_instruments(each)) continue;
     if (each.kernel) {
       trace.kernels.push_back(*each.kernel);
     } else {
       ++trace.transfers;
+      transfers_s += duration_s(each.start_ns, each.end_ns);
       if (each.touches_host) ++trace.host_transfers;
     }
     if (each.stream_id == begin.stream_id) continue;
@@ -74,10 +110,17 @@ Known<Trace> read_trace(std::span<const Activity> activities) {
     // Another stream is no fault if it forks from the measured one, and joins it again.
     if (each.start_ns < begin.start_ns || each.end_ns > end.end_ns) {
       ++trace.escaped;
-      trace.escaped_s += static_cast<double>(each.end_ns - each.start_ns) / 1e9;
+      trace.escaped_s += duration_s(each.start_ns, each.end_ns);
     }
   }
+  trace.transfers_s = transfers_s;
   return trace;
+}
+
+double busy_in_last_window_s(std::span<const Activity> activities) {
+  const std::vector<const Activity*> stamps = stamps_among(activities);
+  if (stamps.size() < 2) throw DeviceError(no_stamps);
+  return occupancy_of(activities.subspan(stamps[stamps.size() - 2] - activities.data())).busy_s;
 }
 
 std::optional<OtherWork> watch_idle_context(double seconds) {

@@ -1,5 +1,6 @@
 #include "bench/device/cuda/window_queue.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <limits>
 #include <memory>
@@ -9,6 +10,7 @@
 #include "base/cuda/rehearsal.hpp"
 #include "base/cuda/runtime.hpp"
 #include "bench/device/cuda/kernels.hpp"
+#include "bench/device/cuda/trace.hpp"
 #include "bench/model/method.hpp"
 
 namespace perclock::internal {
@@ -82,6 +84,8 @@ void WindowQueue::align_clocks() {
 
 EnqueueWindow WindowQueue::prepare(const WindowPlan& plan) {
   allocate_for(plan);
+  if (plan.launch == Launch::traced && plan.timed == Timed::stream)
+    return [this, plan] { run_traced(plan); };
   if (plan.launch != Launch::graph) {
     return [this, plan] {
       launch_lead_in(plan, stream());
@@ -212,12 +216,25 @@ double WindowQueue::launch_directly(const WindowPlan& plan) {
   wait_for_device();
   launch_ticks_for(/*closing=*/false, stream());
   launch_stamp(stream(), live(), sm_count_);
+  if (plan.launch == Launch::traced) wait();  // only what starts after the stamp is counted
   const double host_s = launch_timed_calls(plan, stream());
   wait_for_device();
   if (plan.timed == Timed::write_back) launch_write_back(stream());
   launch_closing_stamp(stream());
   launch_ticks_for(/*closing=*/true, stream());
   return host_s;
+}
+
+// The stamps give only the clock, since the host's time lies between them too.
+void WindowQueue::run_traced(const WindowPlan& plan) {
+  ActivityLog& log = log_ ? *log_ : log_.emplace();
+  launch_lead_in(plan, stream());
+  publish(launch_directly(plan));
+  read_published();
+  Timing& timing = finished_.back();
+  const double busy_s = std::max(busy_in_last_window_s(log.take()), 1e-9);
+  if (timing.cycles) timing.cycles = std::max(1.0, *timing.cycles * busy_s / timing.elapsed_s);
+  timing.elapsed_s = busy_s;
 }
 
 void WindowQueue::publish(std::optional<double> host_s) {
@@ -246,6 +263,7 @@ Timing WindowQueue::timing_of(Stamp* stamps) const {
 }
 
 std::vector<Timing> WindowQueue::collect() {
+  log_.reset();
   read_published();
   return std::exchange(finished_, {});
 }

@@ -8,6 +8,7 @@
 
 #include "base/cuda/runtime.hpp"
 #include "base/stopwatch.hpp"
+#include "bench/device/cuda/cupti.hpp"
 #include "bench/device/cuda/measured_stream.hpp"
 #include "bench/device/cuda/stamp.hpp"
 #include "bench/device/device.hpp"
@@ -15,8 +16,9 @@
 
 namespace perclock::internal {
 
-/// Stamped windows on one stream of the current GPU. Unless a window is direct, the GPU never waits
-/// for the host inside it: it is a single graph, or is queued whole behind a blocking kernel.
+/// Stamped windows on one stream of the current GPU. Unless a window is direct or traced, the GPU
+/// never waits for the host inside it: it is a single graph, or is queued whole behind a blocking
+/// kernel.
 class WindowQueue {
  public:
   /// Windows' start times are put on the axis of `stopwatch`.
@@ -48,6 +50,7 @@ class WindowQueue {
   double launch_stamped(const WindowPlan& plan, Stream on);
   double launch_while_blocked(const WindowPlan& plan, double hold_s = 0);
   double launch_directly(const WindowPlan& plan);
+  void run_traced(const WindowPlan& plan);
 
   void publish(std::optional<double> host_s = std::nullopt);
   void read_published();
@@ -77,6 +80,7 @@ class WindowQueue {
   std::vector<std::optional<double>> unread_;  // the host's time in each such window
   std::vector<Timing> finished_;
   std::int64_t origin_ns_ = 0;
+  std::optional<ActivityLog> log_;  // from a traced window until it is collected
 };
 
 }  // namespace perclock::internal

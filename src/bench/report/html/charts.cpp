@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "bench/analysis/comparison.hpp"
+#include "bench/analysis/pairs.hpp"
 #include "bench/model/estimate.hpp"
 #include "bench/model/study_rows.hpp"
 #include "bench/model/wording.hpp"
@@ -108,11 +109,41 @@ void add_experiment(Page& page, const std::vector<Row>& rows, const std::string&
   add_chart(page, has_clock ? "figures" : "times", points);
 }
 
+void add_size_chart(Page& page, const Study& study, std::vector<Row> rows,
+                    const std::string& suffix) {
+  std::erase_if(rows, [](const Row& row) {
+    return !is_deciding(row) || !row.measurement->time_s ||
+           is_invalid(row.result->recording, row.measurement->case_index);
+  });
+  Json points = points_of(rows);
+  for (std::size_t i = 0; const Position& position : positions_of(study, rows)) {
+    if (position.size.empty()) return;
+    Json& point = points[i++];
+    point["name"] = printable(position.series);
+    for (const auto& [key, value] : position.size)
+      point["size"].push_back(Json::array({printable(key), printable(value)}));
+  }
+  if (points.empty()) return;
+  page.heading("Speed against size" + suffix);
+  add_chart(page, "size", std::move(points));
+}
+
 }  // namespace
+
+void add_size_charts(Page& page, const Study& study) {
+  const std::vector<Row> all = distinct_rows_of(study);
+  if (is_over_sizes(study)) add_size_chart(page, study, all, "");
+  for (std::size_t i = 0; i < study.experiments.size() && !is_over_sizes(study); ++i) {
+    std::vector<Row> rows = all;
+    std::erase_if(rows, [&](const Row& row) { return row.experiment != &study.experiments[i]; });
+    add_size_chart(page, study, rows,
+                   study.experiments.size() > 1 ? ": " + title_of(study, i) : "");
+  }
+}
 
 void add_charts(Page& page, const Study& study) {
   const std::vector<Row> all = distinct_rows_of(study);
-  for (std::size_t i = 0; i < study.experiments.size(); ++i) {
+  for (std::size_t i = 0; i < study.experiments.size() && !is_over_sizes(study); ++i) {
     std::vector<Row> rows = all;
     std::erase_if(rows, [&](const Row& row) {
       return row.experiment != &study.experiments[i] || !row.measurement->time_s ||

@@ -9,4 +9,7 @@ namespace perclock::internal {
 /// An invalid case shows only in the timeline.
 void add_charts(Page& page, const Study& study);
 
+/// Time or throughput against size, with a line for each case, where sizes vary.
+void add_size_charts(Page& page, const Study& study);
+
 }  // namespace perclock::internal

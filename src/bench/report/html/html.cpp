@@ -69,8 +69,11 @@ Page page_of(const Reported& result) {
   add_answer(page, study);
   add_findings(page, study, Length::brief);
   add_failures(page, study, Length::whole);
+  add_size_charts(page, study);
+  if (is_over_sizes(study)) add_overview(page, study);
   add_charts(page, study);
   add_figures(page, study);
+  add_steps(page, study, Length::whole);
   add_operands(page, study);
   if (!study.groups.empty()) page.heading("Method");
   add_method(page, study);

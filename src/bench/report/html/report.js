@@ -122,6 +122,55 @@ function speedByWindow(element, points) {
   });
 }
 
+// A point's size is a list of [key, value]. The key with the most values runs along the axis, and the
+// others go into the names of the lines.
+function drawSizes(element, points, figure) {
+  const counts = points[0].size.map((_, i) => distinct(points.map((p) => p.size[i][1])).length);
+  const along = counts.indexOf(Math.max(...counts));
+  const numeric = points.every((p) => Number.isFinite(Number(p.size[along][1])));
+  const x = (p) => (numeric ? Number(p.size[along][1]) : plain(p.size[along][1]));
+  const lineOf = (p) => [p.name, ...p.size.filter((_, i) => i !== along && counts[i] > 1).map((term) => term.join("="))]
+    .filter(Boolean).join(", ");
+  const traces = distinct(points.map(lineOf)).map((name, i) => {
+    const some = points.filter((p) => lineOf(p) === name);
+    if (numeric) some.sort((a, b) => x(a) - x(b));
+    return {
+      x: some.map(x), y: some.map((p) => figure.of(p)[0]), name: shortened(name, 32), showlegend: name !== "",
+      mode: "lines+markers", marker: { color: colour(i), size: 8 },
+      hovertemplate: `%{y:.4g} ${figure.unit} at %{x}<extra>%{fullData.name}</extra>`,
+    };
+  });
+  const sizes = distinct(points.map(x));
+  const logarithmic = numeric && Math.min(...sizes) > 0 && spansWidely(sizes);
+  const ticks = numeric && sizes.length <= 12 ? { tickvals: sizes, ticktext: sizes.map(String) } : {};
+  const wide = figure.logarithmic && spansWidely(points.map((p) => figure.of(p)[0]));
+  return plot(element, [rateBars(points, figure, x), ...traces], {
+    height: 380, yaxis: axis(figure.title, wide ? { type: "log", minorloglabels: "complete" } : { rangemode: "tozero" }),
+    xaxis: axis(plain(points[0].size[along][0]), { type: logarithmic ? "log" : numeric ? "linear" : "category", ...ticks }),
+  });
+}
+
+function addChoice(element, label, titles, draw) {
+  if (titles.length > 1) {
+    const choice = document.createElement("select");
+    choice.setAttribute("aria-label", label);
+    choice.append(...titles.map((title) => new Option(title)));
+    choice.addEventListener("change", () => draw(choice.selectedIndex));
+    element.before(choice);
+  }
+  return draw(0);
+}
+
+function speedBySize(element, points) {
+  const least = Math.min(...points.map((p) => p.time[0]));
+  const [scale, unit] = TIME.units.find(([size]) => least >= size) ?? TIME.units.at(-1);
+  const time = { label: "Time", title: TIME.title + unit, unit, logarithmic: true, of: (p) => p.time.map((s) => s / scale) };
+  const rate = rateOf(points);
+  const hasRate = points.every((p) => p.flops) || points.every((p) => p.bytes);
+  const figures = hasRate ? [{ ...rate, label: "Throughput", unit: rate.title }, time] : [time];
+  return addChoice(element, "Figure", figures.map((f) => f.label), (i) => drawSizes(element, points, figures[i]));
+}
+
 // The least and the most of a figure. An interval that is far wider than its value runs off the chart.
 function extentOf(points, key) {
   const ends = points.flatMap(({ [key]: [value, low, high] }) => [Math.max(low, value / 2), Math.min(high, value * 2)]);
@@ -216,14 +265,7 @@ function drawRun(element, { cases, windows, samples, gpu, power_limit: limit }) 
 }
 
 function timeline(element, runs) {
-  if (runs.length > 1) {
-    const choice = document.createElement("select");
-    choice.setAttribute("aria-label", "Group");
-    choice.append(...runs.map((run) => new Option(run.title)));
-    choice.addEventListener("change", () => drawRun(element, runs[choice.selectedIndex]));
-    element.before(choice);
-  }
-  return drawRun(element, runs[0]);
+  return addChoice(element, "Group", runs.map((run) => run.title), (i) => drawRun(element, runs[i]));
 }
 
 const TIME = { key: "time", title: "time a call, ", units: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]] };
@@ -233,6 +275,7 @@ const KINDS = {
   throughput,
   timeline,
   window: speedByWindow,
+  size: speedBySize,
   times: (element, points) => figures(element, points, [TIME]),
   figures: (element, points) => figures(element, points, [TIME, CYCLES, CLOCK]),
 };

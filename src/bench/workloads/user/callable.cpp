@@ -103,7 +103,7 @@ class CallableWorkload final : public Workload {
   CallableWorkload(Callable callable, BufferPool& pool, Description description)
       : callable_(std::move(callable)),
         pool_(pool),
-        check_(pool.device(), description.copies, pool.written_arrays(), callable_.check,
+        check_(pool.device(), description, pool.written_arrays(), callable_.check,
                callable_.introspection, views_of(callable_.outputs, "output", pool.device()),
                views_of(callable_.operands, "operand", pool.device())),
         description_(std::move(description)) {}
@@ -139,9 +139,11 @@ class CallableWorkload final : public Workload {
 
   Check check_calls(int /*copy*/, const CheckedCalls& calls) override { return check_.run(calls); }
 
+  bool keeps_own_stream() const override { return check_.saw_own_stream(); }
+
   std::vector<OperandContents> reread_operands() override {
     std::vector<OperandContents> contents;
-    if (callable_.setup) return contents;
+    if (callable_.setup || callable_.cloned) return contents;
     for (const ArrayView& view : views_of(callable_.operands, "operand", pool_.device())) {
       contents.push_back(pool_.inspect_after_timing(view));
     }
@@ -191,6 +193,8 @@ std::unique_ptr<Workload> make_callable_workload(Callable callable, const Spec* 
   describe_amounts(callable.amounts, description);
   description.copies = static_cast<int>(callable.calls.size());
   description.user_code = description.user_buffers = true;
+  description.cloned = callable.cloned;
+  description.bytes_counted = callable.bytes_counted;
   description.has_setup = callable.setup != nullptr;
   // It may be the set-up that gives the operands their values.
   if (callable.setup && !callable.operands.empty()) callable.setup(pool.stream());

@@ -34,6 +34,8 @@ struct Callable {
   std::string label;  ///< names the case, unless the user did
   std::optional<std::string> code_id;
   std::vector<Call> calls;
+  bool cloned = false;  ///< as Description's
+  bool bytes_counted = false;
   Call setup;
   Judge check;
   std::optional<Introspection> introspection;

@@ -12,11 +12,13 @@ Check check_by_user(std::optional<std::string> fault, Checked depth) {
   return {.elements = 1, .wrong = fault ? 1 : 0, .first_wrong = std::move(fault), .depth = depth};
 }
 
-CallableCheck::CallableCheck(DeviceKind device, int callables, std::vector<ArrayView>& written,
-                             Judge judge, std::optional<Introspection> introspection,
+CallableCheck::CallableCheck(DeviceKind device, const Description& work,
+                             std::vector<ArrayView>& written, Judge judge,
+                             std::optional<Introspection> introspection,
                              const std::vector<ArrayView>& outputs, std::vector<ArrayView> operands)
     : device_(device),
-      last_(callables - 1),
+      first_(work.copies - distinct_calls(work)),
+      last_(work.copies - 1),
       written_(written),
       judge_(std::move(judge)),
       introspection_(std::move(introspection)),
@@ -28,13 +30,25 @@ CallableCheck::CallableCheck(DeviceKind device, int callables, std::vector<Array
 }
 
 Check CallableCheck::run(const CheckedCalls& calls) {
-  if (!judge_ && outputs_.empty()) {
-    call_all_but_last(calls);
-    calls.make(last_);
-    return {};
-  }
   is_running_ = true;
   const std::shared_ptr<void> stop(nullptr, [&](void* /*none*/) { is_running_ = false; });
+  Check check;
+  if (judge_ || !outputs_.empty()) {
+    check = judge_calls(calls);
+  } else {
+    call_all_but_last(calls);
+    calls.make(last_);
+  }
+  if (!introspection_ || !introspection_->remarks) return check;
+  ResultRemarks remarks = introspection_->remarks();
+  saw_own_stream_ = remarks.own_stream;
+  check.difference = std::move(remarks.difference);
+  check.largest_error = remarks.largest_error;
+  check.tolerance = remarks.tolerance;
+  return check;
+}
+
+Check CallableCheck::judge_calls(const CheckedCalls& calls) {
   std::optional<std::string> fault;
   const auto note = [&](const std::optional<std::string>& found) {
     if (!fault) fault = found;
@@ -72,7 +86,7 @@ std::optional<std::string> CallableCheck::ask_judge() const {
 }
 
 void CallableCheck::call_all_but_last(const CheckedCalls& calls) const {
-  for (int copy = 0; copy < last_; ++copy) calls.make(copy);
+  for (int copy = first_; copy < last_; ++copy) calls.make(copy);
 }
 
 void CallableCheck::call_on_poison(const CheckedCalls& calls, std::byte poison) {

@@ -17,6 +17,15 @@ struct HeldArray {
   bool is_writable = true;
 };
 
+/// What a call's result showed, beyond passing or failing.
+struct ResultRemarks {
+  bool own_stream = false;  ///< it belongs to a framework that keeps a stream of its own
+  // As Check's.
+  std::optional<std::string> difference;
+  std::optional<double> largest_error;
+  std::optional<double> tolerance;
+};
+
 /// The memory behind a check that the user did not name, where the language lets perclock see it.
 struct Introspection {
   Call call_and_keep;  ///< the case's last callable, with what it returns kept for the check
@@ -26,6 +35,9 @@ struct Introspection {
   /// Drops what was kept, and poisons what its allocators would hand out next. Returns false if it
   /// does not know one of them.
   std::function<bool(std::byte)> poison_free_memory;
+
+  /// Drops what was kept, too.
+  std::function<ResultRemarks()> remarks;
 
   bool check_takes_result = false;
 };
@@ -48,9 +60,9 @@ Check check_by_user(std::optional<std::string> fault, Checked depth);
 class CallableCheck {
  public:
   /// `written` is shared by the cases of a run: it gathers the unnamed buffers that any one writes.
-  CallableCheck(DeviceKind device, int callables, std::vector<ArrayView>& written, Judge judge,
-                std::optional<Introspection> introspection, const std::vector<ArrayView>& outputs,
-                std::vector<ArrayView> operands);
+  CallableCheck(DeviceKind device, const Description& work, std::vector<ArrayView>& written,
+                Judge judge, std::optional<Introspection> introspection,
+                const std::vector<ArrayView>& outputs, std::vector<ArrayView> operands);
 
   /// As Workload::check_calls.
   Check run(const CheckedCalls& calls);
@@ -58,7 +70,10 @@ class CallableCheck {
   /// What to call in place of that callable, or null.
   const Call* stand_in_for(int callable) const;
 
+  bool saw_own_stream() const { return saw_own_stream_; }
+
  private:
+  Check judge_calls(const CheckedCalls& calls);
   std::optional<std::string> ask_judge() const;
   void call_all_but_last(const CheckedCalls& calls) const;
   void call_on_poison(const CheckedCalls& calls, std::byte poison);
@@ -70,6 +85,7 @@ class CallableCheck {
   Checked depth() const;
 
   DeviceKind device_;
+  int first_;  // of the callables that are run: all, or the last of some clones
   int last_;
   std::vector<ArrayView>& written_;
   Judge judge_;
@@ -79,6 +95,7 @@ class CallableCheck {
   std::optional<std::vector<Output>> reused_;  // empty until the first run
   bool allocations_are_poisoned_ = true;
   bool is_running_ = false;
+  bool saw_own_stream_ = false;
 };
 
 }  // namespace perclock::internal
