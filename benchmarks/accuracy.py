@@ -148,7 +148,7 @@ def regimes(bench: Bench) -> Iterator[Figure]:
 
 def cycles(bench: Bench) -> Iterator[Figure]:
     (gemm,) = bench.run("gemm", "measure", GEMM)["measurements"]
-    (read,) = bench.run("read", "measure", "read,bytes=1GB")["measurements"]
+    (read,) = bench.run("read", "measure", "read,bytes=1GB", "--budget", "7s")["measurements"]
     sensitivity = [m["clock_sensitivity"]["value"] for m in (gemm, read)]
     yield f"clock sensitivity of the GEMM is {sensitivity[0]:.2f}", sensitivity[0] > 0.8
     yield f"and of a 1 GB read {sensitivity[1]:.2f}", sensitivity[1] < 0.4

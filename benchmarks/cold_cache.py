@@ -163,7 +163,8 @@ def beside_a_rival(_: None) -> Iterator[Figure]:
         {
             "triton": lambda: rms_norm[(WIDTH,)](x, weight, out, WIDTH, num_warps=8),
             "rival": compiled,
-        }
+        },
+        budget=18,  # which measures the clock sensitivity
     )
     ours = result.measurement("triton")
     assert ours.time_s is not None

@@ -42,15 +42,11 @@ def grid(tile: dict[str, int]) -> tuple[int, int]:
     return SIZE // tile["rows"], SIZE // tile["columns"]
 
 
-a, b, c = (torch.randn(SIZE, SIZE, device="cuda", dtype=torch.bfloat16) for _ in range(3))
-expected = a.double() @ b.double()
+def mine(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    c = torch.empty_like(a)
+    gemm[grid](a, b, c, SIZE)
+    return c
 
-result = perclock.compare(
-    {"torch.mm": lambda: torch.mm(a, b, out=c), "triton": lambda: gemm[grid](a, b, c, SIZE)},
-    flops=2 * SIZE**3,
-    dtype="bf16",
-    operands=[a, b],
-    outputs=[c],
-    check=lambda: torch.allclose(c.double(), expected, rtol=0.01, atol=0.05),
-)
-print(result)
+
+a, b = torch.randn(2, SIZE, SIZE, device="cuda", dtype=torch.bfloat16)
+print(perclock.compare({"torch.mm": torch.mm, "triton": mine}, inputs=(a, b), flops=2 * SIZE**3))

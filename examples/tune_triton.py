@@ -1,4 +1,4 @@
-"""Tunes a Triton GEMM over 50 configurations, some of which need too much memory to compile."""
+"""Tunes a Triton GEMM over 20 configurations, some of which need too much memory to compile."""
 
 from itertools import product
 
@@ -10,9 +10,14 @@ import perclock
 
 SIZE = 4096
 TILES = ((64, 64), (64, 256), (128, 128), (128, 256), (256, 128))
-DEPTHS_AND_STAGES = ((32, 4), (64, 3), (64, 4), (128, 3), (128, 4))
+DEPTHS_AND_STAGES = ((32, 4), (64, 3), (64, 4), (128, 4))
+CONFIGS = [
+    triton.Config({"rows": m, "columns": n, "depth": k}, num_stages=stages, num_warps=8)
+    for (m, n), (k, stages) in product(TILES, DEPTHS_AND_STAGES)
+]
 
 
+@triton.autotune(CONFIGS, key=["size"])
 @triton.jit
 def gemm(
     a: tl.tensor,
@@ -34,25 +39,12 @@ def gemm(
     tl.store(c + i * size + j, total.to(tl.bfloat16))
 
 
-def candidates() -> dict[str, perclock.Case]:
-    a, b, c = (torch.randn(SIZE, SIZE, device="cuda", dtype=torch.bfloat16) for _ in range(3))
-    expected = a.double() @ b.double()
-
-    def case(rows: int, columns: int, depth: int, stages: int, warps: int) -> perclock.Case:
-        launch = gemm[SIZE // rows, SIZE // columns]
-        return perclock.Case(
-            lambda: launch(a, b, c, SIZE, rows, columns, depth, num_stages=stages, num_warps=warps),
-            flops=2 * SIZE**3,
-            dtype="bf16",
-            outputs=[c],
-            check=lambda: torch.allclose(c.double(), expected, rtol=0.01, atol=0.05),
-        )
-
-    return {
-        f"{m}x{n}x{k}, {stages} stages, {warps} warps": case(m, n, k, stages, warps)
-        for (m, n), (k, stages), warps in product(TILES, DEPTHS_AND_STAGES, (4, 8))
-    }
+def grid(tile: dict[str, int]) -> tuple[int, int]:
+    return SIZE // tile["rows"], SIZE // tile["columns"]
 
 
 if __name__ == "__main__":
-    print(perclock.tune(candidates()))
+    a, b, c = (torch.randn(SIZE, SIZE, device="cuda", dtype=torch.bfloat16) for _ in range(3))
+    result = perclock.tune(gemm[grid], inputs=(a, b, c, SIZE), flops=2 * SIZE**3)
+    print(result)
+    print(result.best_config)
