@@ -24,9 +24,10 @@ constexpr double power_look_s = 0.05;
 // A rising power is followed this many intervals ahead.
 constexpr double intervals_ahead = 20;
 
-constexpr double settling_s = 0.008;
-constexpr double measured_s = 0.04;
-constexpr int most_unthrottled_blocks = 6;
+constexpr double settling_s = 0.003;
+constexpr double measured_s = 0.02;
+constexpr int fewest_unthrottled_blocks = 8;
+constexpr int most_unthrottled_blocks = 12;
 
 }  // namespace
 
@@ -70,7 +71,7 @@ std::optional<Ending> Unthrottled::run() {
   const Device& device = session_.device();
   BalancedOrder order(series_.size(), recording.settings.seed);
   recording.unthrottled = true;
-  for (int block = 0, look = min_blocks;; look = next_look(look)) {
+  for (int block = 0, look = fewest_unthrottled_blocks;; look = next_look(look)) {
     for (; block < look; ++block) {
       for (const std::size_t index : order.next_round()) {
         session_.isolate(index);

@@ -9,7 +9,7 @@
 namespace perclock::internal {
 
 /// The sustained regime for cases that stay far below the power limit. The power controller then
-/// never acts, so there is nothing to settle, and a turn takes a twentieth of a second.
+/// never acts, so there is nothing to settle, and a turn takes a fortieth of a second.
 class Unthrottled {
  public:
   explicit Unthrottled(Session& session);

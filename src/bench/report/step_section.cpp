@@ -71,6 +71,10 @@ void add_step(Page& page, const Row& row, const std::string& whose, Length lengt
       column("time", parts, [](const Part& x) { return format_si(x.total_s, "s", 3); }),
       column("share", parts, [&](const Part& x) { return format_percent(x.total_s / total_s); }),
   });
+  if (each.launch == Launch::graph && each.trace->gaps_s)
+    page.prose(
+        "Those are the gaps of plain launches. The time above is a graph's, whose gaps are "
+        "shorter.");
   if (each.eager && row.measurement->time_s)
     page.prose(host_sentence(each, row.measurement->time_s->value));
 }

@@ -76,6 +76,14 @@ TEST(RecordedH200, AWarmInputIsCacheResidentAndOneStoreIsNot) {
   EXPECT_THAT(subjects(recorded("h200_warm"), FindingCode::cache_resident), ElementsAre("10 MB"));
 }
 
+TEST(RecordedH100, AnUnthrottledRunHasThePowerThatNvmlRead) {
+  const Result result = recorded("h100_unthrottled");
+  const Measurement& m = *find_measurement(result, 2, Regime::sustained);
+  EXPECT_TRUE(holds(*m.power_w, 369));  // the readings in its turn were 363 to 372 W
+  EXPECT_NEAR(m.energy_j->value / (369 * m.time_s->value), 1, 0.04);
+  EXPECT_THAT(result.findings, IsEmpty());
+}
+
 TEST(RecordedH200, AGemmLosesToItselfInAFixedOrderAloneAndTheOrderIsBlamed) {
   const Study study = study_from_json(read_file("tests/fixtures/h200_order.json"));
   const Result& fixed = study.groups.at(0).result;

@@ -144,7 +144,7 @@ TEST(Compare, RanksCasesAlikeInWhateverOrderTheyAreGiven) {
 
 TEST(Measure, AVeryLowClockStillGivesAResultWithThatClock) {
   SimulatedGpu gpu(1, {.top_clock_hz = 210e6});
-  const Measurement m = run_on(gpu, {hot_gemm}, {}).measurements.at(0);
+  const Measurement m = run_on(gpu, {hot_gemm}, {.budget_s = 14}).measurements.at(0);
   EXPECT_NEAR(m.clock_hz->value, 210e6, 1e3);
   EXPECT_NEAR(m.time_s->value, 2.2e6 / 210e6, 2e-5);
 }
@@ -158,7 +158,7 @@ TEST(ClockSensitivity, TellsSmBoundFromMemoryBound) {
 
 TEST(ClockSensitivity, IsUnknownIfTheClockBarelyMoves) {
   SimulatedGpu gpu(1, {.top_clock_hz = 1300e6});
-  const Measurement m = run_on(gpu, {hot_gemm}, {}).measurements.at(0);
+  const Measurement m = run_on(gpu, {hot_gemm}, {.budget_s = 7}).measurements.at(0);
   ASSERT_FALSE(m.clock_sensitivity);
   EXPECT_THAT(m.clock_sensitivity.reason(), HasSubstr("10.0% is needed"));
 }

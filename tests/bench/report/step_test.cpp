@@ -46,7 +46,7 @@ TEST(Step, GivesEachKernelsCallsTimeAndShareAndSaysWhetherTheHostIsTheLimit) {
   EXPECT_THAT(text_with(20e-6),
               ContainsRegex("gemm +1 +70.0 µs +70.0%\n +norm +2 +20.0 µs +20.0%\n"
                             " +.copies and fills. +1 +4.00 µs +4.0+%\n +.gaps. +- +6.00 µs +6.0+%\n"
-                            "The GPU is the limit"));
+                            ".*The GPU is the limit"));
   EXPECT_THAT(text_with(140e-6), HasSubstr("the host is the limit: it needs 140 µs"));
 }
 
