@@ -197,7 +197,8 @@ Known<Energy> energy_of_power_turn(const Recording& recording, std::size_t case_
   if (watts.size() < 2 || std::ranges::min(watts) <= 0)
     return missing(telemetry, "energy_j", "the energy counter stepped too seldom");
   const Estimate counted_w = geometric_mean_interval(watts, miss_rate(recording));
-  if (std::abs(samples.back().power_w.value_or(0) / counted_w.value - 1) > counter_tolerance) {
+  if (std::abs(samples.back().power_w.value_or(counted_w.value) / counted_w.value - 1) >
+      counter_tolerance) {
     return Unknown{
         "NVML's energy counter and power reading disagree in so short a run; give a budget"};
   }

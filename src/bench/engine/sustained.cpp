@@ -33,7 +33,7 @@ constexpr double lone_block_s = 2 * period_s;
 
 // Without a budget a lone case runs until its last four periods drift by less than this, but not so
 // long that the whole run takes over ten seconds.
-constexpr double settled_drift = 0.0015;
+constexpr double settled_drift = 0.001;
 constexpr double lone_deadline_s = 9 * period_s;
 
 // No other case cancels a lone case's drift, so a budget lets it warm up for longer.
