@@ -202,7 +202,7 @@ def inductor(_: None) -> Iterator[Figure]:
 
 def helion_search(_: None) -> Iterator[Figure]:
     if helion is None:
-        yield "Helion is not installed", False
+        yield "Helion cannot be imported", False
         return
     perclock.integrations.enable("helion")
 

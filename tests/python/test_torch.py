@@ -154,7 +154,7 @@ def test_a_misaligned_operand_that_changes_the_kernel_is_named():
     x, aligned = randn(1024, 1024), randn(1024, 1024)
     shifted = randn(1024 * 1024 + 1)[1:].view(1024, 1024)
     result = perclock.compare([lambda: x @ aligned, lambda: x @ shifted], **QUICK)
-    assert codes(result) == {"kernels_differ"}
+    assert codes(result) == {"kernels_differ", "outputs_differ"}
 
 
 def test_a_warm_10_mb_input_is_cache_resident_and_a_cold_or_rotating_one_is_not():

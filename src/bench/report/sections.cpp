@@ -1,6 +1,7 @@
 #include "bench/report/sections.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <span>
@@ -39,6 +40,14 @@ void add_finding_groups(Page& page, const std::vector<Finding>& findings, Length
     add_finding_group(page, {first, end}, length);
     first = end;
   }
+}
+
+// Both regimes give one answer, to within a tenth of the gap.
+bool is_a_small_disagreement(const Finding& finding) {
+  if (finding.code != FindingCode::regimes_disagree) return false;
+  const double sustained = std::log(finding.evidence.at("sustained_speedup"));
+  return std::abs(std::log(finding.evidence.at("interleaved_speedup")) - sustained) <
+         std::abs(sustained) / 10;
 }
 
 // Empty unless every case agreed with the first.
@@ -111,7 +120,7 @@ std::size_t add_main_findings(Page& page, const Study& study) {
   });
   std::vector<Finding> findings = findings_of(study);
   const std::size_t left_out = std::erase_if(findings, [&](const Finding& each) {
-    return each.code == FindingCode::telemetry_disagrees ||
+    return each.code == FindingCode::telemetry_disagrees || is_a_small_disagreement(each) ||
            (each.code == FindingCode::clock_not_shared && is_sustained);
   });
   add_finding_groups(page, findings, Length::brief);

@@ -66,6 +66,19 @@ TEST(Terminal, RendersARunThatWasInterruptedAtAnyMoment) {
   }
 }
 
+TEST(Terminal, KeepsForTheDetailsWhatDoesNotBearOnTheAnswer) {
+  const auto study_with = [](double cycle_ratio) {
+    const KernelModel rival{.cycles = hot_gemm.cycles / cycle_ratio,
+                            .draw = draw_for_clock_ratio(1.05)};
+    return study_of(simulate({hot_gemm, rival}, {}));
+  };
+  EXPECT_THAT(render_for_terminal(study_with(1), {}), HasSubstr("regimes_disagree"));
+  const Study far_apart = study_with(3);
+  EXPECT_THAT(render_for_terminal(far_apart, {}), Not(HasSubstr("regimes_disagree")));
+  EXPECT_THAT(render_for_terminal(far_apart, {}, Length::whole),
+              AllOf(HasSubstr("regimes_disagree"), Not(HasSubstr("sudo"))));
+}
+
 TEST(Terminal, FitsTablesAndProseToANarrowWindow) {
   const Study study = study_of(simulate({hot_gemm, hot_gemm}, {}));
   const std::string text =
