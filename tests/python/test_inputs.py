@@ -196,6 +196,23 @@ def test_bytes_and_operands_come_from_the_inputs():
     assert (measured.name, measured.outputs_checked) == ("add", "none")
 
 
+def test_a_gather_has_no_throughput_but_a_loss_over_labels_has():
+    table, ids = normal(4096, 64), np.arange(0, 4096, 2)
+
+    def throughput(function):
+        return perclock.measure(function, inputs=(table, ids), **HOST).measurement().bytes_per_s
+
+    assert throughput(lambda table, ids: table[ids[:64]]) is None
+    assert throughput(lambda table, ids: table.sum(1) - table[0, ids[0]]) is not None
+
+
+def test_a_modules_weights_are_not_counted_so_it_has_no_throughput(torch):
+    inputs = torch.nn.Linear(256, 256), torch.ones(256)
+    with torch.no_grad():
+        result = perclock.measure(lambda layer, x: layer(x), inputs=inputs, **HOST)
+    assert result.measurement().bytes_per_s is None
+
+
 def test_what_a_call_changes_is_restored_and_the_users_arrays_are_never_written():
     x = normal(1000)
     before, firsts = x.copy(), []

@@ -43,6 +43,7 @@ class _Reference:
     bytes: int
     varied: tuple[dict[int, Any], Outcome] | None = None  # inputs on which it gives another answer
     blanks: dict[int, Any] = field(default_factory=dict)  # for the inputs that it overwrites
+    moves_those_bytes: bool = True
 
 
 def arguments_of(given: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -150,6 +151,7 @@ class Inputs:
         if checks := expects if case.check is None else case.check:
             checker.try_out(outcome)
         moved = reference.bytes + sum(bytes_of(arrays[index]) for index in restored)
+        counted = moved if reference.moves_those_bytes else 0
         bound = replace(
             case,
             work=self._frameworks.holding_results(calls) if holds else calls,
@@ -157,7 +159,7 @@ class Inputs:
             check=checker.check if checks else None,
             outputs=[arrays[i] for i in sorted(outputs & readable)],
             operands=operands if case.operands is None else case.operands,
-            bytes=moved or None if case.bytes is None else case.bytes,
+            bytes=counted or None if case.bytes is None else case.bytes,
             dtype=self._peak_type() if case.dtype is None and case.flops else case.dtype,
         )
         return Prepared(
@@ -192,7 +194,13 @@ class Inputs:
             for index in overwritten
         }
         compared = written - {*outcome.returns}
-        return _Reference(name, function, outcome, compared, moved, varied, blanks)
+        is_counted = not (self._has_a_module() or trials.gathers(function, outcome, written))
+        return _Reference(name, function, outcome, compared, moved, varied, blanks, is_counted)
+
+    def _has_a_module(self) -> bool:
+        """It is passed as it is, so its weights are neither cloned nor counted."""
+        args, kwargs = self._arguments
+        return any(hasattr(each, "state_dict") for each in (*args, *kwargs.values()))
 
     def _shared_clones(self) -> list[tuple[Any, list[Any]]]:
         """All cases use the same, because where a buffer lies affects its speed."""

@@ -1,7 +1,9 @@
 """Untimed calls on clones of the inputs, to learn what a function computes and what it writes."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +14,11 @@ from perclock._bench.agreement import (
     default_tolerance,
     is_floating,
     leaves_of,
+    type_of,
 )
 from perclock._bench.clones import (
     Cloner,
+    bytes_of,
     gradient_of,
     has_layout_of,
     has_strides,
@@ -28,6 +32,7 @@ from perclock._errors import InputError
 
 Function = Callable[..., object]
 _Pair = tuple[str, Any, Any, float]  # a name, ours, the expected one, and its default tolerance
+_INDEX_TYPES = ("int32", "int64", "uint32", "uint64")
 
 
 @dataclass
@@ -119,6 +124,25 @@ class Trials:
             )
 
         return {index for index in written if index in self._floats and is_ignored(index)}
+
+    def gathers(self, function: Function, first: Outcome, written: set[int]) -> bool:
+        """Whether there are indices, and a NaN in the largest input can go unnoticed."""
+        originals = self.cloner.originals
+        index = max(self._floats, key=lambda i: bytes_of(originals[i]), default=None)
+        has_indices = any(type_of(each) in _INDEX_TYPES for each in originals)
+        if index is None or index in written or not has_indices or not first.returned:
+            return False
+        table = originals[index]
+        if not has_strides(table) or not table.shape or 0 in table.shape:
+            return False
+        for share in 0.17, 0.41, 0.63, 0.89:
+            marked = snapshot(table)
+            marked[int(share * len(table))] = math.nan
+            with suppress(Exception):  # then it did notice
+                other = self.run(function, {index: marked})
+                if not self.judge(other.returned, other.after, first, written).fault:
+                    return True
+        return False
 
     def judge(
         self, returned: Leaves, after: list[Any], expected: Outcome, written: set[int]
