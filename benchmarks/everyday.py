@@ -44,7 +44,8 @@ def against_a_long_run(run: Callable[..., perclock.Result], most_s: float) -> It
     time.sleep(1)
     quick, wall_s = timed(run)
     long = run(budget=30)
-    yield f"takes {wall_s:.2f} s", wall_s <= most_s
+    watts = max(float(each.power_w or 0) for each in quick.measurements)
+    yield f"takes {wall_s:.2f} s, at up to {watts:.0f} W", wall_s <= most_s
     for name in dict.fromkeys(each.name for each in quick.measurements):
         ours, theirs = (float(each.measurement(name).time_s or "nan") for each in (quick, long))
         error = ours / theirs - 1

@@ -34,7 +34,7 @@ Ending run_burst(Session& session, const Burst& burst) {
   Device& device = session.device();
   std::vector<Window>& windows = session.recording().windows;
   WindowSeries series = session.prepare_series(0, 1, /*flush=*/true, /*prime=*/false);
-  session.add_graph_copies({&series, 1});
+  session.add_graph_copies({&series, 1}, /*longest_per_case_s=*/0.02);
   const int batch =
       std::max(1, static_cast<int>(burst_batch_s / (series.expected_s + window_overhead_s)));
   const double rest_s = std::min(full_rest_s, rest_per_work * batch * session.call_s(0));

@@ -69,7 +69,7 @@ Entrants run_heats(Session& session) {
 bool came_near_the_limit(const Device& device) {
   const Known<double>& limit_w = device.info().power_limit_w;
   return limit_w && std::ranges::any_of(device.samples_since(0), [&](const TelemetrySample& each) {
-           return each.power_w > 0.85 * unthrottled_power_share * *limit_w;
+           return each.power_w > 0.8 * unthrottled_power_share * *limit_w;
          });
 }
 

@@ -164,7 +164,8 @@ void run_after_preflight(Session& session, Plan plan, const BuildHeater& build_h
   session.run_pilots(recording.regimes.front().regime);
   doubt_counted_bytes(session);
   const Shortcuts& shortcuts = plan.shortcuts;
-  if (!shortcuts.lean) measure_dirty_shares(session, recording.regimes.front().regime);
+  if (!shortcuts.lean)
+    measure_dirty_shares(session, recording.regimes.front().regime, shortcuts.burst ? 4 : 8);
   if (shortcuts.burst || shortcuts.race) {
     const Ending ending =
         shortcuts.burst ? run_burst(session, *shortcuts.burst) : run_race(session);

@@ -252,9 +252,8 @@ void Session::isolate(std::size_t case_index) {
   device_.collect();
 }
 
-void Session::add_graph_copies(std::span<WindowSeries> originals) {
+void Session::add_graph_copies(std::span<WindowSeries> originals, double longest_per_case_s) {
   constexpr int most_graphs = 32;
-  constexpr double longest_per_case_s = 0.03;
   std::vector<WindowSeries*> biased;
   for (WindowSeries& series : originals) {
     const Entry& each = entry(series.case_index);
@@ -289,14 +288,17 @@ void Session::enqueue(const WindowSeries& series, Regime regime, Phase phase, in
   queued_s_ += std::max(series.expected_s, is_gated ? device_.now_s() - start_s : 0);
 }
 
+void Session::run_batch(WindowSeries& series, Phase phase, int block, double length_s) {
+  const double start_s = device_.now_s();
+  const int batch = std::max(1, static_cast<int>(length_s / series.expected_s));
+  for (int i = 0; i < batch; ++i) enqueue(series, Regime::sustained, phase, block);
+  collect();
+  series.expected_s = (device_.now_s() - start_s) / batch;
+}
+
 void Session::keep_busy(WindowSeries& series, Phase phase, int block, double until_s) {
   do {
-    const double start_s = device_.now_s();
-    const double batch_s = std::min(power_period_s / 5, until_s - start_s);
-    const int batch = std::max(1, static_cast<int>(batch_s / series.expected_s));
-    for (int i = 0; i < batch; ++i) enqueue(series, Regime::sustained, phase, block);
-    collect();
-    series.expected_s = (device_.now_s() - start_s) / batch;
+    run_batch(series, phase, block, std::min(power_period_s / 5, until_s - device_.now_s()));
   } while (device_.now_s() < until_s);
 }
 

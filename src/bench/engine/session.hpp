@@ -109,7 +109,7 @@ class Session {
 
   /// Each graph has a small fixed cost, which would bias a window of one short call. So such calls
   /// are captured up to 32 times, equally often and in turn, and the copies average that cost out.
-  void add_graph_copies(std::span<WindowSeries> originals);
+  void add_graph_copies(std::span<WindowSeries> originals, double longest_per_case_s = 0.03);
 
   /// Queues the series' next window, for the next collect() to record. It calls collect() itself
   /// before so much is queued that an interrupt would wait long.
@@ -117,6 +117,9 @@ class Session {
 
   /// Runs sustained windows back to back until about that time, and at least one.
   void keep_busy(WindowSeries& series, Phase phase, int block, double until_s);
+
+  /// About that long, with no wait for the host in between.
+  void run_batch(WindowSeries& series, Phase phase, int block, double length_s);
 
   /// Waits for the queued windows and records them. Throws Interrupted if a stop was requested.
   void collect();

@@ -31,9 +31,10 @@ constexpr double cap_s = 33 * period_s;
 // A lone case runs without a break, so its blocks are neighbours. Longer ones are less alike.
 constexpr double lone_block_s = 2 * period_s;
 
-// Without a budget a lone case runs until its last four periods drift by less than this, but not so
-// long that the whole run takes over ten seconds.
+// Without a budget a lone case runs until its last four periods drift and spread by less than this,
+// but not so long that the whole run takes over ten seconds.
 constexpr double settled_drift = 0.001;
+constexpr double settled_spread = 0.004;
 constexpr double lone_deadline_s = 9 * period_s;
 
 // No other case cancels a lone case's drift, so a budget lets it warm up for longer.
@@ -147,8 +148,15 @@ Ending Sustained::run_alone_until_settled() {
       starts.push_back(windows.size());
       if (starts.size() < min_blocks + 2) continue;
       if (session_.elapsed_s() + period_s > lone_deadline_s) ending = Ending::cap;
-      if (std::abs(mean_clock_hz(periods(2, 2)) / mean_clock_hz(periods(4, 2)) - 1) < settled_drift)
+      const auto clock_hz = [&](std::size_t back, std::size_t count) {
+        return mean_clock_hz(periods(back, count));
+      };
+      const auto [least, most] =
+          std::minmax({clock_hz(1, 1), clock_hz(2, 1), clock_hz(3, 1), clock_hz(4, 1)});
+      if (std::abs(clock_hz(2, 2) / clock_hz(4, 2) - 1) < settled_drift &&
+          most / least - 1 < settled_spread) {
         ending = Ending::precision;
+      }
     }
   } catch (const Interrupted&) {
     measure_last_periods();

@@ -18,7 +18,8 @@ constexpr double unthrottled_window_s = 4e-3;
 
 // Three intervals of the energy counter give a power, its noise and its trend.
 constexpr std::size_t power_intervals = 3;
-constexpr double longest_power_turn_s = 0.8;
+constexpr double longest_power_turn_s = 1.0;
+constexpr double first_power_look_s = 0.25;
 constexpr double power_look_s = 0.05;
 
 // A rising power is followed this many intervals ahead.
@@ -48,8 +49,9 @@ bool Unthrottled::stays_below_the_limit(std::size_t case_index) {
   const double limit_w = *device.info().power_limit_w;
   session_.isolate(case_index);
   const double start_s = device.now_s();
-  while (device.now_s() < start_s + longest_power_turn_s) {
-    session_.keep_busy(series_[case_index], Phase::power, 0, device.now_s() + power_look_s);
+  for (double look_s = first_power_look_s; device.now_s() < start_s + longest_power_turn_s;
+       look_s = power_look_s) {
+    session_.run_batch(series_[case_index], Phase::power, 0, look_s);
     const std::vector<TelemetrySample> samples = device.samples_since(start_s + sensor_lag_s);
     const std::vector<double> watts = counted_powers_w(samples);
     if (watts.empty()) continue;
@@ -59,8 +61,11 @@ bool Unthrottled::stays_below_the_limit(std::size_t case_index) {
       return false;
     }
     if (watts.size() < power_intervals) continue;
-    const double rise_w = (watts.back() - watts.front()) / static_cast<double>(watts.size() - 1);
-    return watts.back() + intervals_ahead * rise_w < limit_w;
+    // A chip warms fastest at first, so a trend that reaches the limit may yet flatten.
+    const std::size_t back = std::min(watts.size() - 1, power_intervals);
+    const double rise_w =
+        (watts.back() - watts[watts.size() - 1 - back]) / static_cast<double>(back);
+    if (watts.back() + intervals_ahead * rise_w < limit_w) return true;
   }
   return false;
 }
@@ -68,15 +73,14 @@ bool Unthrottled::stays_below_the_limit(std::size_t case_index) {
 std::optional<Ending> Unthrottled::run() {
   Recording& recording = session_.recording();
   const std::size_t first = recording.windows.size();
-  const Device& device = session_.device();
   BalancedOrder order(series_.size(), recording.settings.seed);
   recording.unthrottled = true;
   for (int block = 0, look = fewest_unthrottled_blocks;; look = next_look(look)) {
     for (; block < look; ++block) {
       for (const std::size_t index : order.next_round()) {
         session_.isolate(index);
-        session_.keep_busy(series_[index], Phase::warmup, block, device.now_s() + settling_s);
-        session_.keep_busy(series_[index], Phase::measured, block, device.now_s() + measured_s);
+        session_.run_batch(series_[index], Phase::warmup, block, settling_s);
+        session_.run_batch(series_[index], Phase::measured, block, measured_s);
       }
     }
     for (std::size_t i = 0; i < series_.size(); ++i) recording.unthrottled &= clock_is_flat(i);

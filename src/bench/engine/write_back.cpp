@@ -88,7 +88,7 @@ bool are_alike(const Probed& a, const Probed& b) {
 
 }  // namespace
 
-void measure_dirty_shares(Session& session, Regime regime) {
+void measure_dirty_shares(Session& session, Regime regime, int most_graphs) {
   Recording& recording = session.recording();
   const bool counts_calls = recording.settings.calls.has_value();
   std::vector<Probed> earlier;
@@ -98,7 +98,7 @@ void measure_dirty_shares(Session& session, Regime regime) {
     if (!session.needs_isolation(i) || (call_s > longest_probed_call_s && !counts_calls)) continue;
     const int most = std::min(session.most_calls(i, regime), each.description.copies);
     const int calls = static_cast<int>(std::clamp<double>(probed_calls_s / call_s, 1, most));
-    const int graphs = counts_calls || call_s > 300e-6 ? 1 : 8;
+    const int graphs = counts_calls || call_s > 300e-6 ? 1 : most_graphs;
     // The first share shows a call that writes next to nothing. Rivals need all, to be compared.
     const bool may_skip = session.case_count() == 1 && !counts_calls;
     Changes changes_s{};

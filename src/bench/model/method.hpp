@@ -21,8 +21,8 @@ inline constexpr double power_period_s = 1.0;
 /// A clock whose mean moves by more than this from one period to the next has not settled.
 inline constexpr double settled_tolerance = 0.01;
 
-/// A load under this share of the power limit stays under it as the chip warms.
-inline constexpr double unthrottled_power_share = 0.9;
+/// A load under this share of the power limit stays under it as the chip warms, by some 3%.
+inline constexpr double unthrottled_power_share = 0.95;
 
 /// NVML's power and energy follow a new load within this time.
 inline constexpr double sensor_lag_s = 0.1;
