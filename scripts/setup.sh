@@ -144,7 +144,8 @@ install_pytorch() {
 
 # The libraries that the layers are tested inside. Without PyTorch, pip would fetch its CUDA build.
 install_model_libraries() {
-  pip_install models transformers==5.17.0 peft==0.22.0 accelerate==1.16.0
+  pip_install models transformers==5.17.0 peft==0.22.0 accelerate==1.16.0 \
+    compressed-tensors==0.20.1
 }
 
 install_test_dependencies() {

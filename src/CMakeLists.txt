@@ -38,6 +38,9 @@ perclock_add_static_library(perclock_base FOLDERS base formats)
 target_include_directories(perclock_base PUBLIC .)
 target_link_libraries(perclock_base PUBLIC perclock_headers deps::cuda deps::fmt PRIVATE deps::json)
 set_property(SOURCE base/format.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # it compiles fmt
+# The quantizer's bytes must not depend on whether the CPU fuses a product with a sum. Without
+# traps, its search for scales is vectorized.
+set_property(SOURCE formats/nvfp4.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-trapping-math)
 
 # Where NVIDIA's libraries and tools lay at build time. A wheel must not search there: pip's
 # folder is temporary, and anyone could make it again.

@@ -44,19 +44,25 @@ PERCLOCK_API std::size_t scale_bytes(std::int64_t rows, std::int64_t columns,
 /// Computed from the input (the default), a number, or one that lies where the input does.
 using GlobalScale = std::variant<std::monostate, float, const float*>;
 
+/// How a block's scale is chosen. `abs_max` gives ModelOpt's bytes. `search` tries eight scales,
+/// and keeps the one with the least squared error: on real weights, 8.1% in place of 9.5%.
+enum class BlockScales : std::uint8_t { abs_max, search };
+
 // These two enqueue their work on the current GPU and return. They neither allocate nor wait, so a
 // graph can capture them. `codes` and `scales` must be aligned to 16 bytes.
 
 /// Writes all of `out`. `input` is a bf16, f16 or f32 matrix with any row stride.
 PERCLOCK_API void quantize(const Array& input, const Quantized& out, Stream stream,
-                           const GlobalScale& global_scale = {});
+                           const GlobalScale& global_scale = {},
+                           BlockScales block_scales = BlockScales::abs_max);
 
 /// `out` takes rows × columns values, row-major.
 PERCLOCK_API void dequantize(const Quantized& input, float* out, Stream stream);
 
 // The same bytes, from and to the host's memory. They need no GPU.
 PERCLOCK_API void quantize_on_host(const Array& input, const Quantized& out,
-                                   const GlobalScale& global_scale = {});
+                                   const GlobalScale& global_scale = {},
+                                   BlockScales block_scales = BlockScales::abs_max);
 PERCLOCK_API void dequantize_on_host(const Quantized& input, float* out);
 
 /// Weights of N×K, repacked for `linear` in memory of their own on one GPU. Copies share it, and

@@ -13,6 +13,8 @@ from perclock._bench.case import Case
 from perclock._bench.do_bench import do_bench
 from perclock._bench.studies import sweep, tune
 from perclock._errors import DeviceError, FindingWarning, InputError
+from perclock._models.account import Conversion
+from perclock._models.api import convert, from_pretrained
 from perclock._result import (
     Comparison,
     Estimate,
@@ -33,6 +35,7 @@ if hasattr(_sys.modules.get("torch.library"), "register_fake"):
 __all__ = [
     "Case",
     "Comparison",
+    "Conversion",
     "DeviceError",
     "Estimate",
     "Failure",
@@ -43,7 +46,9 @@ __all__ = [
     "Measurement",
     "Result",
     "compare",
+    "convert",
     "do_bench",
+    "from_pretrained",
     "get_include",
     "integrations",
     "load",

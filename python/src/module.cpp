@@ -23,10 +23,10 @@
 #include "bench/run/options.hpp"
 #include "bench/run/provenance.hpp"
 #include "bench/store/study_json.hpp"
+#include "checkpoints.hpp"
 #include "cli/command_line.hpp"
 #include "lossless.hpp"
 #include "nvfp4.hpp"
-#include "nvfp4_load.hpp"
 #include "plans.hpp"
 #include "python_case.hpp"
 #include "regression_check.hpp"
@@ -229,7 +229,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("is_on_host", &Tensor::is_on_host);
   bind_outcome(module);
   bind_nvfp4(module);
-  bind_nvfp4_load(module);
+  bind_checkpoints(module);
   bind_lossless(module);
   bind_plans(module);
 

@@ -40,8 +40,9 @@ nvfp4::Quantized quantized_of(const View& view) {
 }
 
 void quantize(Address data, const std::string& dtype, std::int64_t row_stride, const View& view,
-              std::optional<float> scale, std::optional<Address> scale_address,
+              std::optional<float> scale, std::optional<Address> scale_address, bool search,
               const Queue& queue) {
+  const auto block_scales = search ? nvfp4::BlockScales::search : nvfp4::BlockScales::abs_max;
   const nvfp4::Quantized out = quantized_of(view);
   const Matrix input{std::bit_cast<const void*>(data), parse_name<DType>("type", dtype), out.rows,
                      out.columns, row_stride};
@@ -50,10 +51,10 @@ void quantize(Address data, const std::string& dtype, std::int64_t row_stride, c
   if (scale_address) global_scale = std::bit_cast<const float*>(*scale_address);
   if (!queue) {
     const nb::gil_scoped_release unlocked;
-    quantize_nvfp4(input, out, global_scale);
+    quantize_nvfp4(input, out, global_scale, block_scales);
     return;
   }
-  launch_nvfp4_quantize(input, out, global_scale, std::bit_cast<Stream>(*queue));
+  launch_nvfp4_quantize(input, out, global_scale, std::bit_cast<Stream>(*queue), block_scales);
 }
 
 void dequantize(const View& view, Address values, const Queue& queue) {
@@ -153,7 +154,7 @@ void bind_nvfp4(nb::module_& module) {
                return nvfp4_grid(rows, columns, layout_of(layout)).bytes();
              });
   module.def("nvfp4_quantize", quantize, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg().none(), nb::arg().none());
+             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none());
   module.def("nvfp4_dequantize", dequantize, nb::arg(), nb::arg(), nb::arg().none());
   module.def("nvfp4_pack", pack_into, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   module.def("nvfp4_unpack", unpack_from, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());

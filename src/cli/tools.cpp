@@ -23,6 +23,7 @@ const std::vector<Tool>& tools() {
       TOOL(devices_tool),
       TOOL(stalls_tool),
       TOOL(inspect_tool),
+      TOOL(convert_tool),
       TOOL(report_tool),
       TOOL(diff_tool),
       TOOL(fleet_tool),

@@ -103,11 +103,14 @@ std::vector<std::string> companions_of(const StoredTensor& codes) {
   return names;
 }
 
+bool is_about_activations(std::string_view name) {
+  return std::ranges::count(about_activations, last_part(name)) > 0;
+}
+
 bool belongs_to_no_weight(std::string_view name) {
   constexpr auto others =
       name_list("pre_quant_scale", "_pre_quant_scale", "comfy_quant", "scaled_fp8");
-  return std::ranges::count(about_activations, last_part(name)) > 0 ||
-         std::ranges::count(others, last_part(name)) > 0;
+  return is_about_activations(name) || std::ranges::count(others, last_part(name)) > 0;
 }
 
 bool is_named_as_companion(std::string_view name) {
@@ -170,11 +173,20 @@ const StoredTensor* Layer::input_scale() const {
   return nullptr;
 }
 
+std::vector<const StoredTensor*> Layer::tensors() const {
+  std::vector<const StoredTensor*> all = taken_;
+  for (const char* const ending : {"_shape", "_zero_point"}) {
+    if (const StoredTensor* const tensor = checkpoint_.find(weight_name_ + ending))
+      all.push_back(tensor);
+  }
+  return all;
+}
+
 bool Layer::may_matter(const std::string& sibling, const Weight& weight) const {
   const StoredTensor* const tensor = checkpoint_.find(sibling);
   if (std::ranges::count(taken_, tensor) > 0) return false;
   const std::string rest = sibling.substr(is_module_ ? prefix_.size() : weight_name_.size() + 1);
-  if (std::ranges::count(about_activations, last_part(rest)) > 0) return false;
+  if (is_about_activations(rest)) return false;
   if (rest.ends_with("bias") && !rest.starts_with("weight")) return false;
   // With no prefix, the other modules are no part of this one.
   if (is_module_ && prefix_.empty() && rest != last_part(rest) && !rest.starts_with("weight"))

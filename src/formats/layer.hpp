@@ -28,6 +28,9 @@ class Layer {
   const StoredTensor* take_pre_quant_scale();
   const StoredTensor* input_scale() const;
 
+  /// Those that were taken, and those that repeat a default: a shape, or a zero point of 0.
+  std::vector<const StoredTensor*> tensors() const;
+
   /// Its siblings and config entries that may change what the weight means, and were not applied.
   std::vector<std::string> unsupported_entries(const Weight& weight) const;
 
@@ -48,6 +51,9 @@ class Layer {
 
 /// The names of the tensors that would serve these codes, and so be no weights themselves.
 std::vector<std::string> companions_of(const StoredTensor& codes);
+
+/// Whether it serves to quantize activations or the KV cache.
+bool is_about_activations(std::string_view name);
 
 /// Whether a tensor is about activations or the KV cache, or is a marker.
 bool belongs_to_no_weight(std::string_view name);

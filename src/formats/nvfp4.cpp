@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/format.hpp"
+#include "base/parallel.hpp"
 #include "formats/e2m1_codes.hpp"
 
 namespace perclock::internal {
@@ -64,28 +65,35 @@ ScaleGrid check_dequantize(const nvfp4::Quantized& input, const float* out) {
 }
 
 void quantize_nvfp4(const Matrix& input, const nvfp4::Quantized& out,
-                    const nvfp4::GlobalScale& global_scale) {
+                    const nvfp4::GlobalScale& global_scale, nvfp4::BlockScales block_scales) {
   const ScaleGrid grid = check_quantize(input, out, global_scale);
   const float global = global_scale_for(input, grid, global_scale);
   require_valid_scale(global);
   *out.global_scale = global;
   std::fill_n(out.scales, grid.bytes(), 0);
-  Block values;
-  for (std::size_t block = 0; block < grid.blocks(); ++block) {
+  const auto quantize_block = [&](std::size_t block) {
     const std::size_t row = block / grid.columns;
     const std::size_t column = block % grid.columns;
+    Block values;
     read_floats(input, row, column * nvfp4_block, values);
     const AbsMax abs_max = abs_max_of(values);
     std::uint8_t* const codes = out.codes + block * (nvfp4_block / 2);
     std::uint8_t& scale = out.scales[grid.offset(row, column)];
     if (abs_max.is_finite) {
-      scale = nvfp4_block_scale(abs_max.largest, global);
+      scale = block_scales == nvfp4::BlockScales::search
+                  ? nvfp4_searched_scale(values.data(), abs_max.largest, global)
+                  : nvfp4_block_scale(abs_max.largest, global);
       pack_e2m1(values, decode_e4m3(scale) * global, codes);
     } else {
       scale = e4m3_nan;
       std::fill_n(codes, nvfp4_block / 2, 0);
     }
-  }
+  };
+  constexpr std::size_t run = 1024;
+  in_parallel(divide_up(grid.blocks(), run), grid.blocks() * nvfp4_block, [&](std::size_t job) {
+    for (std::size_t block = job * run; block < std::min((job + 1) * run, grid.blocks()); ++block)
+      quantize_block(block);
+  });
 }
 
 void dequantize_nvfp4(const nvfp4::Quantized& input, float* out) {

@@ -63,6 +63,7 @@ class Assembly {
         reasons_.push_back(*std::move(reason));
     }
     if (!reasons_.empty()) return Unknown{joined(reasons_, "; ")};
+    weight_.tensors = layer_.tensors();
     return std::move(weight_);
   }
 

@@ -20,18 +20,6 @@ InputError weight_refusal(const Weight& weight, const std::string& cause) {
       formatted("{}: weight {}: {}", weight.codes->file->string(), in_quotes(weight.name), cause))};
 }
 
-// Bytes are E8M0.
-std::vector<float> read_values(const StoredTensor& tensor) {
-  const std::vector<std::uint8_t> bytes = read_bytes(tensor);
-  std::vector<float> values(product(tensor.shape));
-  if (values.size() == bytes.size()) {
-    std::ranges::transform(bytes, values.begin(), decode_e8m0);
-  } else {
-    read_floats({bytes.data(), parse_name<DType>("type", tensor.dtype)}, 0, 0, values);
-  }
-  return values;
-}
-
 void require_valid_scales(Weight weight) {
   weight.input_scale = nullptr;  // its values do not depend on that
   if (const std::vector<std::string> faults = scale_faults(weight); !faults.empty())
@@ -171,6 +159,19 @@ Nvfp4Weight quantized_to_nvfp4(const Weight& weight, const ScaleGrid& grid) {
   return loaded;
 }
 
+}  // namespace
+
+std::vector<float> read_values(const StoredTensor& tensor) {
+  const std::vector<std::uint8_t> bytes = read_bytes(tensor);
+  std::vector<float> values(product(tensor.shape));
+  if (values.size() == bytes.size()) {
+    std::ranges::transform(bytes, values.begin(), decode_e8m0);
+  } else {
+    read_floats({bytes.data(), parse_name<DType>("type", tensor.dtype)}, 0, 0, values);
+  }
+  return values;
+}
+
 bool holds_nvfp4(const Checkpoint& checkpoint) {
   const auto is_global_scale = [](const std::string& name) {
     return name.ends_with("_scale_2") || name.ends_with("weight_global_scale");
@@ -178,8 +179,6 @@ bool holds_nvfp4(const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.tensors(), is_global_scale, &StoredTensor::name) ||
          std::ranges::any_of(checkpoint.in_other_shards(""), is_global_scale);
 }
-
-}  // namespace
 
 std::vector<float> decode_weight(const Weight& weight) {
   require_valid_scales(weight);

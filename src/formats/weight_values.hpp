@@ -14,6 +14,9 @@ namespace perclock::internal {
 /// that wrote them would round them.
 std::vector<float> decode_weight(const Weight& weight);
 
+/// Of a tensor of floats. Bytes are read as E8M0.
+std::vector<float> read_values(const StoredTensor& tensor);
+
 struct Nvfp4Weight {
   std::vector<std::uint8_t> codes;
   std::vector<std::uint8_t> scales;    ///< row-major
@@ -26,5 +29,7 @@ struct Nvfp4Weight {
 /// a checkpoint without NVFP4: there the call can mean nothing else.
 Nvfp4Weight load_as_nvfp4(const Checkpoint& checkpoint, const Weight& weight,
                           std::optional<bool> quantize);
+
+bool holds_nvfp4(const Checkpoint& checkpoint);
 
 }  // namespace perclock::internal

@@ -86,6 +86,15 @@ Weights weights_of(const Checkpoint& checkpoint,
   return weights;
 }
 
+bool is_lost_weight(const Checkpoint& checkpoint, const SkippedTensor& tensor) {
+  if (std::ranges::count(checkpoint.stale(), tensor.name, &StoredTensor::name) > 0) return false;
+  const std::string own_name = tensor.name.substr(tensor.name.rfind('.') + 1);
+  const bool is_integer =
+      tensor.dtype == "BOOL" || tensor.dtype.starts_with('I') || tensor.dtype.starts_with('U');
+  return !is_integer || own_name.find("weight") != std::string::npos ||
+         own_name.ends_with("blocks") || checkpoint.find(tensor.name + "_weight_scale") != nullptr;
+}
+
 Weight find_weight(const Checkpoint& checkpoint, const std::string& name,
                    const StatedLayout& stated) {
   const auto refusal = [&](const std::string& weight, const std::string& cause) {

@@ -80,6 +80,7 @@ struct Weight {
   bool global_scale_divides = false;
   const StoredTensor* pre_quant_scale = nullptr;  ///< a multiplier for each column
   const StoredTensor* input_scale = nullptr;
+  std::vector<const StoredTensor*> tensors;  ///< all that only serve to store it, with its codes
   std::vector<std::string> faults;
 
   std::uint64_t columns() const { return shape.empty() ? 1 : shape.back(); }
@@ -100,6 +101,9 @@ Weights weights_of(
     const Checkpoint& checkpoint,
     const std::function<bool(const std::string&)>& is_wanted = [](auto&) { return true; },
     const StatedLayout& stated = {});
+
+/// Whether a model cannot be read without it. Masks and positions are skipped too, as integers.
+bool is_lost_weight(const Checkpoint& checkpoint, const SkippedTensor& tensor);
 
 /// By its name, its layer's, or that of the tensor of its codes; with no name, the only one.
 /// Throws InputError if there is none, if it is not known wholly, or if it has a fault.

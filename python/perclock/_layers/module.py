@@ -3,19 +3,18 @@
 import copy
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.fusion import Fusion, Tensors, joined
 from perclock._layers.operators import LOSSLESS, NVFP4_W4A4, compute, is_differentiated, linear
 from perclock._layers.weight_view import WeightView, refuse_writing
-
-Tensors = dict[str, Tensor]
 
 
 def plain_tensor(weight: Any) -> Any:
@@ -36,18 +35,51 @@ def check_convertible(layer: Any) -> None:
         raise InputError("layer: its weights are offloaded; convert the model before that")
 
 
+class LayerFacts(NamedTuple):
+    out_features: int
+    in_features: int
+    bias: Tensor | None
+    dtype: torch.dtype
+
+
 class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
     """A layer whose weights are the buffer `packed_weight`, in a kernel's own layout.
 
     That is the same on every device, and says all about the weights, so it may be moved or swapped
     like any tensor. It never leaves in a state_dict or a pickle: those hold the *stored* tensors,
     in a published layout. After `to_empty` its shape is (0, length), until weights are loaded.
+    In a fused layer it holds the rows of all the parts.
     """
 
     _format: str
     _STORED_NAMES: tuple[str, ...]
+    _ROW_SCALE: str  # the stored tensor with a scale for all rows, or for each
+    _fusion: Fusion | None = None
+    _place = 0  # among its fusion's parts
 
     def __init__(self, image: Tensor, shape: tuple[int, ...], bias: Any, dtype: Any) -> None:
+        self._set_up(image, shape, bias, dtype)
+
+    @classmethod
+    def _from_stored(
+        cls,
+        parts: Sequence[Tensors],
+        originals: Sequence[LayerFacts],
+        device: torch.device,
+        may_stride: bool = False,
+    ) -> list["PackedLinear"]:
+        """One layer, or the parts of a fused one. `originals` give the shapes, biases and types."""
+        image = cls._pack(parts[0] if len(parts) == 1 else joined(parts, cls._ROW_SCALE), device)
+        layers = [object.__new__(cls) for _ in parts]
+        for layer, original in zip(layers, originals, strict=True):
+            shape = original.out_features, original.in_features
+            layer._set_up(image, shape, original.bias, original.dtype)
+        fusion = Fusion(layers, may_stride) if len(layers) > 1 else None
+        for place, layer in enumerate(layers):
+            layer._fusion, layer._place = fusion, place
+        return layers
+
+    def _set_up(self, image: Tensor, shape: tuple[int, ...], bias: Any, dtype: Any) -> None:
         torch.nn.Module.__init__(self)
         self.out_features, self.in_features = shape
         self._dtype = dtype
@@ -65,8 +97,12 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
 
     # What each format supplies.
 
-    def _pack(self, stored: Tensors, device: torch.device) -> Tensor:
+    def _checked(self, stored: Tensors) -> Tensors:
         """Raises InputError, which starts with the tensor's name, for one that does not fit."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _pack(stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
         raise NotImplementedError
 
     def _unpack(self) -> Tensors:
@@ -94,7 +130,15 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
     # Computing.
 
     def forward(self, input: Tensor) -> Tensor:
-        bias, buffers = self.bias, self._buffers
+        if self._fusion is None:
+            return self._product(input, self.bias)
+        return self._fusion.output(self, input, self._product)
+
+    def _image_rows(self) -> int:
+        return self.out_features if self._fusion is None else self._fusion.rows
+
+    def _product(self, input: Tensor, bias: Tensor | None) -> Tensor:
+        buffers = self._buffers
         if torch.compiler.is_compiling():
             # It takes the length of whatever it finds through `_buffers` as fixed. Each lossless
             # layer has its own, and so would be compiled anew.
@@ -108,7 +152,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         else:
             run = torch.ops.perclock.linear.default
         weight = buffers["packed_weight"]
-        return run(input, weight, bias, self.out_features, self.in_features, self._format)
+        return run(input, weight, bias, self._image_rows(), self.in_features, self._format)
 
     @property
     def weight(self) -> Tensor:
@@ -132,9 +176,11 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         return super().requires_grad_(requires_grad)
 
     def _values(self) -> Tensor:
-        return torch.ops.perclock.dequantize(
-            self.packed_weight, self.out_features, self.in_features, self._format, self._dtype
+        values = torch.ops.perclock.dequantize(
+            self.packed_weight, self._image_rows(), self.in_features, self._format, self._dtype
         )
+        start = 0 if self._fusion is None else self._fusion.starts[self._place]
+        return values[start : start + self.out_features]
 
     # Moving.
 
@@ -152,9 +198,14 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
 
         super()._apply(convert, recurse)
         self._dtype = probe.dtype
+        self._share()
         if self.packed_weight.device != image.device:
             self._arrive()
         return self
+
+    def _share(self) -> None:
+        if self._fusion is not None:
+            self._fusion.share(self.packed_weight)
 
     # Saving and loading.
 
@@ -162,10 +213,34 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         return not self.packed_weight.is_meta and self.packed_weight.numel() > 0
 
     def _image_shape(self) -> tuple[int, int, int]:
-        return self.out_features, self.in_features, self.packed_weight.shape[-1]
+        return self._image_rows(), self.in_features, self.packed_weight.shape[-1]
+
+    def _whole(self) -> Tensors:
+        return self._unpack() if self._holds_values() else self._blank(self.packed_weight.device)
 
     def _stored(self) -> Tensors:
-        return self._unpack() if self._holds_values() else self._blank(self.packed_weight.device)
+        if self._fusion is None:
+            return self._whole()
+        return self._fusion.part_of(self._whole(), self._place, self._ROW_SCALE)
+
+    def _image_with(self, stored: Tensors, device: torch.device) -> Tensor:
+        """With these in place of its own weights."""
+        stored, fusion = self._checked(stored), self._fusion
+        if fusion is not None:
+            whole = self._whole()
+            if whole["weight"].is_meta:
+                whole = self._blank(device)
+            if stored["weight"].itemsize != whole["weight"].itemsize:
+                raise InputError(
+                    f"weight: it is {stored['weight'].dtype}, and the layers that it is fused with "
+                    f"are {whole['weight'].dtype}; convert the model with fuse=False"
+                )
+            parts = [fusion.part_of(whole, i, self._ROW_SCALE) for i in range(len(fusion.sizes))]
+            parts[self._place] = stored
+            stored = joined(
+                [{n: part[n].to(device) for n in whole} for part in parts], self._ROW_SCALE
+            )
+        return self._pack(stored, device, self._format == NVFP4_W4A4)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # These are copies, and those of a whole model may not fit beside it.
@@ -208,7 +283,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
                 stacklevel=2,
             )
         try:
-            image = self._pack(arrived if is_whole else self._stored() | arrived, device)
+            image = self._image_with(arrived if is_whole else self._stored() | arrived, device)
         except InputError as error:
             errors.append(f"{prefix}{error}")
             return
@@ -217,6 +292,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
 
     def _replace(self, image: Tensor, in_place: bool) -> None:
         self.packed_weight = image
+        self._share()
         self._arrive()
 
     def _check_stored(self, name: str, tensor: Any, shapes: list[tuple[int, ...]]) -> None:
@@ -228,13 +304,19 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
         del state["_alias"]
+        state.pop("_fusion", None)
+        if self._fusion is not None and not self._holds_values():
+            image = self._pack(self._stored(), torch.device("meta"))
+            if not self.packed_weight.is_meta:
+                image = self.packed_weight.new_empty((0, len(image)))
+            state["_buffers"] = self._buffers | {"packed_weight": image}
         if self._holds_values():
             # In the weights' place, so that torch.load's map_location moves it.
             token = list(os.urandom(8))
             marker = self.packed_weight.new_tensor(token)
             state["_buffers"] = self._buffers | {"packed_weight": marker}
             state["stored"] = (
-                {name: _as_bytes(each) for name, each in self._unpack().items()},
+                {name: _as_bytes(each) for name, each in self._stored().items()},
                 token,
             )
         return state
@@ -252,7 +334,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
                 "save it without _use_new_zipfile_serialization=False"
             )
         stored = {name: data.view(dtype) for name, (data, dtype) in stored.items()}
-        self._replace(self._pack(stored, marker.device), in_place=False)
+        self._replace(self._image_with(stored, marker.device), in_place=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PackedLinear":
         clone: PackedLinear = memo.setdefault(id(self), object.__new__(type(self)))

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
-from perclock._layers.module import PackedLinear, Tensors, check_convertible, plain_tensor
+from perclock._layers.fusion import Tensors
+from perclock._layers.module import PackedLinear, check_convertible, plain_tensor
 from perclock._layers.operators import LOSSLESS, image_of
 from perclock.lossless._packed import Packed, pack, unpack
 
@@ -25,7 +26,9 @@ class Linear(PackedLinear):
 
     __module__ = "perclock.lossless"
     _STORED_NAMES = ("weight", "weight_scale")
+    _ROW_SCALE = "weight_scale"
     _format = LOSSLESS
+    _is_transposed = False  # it replaced a Conv1D, whose `weight` is (in_features, out_features)
 
     def __init__(self, weight: Any, bias: Any = None, *, device: Any = None) -> None:
         weight = plain_tensor(weight)
@@ -50,11 +53,13 @@ class Linear(PackedLinear):
 
     @property
     def packed(self) -> Packed | None:
-        """The weights for `lossless.linear` and `unpack`, in the same memory, if it holds any."""
-        return self._packed() if self._holds_values() else None
+        """The weights for `lossless.linear` and `unpack`, in the same memory unless fused."""
+        if not self._holds_values():
+            return None
+        return self._packed() if self._fusion is None else pack(*self._stored().values())
 
     def _packed(self) -> Packed:
-        return Packed(image_of(self.packed_weight).detach(), (self.out_features, self.in_features))
+        return Packed(image_of(self.packed_weight).detach(), self._image_shape()[:2])
 
     def _layout(self) -> "_native.LosslessWeights":
         return _native.LosslessWeights(self._image_shape(), 0, None)
@@ -73,10 +78,10 @@ class Linear(PackedLinear):
 
     def _scales_shape(self) -> tuple[int, ...]:
         start, end = self._layout().scale_bytes
-        return () if end - start == torch.float32.itemsize else (self.out_features, 1)
+        return () if end - start == torch.float32.itemsize else (self._image_rows(), 1)
 
     def _blank(self, device: torch.device) -> Tensors:
-        shape = self.out_features, self.in_features
+        shape = self._image_shape()[:2]
         if not self._layout().is_fp8:
             return {"weight": torch.zeros(shape, dtype=torch.bfloat16, device=device)}
         return {
@@ -84,18 +89,35 @@ class Linear(PackedLinear):
             "weight_scale": torch.ones(self._scales_shape(), dtype=torch.float32, device=device),
         }
 
-    def _pack(self, stored: Tensors, device: torch.device) -> Tensor:
+    def _checked(self, stored: Tensors) -> Tensors:
         weight, rows = stored["weight"], self.out_features
         self._check_stored("weight", weight, [(rows, self.in_features)])
-        scales = stored.get("weight_scale") if weight.dtype == _FP8 else None
-        if scales is not None:
-            self._check_stored("weight_scale", scales, [(rows, 1), (rows,), (1,), ()])
-            scales = scales.to(weight.device, torch.float32)
+        if weight.dtype != _FP8:
+            is_exact = weight.dtype == torch.bfloat16
+            return {"weight": weight if is_exact or weight.is_meta else _exactly_bf16(weight)}
+        if "weight_scale" not in stored:
+            return stored | {"weight_scale": torch.ones((), device=weight.device)}
+        self._check_stored("weight_scale", stored["weight_scale"], [(rows, 1), (rows,), (1,), ()])
+        return stored
+
+    @staticmethod
+    def _pack(stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
+        weight, scales = stored["weight"], stored.get("weight_scale")
         if device.type == "meta":
             return _meta_image(weight)
-        if weight.dtype not in (torch.bfloat16, _FP8):
-            weight = _exactly_bf16(weight)
+        if scales is not None:
+            scales = scales.to(weight.device, torch.float32)
         return pack(weight, scales)._image.to(device)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._is_transposed:
+            destination[f"{prefix}weight"] = destination[f"{prefix}weight"].t().contiguous()
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        if self._is_transposed and getattr(given := state.get(f"{prefix}weight"), "ndim", 0) == 2:
+            state = {**state, f"{prefix}weight": given.t()}
+        super()._load_from_state_dict(state, prefix, *args)
 
 
 def _exactly_bf16(weight: Tensor) -> Tensor:

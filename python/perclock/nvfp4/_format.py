@@ -64,7 +64,11 @@ class Quantized:
 
 
 def quantize(
-    x: Any, global_scale: Any = None, scale_layout: Literal["rows", "128x4"] = "rows"
+    x: Any,
+    global_scale: Any = None,
+    scale_layout: Literal["rows", "128x4"] = "rows",
+    *,
+    search: bool = False,
 ) -> Quantized:
     """Quantizes along the last axis, whose length is a multiple of 16, to ModelOpt's bytes.
 
@@ -73,6 +77,7 @@ def quantize(
         global_scale: A multiplier: a number, or a float32 array of one beside `x`. By default it is
             the largest finite size in `x` over 2688. Given, it makes this one launch on a GPU.
         scale_layout: "rows", or "128x4" for cuBLASLt and CUTLASS.
+        search: Takes for each block the scale with the least squared error, and not ModelOpt's.
     """
     home = home_of(x, "x")
     require("x", x, home, *_INPUT_TYPES)
@@ -99,6 +104,7 @@ def quantize(
             view_of(out, home),
             float(global_scale) if is_number else None,
             None if is_number or global_scale is None else home.address(global_scale),
+            bool(search),
             home.stream(),
         )
     return out

@@ -1,6 +1,5 @@
 """`perclock.nvfp4.Linear`. It is imported on first use, since it needs PyTorch."""
 
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,10 +9,11 @@ from torch import Tensor
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import home_of
-from perclock._layers.module import PackedLinear, Tensors, check_convertible, plain_tensor
+from perclock._layers.fusion import Tensors
+from perclock._layers.module import PackedLinear, check_convertible, plain_tensor
 from perclock._layers.operators import NVFP4, NVFP4_W4A4, image_of
 from perclock.nvfp4._format import Quantized, quantize
-from perclock.nvfp4._linear import Prepared, pack_image, unpack_image
+from perclock.nvfp4._linear import Prepared, pack_image, prepare, unpack_image
 
 
 class Linear(PackedLinear):
@@ -28,6 +28,7 @@ class Linear(PackedLinear):
 
     __module__ = "perclock.nvfp4"
     _STORED_NAMES = ("weight", "weight_scale", "weight_scale_2")
+    _ROW_SCALE = "weight_scale_2"
     quantize_input = False
 
     def __init__(
@@ -47,7 +48,11 @@ class Linear(PackedLinear):
                 smoothing = _tensor_on(device, weight.pre_quant_scale).clone()
         super().__init__(image, weight.shape, bias, dtype)
         self.quantize_input = quantize_input
-        self.register_buffer("pre_quant_scale", smoothing)  # AWQ's, which multiplies the input
+        self.pre_quant_scale = smoothing
+
+    def _set_up(self, *args: Any) -> None:
+        super()._set_up(*args)
+        self.register_buffer("pre_quant_scale", None)  # AWQ's, which multiplies the input
         self.register_buffer("input_scale", None)  # kept only to be saved again
 
     @classmethod
@@ -68,9 +73,11 @@ class Linear(PackedLinear):
 
     @property
     def prepared(self) -> Prepared | None:
-        """The weights for `nvfp4.linear`, in the same memory. None unless they are on a GPU."""
+        """The weights for `nvfp4.linear`, in the same memory unless fused. None off a GPU."""
         if not (self.packed_weight.is_cuda and self._holds_values()):
             return None
+        if self._fusion is not None:
+            return prepare(self._quantized())
         image = image_of(self.packed_weight).detach()
         with torch.cuda.device(image.device):
             shape = self.out_features, self.in_features, image.numel()
@@ -90,16 +97,14 @@ class Linear(PackedLinear):
         return values if smoothing is None else (values * smoothing).to(values.dtype)
 
     def _quantized(self) -> Quantized:
-        image = image_of(self.packed_weight)
-        shape = self.out_features, self.in_features, image.numel()
-        quantized = unpack_image(shape, image.data_ptr(), home_of(image, "packed_weight"))
-        smoothing = self.pre_quant_scale
-        return replace(quantized, pre_quant_scale=None if smoothing is None else smoothing.float())
+        codes, scales, global_scale = self._stored().values()
+        smoothing = None if self.pre_quant_scale is None else self.pre_quant_scale.float()
+        return Quantized(codes, scales, global_scale, pre_quant_scale=smoothing)
 
     def _unpack(self) -> Tensors:
-        q = self._quantized()
-        parts = q.codes, q.scales.view(torch.float8_e4m3fn), q.global_scale
-        return dict(zip(self._STORED_NAMES, parts, strict=True))
+        image = image_of(self.packed_weight)
+        shape = self._image_rows(), self.in_features, image.numel()
+        return stored_of(unpack_image(shape, image.data_ptr(), home_of(image, "packed_weight")))
 
     def _blank(self, device: torch.device) -> Tensors:
         rows, columns, _ = shape = self._image_shape()
@@ -111,7 +116,7 @@ class Linear(PackedLinear):
         )
         return dict(zip(self._STORED_NAMES, parts, strict=True))
 
-    def _pack(self, stored: Tensors, device: torch.device) -> Tensor:
+    def _checked(self, stored: Tensors) -> Tensors:
         rows, columns = self.out_features, self.in_features
         codes, scales, global_scale = (stored[name] for name in self._STORED_NAMES)
         if isinstance(codes, Tensor) and codes.shape == (rows, columns):
@@ -122,11 +127,16 @@ class Linear(PackedLinear):
         self._check_stored("weight", codes, [(rows, columns // 2)])
         self._check_stored("weight_scale", scales, [(rows, columns // 16)])
         self._check_stored("weight_scale_2", global_scale, [(), (1,), (rows,), (rows, 1)])
+        return stored
+
+    @staticmethod
+    def _pack(stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
+        codes, scales, global_scale = (stored[name] for name in Linear._STORED_NAMES)
         if device.type == "meta":
-            return _meta_image(rows, columns)
+            return _meta_image(len(codes), 2 * codes.shape[1])
         try:
             parts = (each.to(device) for each in (codes, scales, global_scale.float()))
-            return pack_image(Quantized(*parts), self.quantize_input)
+            return pack_image(Quantized(*parts), native)
         except InputError as error:
             raise InputError(f"weight: {error}") from None
 
@@ -142,7 +152,7 @@ class Linear(PackedLinear):
         super()._apply(*args, **options)
         has_arrived = self.packed_weight.is_cuda and not was_on_gpu
         if self.quantize_input and has_arrived and self._holds_values():
-            self.packed_weight = pack_image(self._quantized(), native=True)
+            self._replace(self._pack(self._unpack(), self.packed_weight.device, True), False)
         return self
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
@@ -152,6 +162,12 @@ class Linear(PackedLinear):
             ):
                 self._buffers[name] = self.packed_weight.new_ones(shape, dtype=given.dtype)
         super()._load_from_state_dict(state, prefix, *args)
+
+
+def stored_of(q: Quantized) -> Tensors:
+    """ModelOpt's tensors, from PyTorch's arrays with scales in rows."""
+    parts = q.codes, q.scales.view(torch.float8_e4m3fn), q.global_scale
+    return dict(zip(Linear._STORED_NAMES, parts, strict=True))
 
 
 def _meta_image(rows: int, columns: int) -> Tensor:

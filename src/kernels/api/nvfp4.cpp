@@ -28,16 +28,18 @@ std::size_t scale_bytes(std::int64_t rows, std::int64_t columns, ScaleLayout lay
 }
 
 void quantize(const Array& input, const Quantized& out, Stream stream,
-              const GlobalScale& global_scale) {
-  internal::launch_nvfp4_quantize(internal::matrix_of(input), out, global_scale, stream);
+              const GlobalScale& global_scale, BlockScales block_scales) {
+  internal::launch_nvfp4_quantize(internal::matrix_of(input), out, global_scale, stream,
+                                  block_scales);
 }
 
 void dequantize(const Quantized& input, float* out, Stream stream) {
   internal::launch_nvfp4_dequantize(input, out, stream);
 }
 
-void quantize_on_host(const Array& input, const Quantized& out, const GlobalScale& global_scale) {
-  internal::quantize_nvfp4(internal::matrix_of(input), out, global_scale);
+void quantize_on_host(const Array& input, const Quantized& out, const GlobalScale& global_scale,
+                      BlockScales block_scales) {
+  internal::quantize_nvfp4(internal::matrix_of(input), out, global_scale, block_scales);
 }
 
 void dequantize_on_host(const Quantized& input, float* out) {

@@ -47,11 +47,13 @@ __host__ __device__ inline std::uint32_t fast_codes(const BlockValues& values, i
 }
 
 /// `amax` is the block's largest magnitude. It is not finite if any value is not.
-template <class Input>
+template <class Input, bool Search = false>
 __host__ __device__ EncodedBlock encode_block(const BlockValues& values, float amax,
                                               float global_scale) {
   if (!is_finite(amax) || !is_valid_scale(global_scale)) return {};
-  EncodedBlock block{{}, nvfp4_block_scale(amax, global_scale)};
+  EncodedBlock block{{},
+                     Search ? nvfp4_searched_scale(values.data(), amax, global_scale)
+                            : nvfp4_block_scale(amax, global_scale)};
   const float divisor = decode_e4m3(block.scale) * global_scale;
   if (divisor >= min_fast_divisor && divisor <= max_fast_divisor<Input> && amax < 6.9F * divisor) {
     const float reciprocal = 1 / divisor;

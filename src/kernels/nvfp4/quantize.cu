@@ -126,7 +126,7 @@ __device__ void clear_padding(std::uint32_t index, const ScaleGrid& grid, std::u
 
 // The usual input is `Contiguous`: aligned and dense, with row-major scales. Specializing for it
 // saves a tenth of the instructions.
-template <class Input, bool Contiguous>
+template <class Input, bool Contiguous, bool Search = false>
 __global__ __launch_bounds__(threads) void quantize_kernel(Source<Input> source, ScaleGrid grid,
                                                            GlobalScaleArg global,
                                                            nvfp4::Quantized out) {
@@ -143,7 +143,8 @@ __global__ __launch_bounds__(threads) void quantize_kernel(Source<Input> source,
 
   const BlockCoord coord = coord_of(block, grid);
   const Loaded loaded = load(source, coord);
-  const EncodedBlock encoded = encode_block<Input>(loaded.values, loaded.amax, value_of(global));
+  const EncodedBlock encoded =
+      encode_block<Input, Search>(loaded.values, loaded.amax, value_of(global));
   reinterpret_cast<uint2*>(out.codes)[block] = {encoded.codes[0], encoded.codes[1]};
   std::uint8_t* const scale = out.scales + grid.offset(coord.row, coord.column);
   *scale = encoded.scale;
@@ -176,7 +177,7 @@ unsigned ctas_for(std::size_t work) {
 
 template <class Input>
 void launch(const Matrix& input, const ScaleGrid& grid, const GlobalScaleArg& global,
-            const nvfp4::Quantized& out, Stream stream) {
+            const nvfp4::Quantized& out, Stream stream, nvfp4::BlockScales block_scales) {
   const Source<Input> source{
       static_cast<const Input*>(input.data), input.row_stride,
       is_aligned(input.data) && input.row_stride * sizeof(Input) % vector_bytes == 0};
@@ -191,7 +192,8 @@ void launch(const Matrix& input, const ScaleGrid& grid, const GlobalScaleArg& gl
   if (grid.blocks() + padding > UINT32_MAX - threads)
     throw InputError("its 128x4 scales would take over 16 GiB; use the layout of rows");
   const bool is_contiguous = source.is_aligned && grid.rows == 1 && !grid.is_tiled();
-  const auto kernel = is_contiguous ? quantize_kernel<Input, true> : quantize_kernel<Input, false>;
+  auto kernel = is_contiguous ? quantize_kernel<Input, true> : quantize_kernel<Input, false>;
+  if (block_scales == nvfp4::BlockScales::search) kernel = quantize_kernel<Input, false, true>;
   kernel<<<ctas_for(grid.blocks() + padding + 1), threads, 0, stream>>>(source, grid, global, out);
   check_cuda(cudaGetLastError(), "quantizing");
 }
@@ -199,7 +201,8 @@ void launch(const Matrix& input, const ScaleGrid& grid, const GlobalScaleArg& gl
 }  // namespace
 
 void launch_nvfp4_quantize(const Matrix& input, const nvfp4::Quantized& out,
-                           const nvfp4::GlobalScale& global_scale, Stream stream) {
+                           const nvfp4::GlobalScale& global_scale, Stream stream,
+                           nvfp4::BlockScales block_scales) {
   ScaleGrid grid = check_quantize(input, out, global_scale);
   if (input.row_stride == input.columns && !grid.is_tiled()) grid = {1, grid.blocks()};
   if (!is_aligned(out.codes) || !is_aligned(out.scales))
@@ -210,11 +213,11 @@ void launch_nvfp4_quantize(const Matrix& input, const nvfp4::Quantized& out,
   if (const auto* const address = std::get_if<const float*>(&global_scale))
     global = {0, *address, false};
   if (input.dtype == DType::bf16) {
-    launch<__nv_bfloat16>(input, grid, global, out, stream);
+    launch<__nv_bfloat16>(input, grid, global, out, stream, block_scales);
   } else if (input.dtype == DType::f16) {
-    launch<__half>(input, grid, global, out, stream);
+    launch<__half>(input, grid, global, out, stream, block_scales);
   } else {
-    launch<float>(input, grid, global, out, stream);
+    launch<float>(input, grid, global, out, stream, block_scales);
   }
 }
 

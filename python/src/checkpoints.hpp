@@ -4,6 +4,6 @@
 
 namespace perclock::internal {
 
-void bind_nvfp4_load(nanobind::module_& module);
+void bind_checkpoints(nanobind::module_& module);
 
 }  // namespace perclock::internal

@@ -1,0 +1,150 @@
+"""A model of Llama-3.1-8B's dimensions in transformers: loading, generating and prefill.
+
+    python3 benchmarks/models.py [--batch 1 16] [--folder DIR]
+
+It needs a GPU of 48 GB or more, and 17 GB of disk. The weights are random, and the head is BF16.
+Each model has a process of its own, so that they compile at once. They are timed in turns.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from bars import Figure, hold, parser_for
+from layers import bytes_in, in_turns, llama_8b
+
+import perclock
+
+FORMATS = "bf16", "nvfp4", "lossless"
+LEAST_SPEEDUPS = {("compiled", 1, "nvfp4"): 2.1, ("compiled", 1, "lossless"): 1.3}
+LEAST_SPEEDUPS |= {("prefill", 1, "nvfp4"): 0.9}
+SHARD_BYTES = 4_000_000_000
+NEW_TOKENS = {"compiled": 256, "eager": 24}
+PREFILL_TOKENS = 2048
+
+
+@functools.cache
+def loaded(folder: Path, weights: str) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if weights == "bf16":
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cuda")
+    return perclock.from_pretrained(folder, weights, device_map="cuda")  # type: ignore[arg-type]
+
+
+def loading_costs(folder: Path, weights: str) -> tuple[float, int, int, int]:
+    """Seconds, the model's bytes, and the most that loading added on the GPU and on the host."""
+    torch.zeros(1, device="cuda")
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    start_s = time.monotonic()
+    size = bytes_in(loaded(folder, weights))
+    host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - pages * os.sysconf(
+        "SC_PAGESIZE"
+    )
+    return time.monotonic() - start_s, size, torch.cuda.max_memory_reserved(), host
+
+
+@torch.no_grad()
+def tokens_per_s(folder: Path, weights: str, batch: int, mode: str) -> float:
+    """Generating is timed whole, with its prompt of 16 tokens."""
+    model, count = loaded(folder, weights), NEW_TOKENS.get(mode, PREFILL_TOKENS)
+    ids = torch.randint(1000, (batch, PREFILL_TOKENS if mode == "prefill" else 16), device="cuda")
+    repeats = 4 if mode == "prefill" else 1
+    torch.cuda.synchronize()
+    start_s = time.perf_counter()
+    if mode == "prefill":
+        for _ in range(repeats):
+            model(ids, logits_to_keep=1)
+    else:
+        cache = "static" if mode == "compiled" else "dynamic"
+        out = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=count,
+            eos_token_id=None,
+            cache_implementation=cache,
+        )
+        assert out.shape[1] == 16 + count
+    torch.cuda.synchronize()
+    return repeats * batch * count / (time.perf_counter() - start_s)
+
+
+def write_checkpoint(folder: Path) -> None:
+    llama_8b().save_pretrained(folder, max_shard_size=SHARD_BYTES)
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def run_together(folder: Path, batches: list[int]) -> Iterator[Figure]:
+    with ExitStack() as stack:
+        workers = {(x, n): stack.enter_context(new_process()) for x in FORMATS for n in batches}
+        costs = {key: each.submit(loading_costs, folder, key[0]) for key, each in workers.items()}
+        compiled = [
+            each.submit(tokens_per_s, folder, *key, "compiled") for key, each in workers.items()
+        ]
+        for weights in FORMATS:
+            seconds, size, gpu, host = costs[weights, batches[0]].result()
+            yield (
+                f"{weights}: {size / 1e9:.2f} GB, loaded in {seconds:.0f} s with at most "
+                f"{gpu / 1e9:.2f} GB on the GPU and {host / 1e9:.2f} GB on the host",
+                weights == "bf16" or (gpu <= size + 2e9 and host <= 2 * SHARD_BYTES),
+            )
+        for each in compiled:
+            each.result()
+
+        def run(weights: str, batch: int, mode: str) -> float:
+            return (
+                workers[weights, batch].submit(tokens_per_s, folder, weights, batch, mode).result()
+            )
+
+        for batch in batches:
+            for mode in ("compiled", "eager", "prefill")[: 3 if batch == 1 else 2]:
+                runs: dict[str, Callable[[], float]] = {
+                    x: functools.partial(run, x, batch, mode) for x in FORMATS
+                }
+                speeds = in_turns(runs, 3)
+                for weights in FORMATS[1:]:
+                    ratio = speeds[weights] / speeds["bf16"]
+                    yield (
+                        f"{weights}, {mode}, batch {batch}: {speeds[weights]:.1f} tokens/s against "
+                        f"{speeds['bf16']:.1f}, {ratio:.2f}×",
+                        ratio >= LEAST_SPEEDUPS.get((mode, batch, weights), 0),
+                    )
+
+
+def llama(args: argparse.Namespace) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.folder or Path(scratch)
+        if not (folder / "config.json").exists():
+            with new_process() as writer:
+                writer.submit(write_checkpoint, folder).result()
+        at_once = max(torch.cuda.get_device_properties().total_memory // 48_000_000_000, 1)
+        for first in range(0, len(args.batch), at_once):
+            yield from run_together(folder, args.batch[first : first + at_once])
+
+
+def main() -> int:
+    parser = parser_for(__doc__, [llama])
+    parser.add_argument("--batch", type=int, nargs="+", default=[1, 16])
+    parser.add_argument("--folder", type=Path, help="keeps the checkpoint, for another run")
+    args = parser.parse_args()
+    print(f"{torch.cuda.get_device_name()}, transformers {transformers.__version__}")
+    return hold([llama], args)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

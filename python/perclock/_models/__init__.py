@@ -1,0 +1,1 @@
+"""Converts, loads and saves whole models. All but `api` and `account` need PyTorch."""

@@ -1,0 +1,64 @@
+"""`perclock.convert`."""
+
+import functools
+from collections.abc import Mapping
+
+import torch
+from torch.nn import Module
+
+from perclock._errors import InputError
+from perclock._layers.fusion import Tensors
+from perclock._models import choice, saving
+from perclock._models.account import Conversion
+from perclock._models.api import Request
+from perclock._models.replace import Job, Replacer, bytes_of, largest_magnitude
+
+
+def convert_in_place(model: Module, request: Request) -> Conversion:
+    if not isinstance(model, Module):
+        raise InputError(f"model: expected a torch.nn.Module, not a {type(model).__name__}")
+    if choice.is_linear(model):
+        raise InputError(
+            f"model: a lone layer cannot replace itself; use {request.weights}.Linear.from_linear"
+        )
+    reasons = choice.Choice(model, request).reasons
+    choice.refuse_nothing_to_do(reasons, model)
+    jobs = {name: job_of(model, name, request) for name, why in reasons.items() if why is None}
+    for name in jobs if request.weights == "nvfp4" else ():
+        largest_magnitude(name, _weight_of(model, name)["weight"])  # raises before any change
+    return run_jobs(model, jobs, request, reasons, bytes_of(model))
+
+
+def job_of(model: Module, name: str, request: Request) -> Job:
+    """For a layer that holds its weight."""
+    layer = model.get_submodule(name)
+    read = functools.partial(_weight_of, model, name)
+    return Job(request.weights or "", choice.shape_of(layer), layer.weight.dtype, read)
+
+
+def _weight_of(model: Module, name: str) -> Tensors:
+    layer = model.get_submodule(name)
+    weight = layer.weight.detach()
+    return {"weight": weight.t() if choice.is_conv1d(layer) else weight}
+
+
+def run_jobs(
+    model: Module,
+    jobs: dict[str, Job],
+    request: Request,
+    reasons: Mapping[str, str | None],
+    bytes_before: int,
+) -> Conversion:
+    if outermost := next(filter(choice.is_pretrained, model.modules()), None):
+        saving.install(outermost)
+    replacer = Replacer(model, jobs, request.fuses)
+    replacer.run()
+    left_out = choice.left_out_of(model, reasons, request.skip) if request.weights else []
+    choice.warn_of_large_weights(left_out, bytes_of(model))
+    notes = []
+    if any(job.dtype not in (torch.bfloat16, torch.float16) for job in jobs.values()):
+        notes.append("The GPU's kernels take 16-bit inputs. For speed, cast the model to bfloat16.")
+    layers = {name: job.format for name, job in jobs.items()}
+    return Conversion(
+        bytes_before, bytes_of(model), layers, replacer.errors, replacer.fused, left_out, notes
+    )

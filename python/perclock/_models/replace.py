@@ -1,0 +1,180 @@
+"""Puts packed layers in the place of a model's own, a few at a time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from perclock import _native
+from perclock._errors import InputError
+from perclock._layers.fusion import Tensors
+from perclock._layers.module import LayerFacts, PackedLinear
+from perclock._models.choice import is_conv1d, is_offloaded
+from perclock._models.shared_inputs import Sharing, shared_inputs
+from perclock.lossless._module import Linear as LosslessLinear
+from perclock.nvfp4._format import Quantized, dequantize, quantize
+from perclock.nvfp4._module import Linear as Nvfp4Linear
+from perclock.nvfp4._module import stored_of
+
+_ERROR_CHUNK = 1 << 24
+
+# So that each part of a fused output starts on 16 bytes, as other kernels may expect.
+_FUSED_ROW_STEP = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """`read` gives the layer's stored tensors. For NVFP4 it may give a `weight` of floats alone."""
+
+    format: str
+    shape: tuple[int, int]
+    dtype: torch.dtype
+    read: Callable[[], Tensors]
+    can_fuse: bool = True
+
+
+def bytes_of(model: Module) -> int:
+    return sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
+
+
+def largest_magnitude(name: str, weight: Tensor) -> float:
+    if weight.is_meta:
+        return 0
+    least, most = map(float, weight.aminmax())
+    if not math.isfinite(least) or not math.isfinite(most):
+        raise InputError(f"{name}.weight: it holds NaN or infinity; skip= leaves it as it is")
+    return max(most, -least)
+
+
+class Replacer:
+    def __init__(self, model: Module, jobs: dict[str, Job], fuses: bool) -> None:
+        self.errors: dict[str, float] = {}
+        self.fused: list[tuple[str, ...]] = []
+        self._model = model
+        self._jobs = {name: jobs[name] for name, _ in model.named_modules() if name in jobs}
+        places = defaultdict(list)
+        for parent in model.modules():
+            for own_name, child in parent._modules.items():
+                places[id(child)].append((parent, own_name))
+        self._places = {name: places[id(model.get_submodule(name))] for name in jobs}
+        self._launches = {name: Sharing((name,), False) for name in jobs}
+        for sharing in self._fusions() if fuses else ():
+            self._launches |= dict.fromkeys(sharing.children, sharing)
+
+    def run(self) -> None:
+        for unit in self._units():
+            stored = {name: self._jobs[name].read() for name in unit}
+            self._quantize(stored)
+            for launch in dict.fromkeys(self._launches[name] for name in unit):
+                self._replace(launch, [stored.pop(name) for name in launch.children])
+
+    def _fusions(self) -> Iterator[Sharing]:
+        for prefix, parent in self._model.named_modules():
+            if isinstance(parent, torch.nn.ModuleList | torch.nn.Sequential) or not parent._modules:
+                continue
+            for children, may_stride in shared_inputs(type(parent)):  # type: ignore[arg-type]
+                alike = defaultdict(list)
+                for name in (f"{prefix}.{child}".lstrip(".") for child in children):
+                    if (job := self._jobs.get(name)) and self._can_fuse(name):
+                        alike[job.format, job.shape[1], job.dtype, self._device_of(name)].append(
+                            name
+                        )
+                yield from (Sharing(tuple(names), may_stride) for names in alike.values())
+
+    def _can_fuse(self, name: str) -> bool:
+        job, layer = self._jobs[name], self._model.get_submodule(name)
+        is_plain = len(self._places[name]) == 1 and not is_offloaded(layer) and not is_conv1d(layer)
+        return is_plain and job.can_fuse and job.shape[0] % _FUSED_ROW_STEP == 0
+
+    def _device_of(self, name: str) -> torch.device:
+        layer = self._model.get_submodule(name)
+        return torch.device("cpu") if is_offloaded(layer) else layer.weight.device
+
+    def _units(self) -> list[list[str]]:
+        """The layers that share a launch or a global scale, and so are read together."""
+        units: dict[str, list[str]] = {}
+        for name in self._jobs:
+            keys = {_native.scale_group_of(each) for each in self._launches[name].children}
+            merged = list(dict.fromkeys([*(x for key in keys for x in units.get(key, ())), name]))
+            units |= dict.fromkeys([*keys, *map(_native.scale_group_of, merged)], merged)
+        return list({id(each): each for each in units.values()}.values())
+
+    def _quantize(self, stored: dict[str, Tensors]) -> None:
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for name, own in stored.items():
+            if self._jobs[name].format == "nvfp4" and len(own) == 1:
+                weight = own.pop("weight").to(self._device_of(name))
+                weight = weight.float() if weight.dtype == torch.float64 else weight
+                groups[_native.scale_group_of(name)][name] = weight
+        for group in groups.values():
+            scale = _native.shared_global_scale(max(largest_magnitude(*x) for x in group.items()))
+            for name, weight in group.items():
+                if weight.is_meta:
+                    stored[name] = Nvfp4Linear(weight)._stored()
+                    continue
+                q = quantize(weight, scale, search=True)
+                stored[name], self.errors[name] = stored_of(q), _error_of(q, weight)
+
+    def _replace(self, launch: Sharing, parts: list[Tensors]) -> None:
+        names = launch.children
+        olds = [self._model.get_submodule(name) for name in names]
+        facts = [
+            LayerFacts(*self._jobs[name].shape, _bias_of(old), self._jobs[name].dtype)
+            for name, old in zip(names, olds, strict=True)
+        ]
+        kind: Any = Nvfp4Linear if self._jobs[names[0]].format == "nvfp4" else LosslessLinear
+        device = self._device_of(names[0])
+        smoothing = parts[0].pop("pre_quant_scale", None)
+        layers = kind._from_stored(parts, facts, device, launch.may_stride)
+        if smoothing is not None:
+            layers[0].pre_quant_scale = smoothing.to(device)
+        for name, old, new in zip(names, olds, layers, strict=True):
+            new.training = old.training
+            if kind is LosslessLinear and is_conv1d(old):
+                new._is_transposed = True
+            _follow_device_map(old, new)
+            for parent, own_name in self._places[name]:
+                parent._modules[own_name] = new
+        if len(names) > 1:
+            self._places[names[0]][0][0].register_forward_pre_hook(layers[0]._fusion)
+            self.fused.append(names)
+
+
+def _error_of(q: Quantized, weight: Tensor) -> float:
+    of_errors, of_values, step = 0.0, 0.0, max(_ERROR_CHUNK // weight.shape[1], 1)
+    for rows in (slice(first, first + step) for first in range(0, len(weight), step)):
+        errors = dequantize(Quantized(q.codes[rows], q.scales[rows], q.global_scale))
+        values = weight[rows].float()
+        of_errors += float((errors.sub_(values) / q.global_scale).square_().sum())
+        of_values += float((values / q.global_scale).square_().sum())
+    return math.sqrt(of_errors / of_values) if of_values else 0.0
+
+
+def _bias_of(layer: Module) -> Tensor | None:
+    if layer.bias is not None and is_offloaded(layer):
+        return layer._hf_hook.weights_map["bias"]
+    return layer.bias
+
+
+def _follow_device_map(old: Module, new: PackedLinear) -> None:
+    """accelerate offloads tensors by their names in a state_dict, which a packed layer lacks."""
+    if is_offloaded(old):
+        new.register_forward_pre_hook(_fetch)
+        new.register_forward_hook(_release, always_call=True)
+    elif hasattr(old, "_hf_hook"):
+        from accelerate.hooks import add_hook_to_module
+
+        add_hook_to_module(new, old._hf_hook)
+
+
+def _fetch(layer: Module, arguments: tuple[Tensor, ...]) -> None:
+    layer.to(arguments[0].device)
+
+
+def _release(layer: Module, *_: object) -> None:
+    layer.cpu()

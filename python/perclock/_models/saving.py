@@ -1,0 +1,186 @@
+"""`save_pretrained` of a converted model: a standard checkpoint, with its config and tokenizer."""
+
+import functools
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from perclock import _native
+from perclock._errors import InputError
+from perclock._layers.fusion import Tensors
+from perclock._layers.module import PackedLinear
+from perclock._models.choice import is_linear
+from perclock.nvfp4._module import Linear as Nvfp4Linear
+
+_COMPRESSED_TENSORS = "compressed-tensors"
+_TOKENIZER_FILES = (
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+)
+
+
+@dataclass
+class Origin:
+    """What a quantized checkpoint had beyond its layers' weights. It is saved again as it was."""
+
+    formats: dict[str, str] = field(default_factory=dict)  # of its quantized layers, by name
+    dialect: str | None = None
+    config: dict[str, Any] | None = None
+    hf_quant_config: str = ""
+    tensors: Tensors = field(default_factory=dict)  # the scales of activations and the KV cache
+    scales: dict[str, tuple[str, torch.Tensor]] = field(default_factory=dict)  # by layer
+    hub_options: dict[str, Any] = field(default_factory=dict)
+
+
+def install(model: Any) -> None:
+    model.save_pretrained = functools.partial(save_pretrained, model)
+
+
+def save_pretrained(
+    model: Any, save_directory: Any, *args: Any, dialect: str | None = None, **options: Any
+) -> None:
+    """transformers' own, with `dialect`: "compressed-tensors" or "modelopt"."""
+    save = functools.partial(type(model).save_pretrained, model, save_directory, *args)
+    if getattr(model, "_hf_peft_config_loaded", False):  # it saves only the adapter
+        save(**options)
+        return
+    folder = Path(save_directory)
+    if folder.is_file():
+        raise InputError(f"{folder}: it is a file; name a folder")
+    origin: Origin = getattr(model, "_origin", None) or Origin()
+    state = dict(options.pop("state_dict", None) or model.state_dict())
+    config, hf_quant_config = _export(model, state, origin, dialect)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    if options.get("is_main_process", True):
+        # One from an earlier save would contradict the new tensors.
+        (folder / "hf_quant_config.json").unlink(missing_ok=True)
+        if hf_quant_config:
+            (folder / "hf_quant_config.json").write_text(hf_quant_config, encoding="utf-8")
+        _copy_tokenizer(model, origin, folder)
+    # Only meanwhile, since an unconverted model may have the same config object.
+    if config:
+        model.config.quantization_config = config
+    try:
+        save(state_dict=state, **options)
+    finally:
+        if config:
+            del model.config.quantization_config
+
+
+def _export(
+    model: Any, state: Tensors, origin: Origin, dialect: str | None
+) -> tuple[dict[str, Any] | None, str]:
+    """Renames the tensors of `state`. Returns the config, and the text of hf_quant_config.json."""
+    formats, ignored = {}, []
+    for name, module in model.named_modules(remove_duplicate=False):
+        if isinstance(module, Nvfp4Linear):
+            formats[name] = "nvfp4"
+        elif isinstance(module, PackedLinear) and f"{name}.weight_scale" in state:
+            formats[name] = "fp8"
+        elif isinstance(module, PackedLinear) or is_linear(module):
+            ignored.append(name)
+    nvfp4 = [name for name, each in formats.items() if each == "nvfp4"]
+    needing = [
+        x
+        for x in nvfp4
+        if f"{x}.pre_quant_scale" in state or state[f"{x}.weight_scale_2"].numel() > 1
+    ]
+    chosen = dialect or origin.dialect or ("modelopt" if needing else _COMPRESSED_TENSORS)
+    text, hf_quant_config = _native.export_config(chosen, ignored, False)
+    if not formats:
+        return None, ""
+    if needing and chosen == _COMPRESSED_TENSORS:
+        raise InputError(
+            f'{needing[0]}: compressed-tensors cannot hold its scales; pass dialect="modelopt"'
+        )
+
+    for name in nvfp4:
+        state.pop(f"{name}.input_scale", None)
+        if chosen == _COMPRESSED_TENSORS:
+            state[f"{name}.weight_packed"] = state.pop(f"{name}.weight")
+            state[f"{name}.weight_global_scale"] = 1 / state.pop(f"{name}.weight_scale_2").reshape(
+                1
+            )
+    if formats == origin.formats and dialect in (None, origin.dialect):
+        _restore(state, origin)
+        return origin.config, origin.hf_quant_config
+    config = json.loads(text)
+    if len(nvfp4) < len(formats):
+        _add_fp8(config, formats, state)
+        hf_quant_config = ""
+    return config, hf_quant_config
+
+
+def _restore(state: Tensors, origin: Origin) -> None:
+    """A scale that has not changed gets back its name, type, shape and last bit."""
+    state |= origin.tensors
+    for layer, (name, tensor) in origin.scales.items():
+        key = f"{layer}.{'weight_scale' if origin.formats[layer] == 'fp8' else name}"
+        ours, theirs = (each.cpu().float().flatten() for each in (state[key], tensor))
+        if ours.shape == theirs.shape and torch.equal(1 / ours, 1 / theirs):
+            del state[key]
+            state[f"{layer}.{name}"] = tensor
+
+
+def _add_fp8(config: dict[str, Any], formats: dict[str, str], state: Tensors) -> None:
+    groups = config["config_groups"]
+    groups["group_0"]["targets"] = [name for name, each in formats.items() if each == "nvfp4"]
+    if not groups["group_0"]["targets"]:
+        del groups["group_0"]
+    algorithms = dict.fromkeys(formats, "W4A16_NVFP4")
+    for name in (name for name, each in formats.items() if each == "fp8"):
+        by_rows = state[f"{name}.weight_scale"].numel() > 1
+        strategy = "channel" if by_rows else "tensor"
+        algorithms[name] = "FP8_PER_CHANNEL_PER_TOKEN" if by_rows else "FP8"
+        weights = {"num_bits": 8, "type": "float", "strategy": strategy, "symmetric": True}
+        group = {"format": "float-quantized", "weights": weights, "targets": []}
+        groups.setdefault(f"fp8_{strategy}", group)["targets"].append(name)
+        if config["quant_method"] == _COMPRESSED_TENSORS and not by_rows:
+            state[f"{name}.weight_scale"] = state[f"{name}.weight_scale"].reshape(1)
+    if config["quant_method"] == _COMPRESSED_TENSORS:
+        config["format"] = "mixed-precision"
+    else:
+        config["quant_algo"] = "MIXED_PRECISION"
+        config["quantized_layers"] = {name: {"quant_algo": x} for name, x in algorithms.items()}
+
+
+def _copy_tokenizer(model: Any, origin: Origin, folder: Path) -> None:
+    """From where the model came, unless the folder has a tokenizer already."""
+    source = model.config.name_or_path
+    if not source or any((folder / name).exists() for name in _TOKENIZER_FILES[:2]):
+        return
+    options = {"revision": getattr(model.config, "_commit_hash", None), **origin.hub_options}
+    # A folder that has gone is no name on a hub.
+    if not Path(source).is_dir() and not options["revision"]:
+        return
+    for name in _TOKENIZER_FILES:
+        if found := find_file(source, name, options):
+            shutil.copyfile(found, folder / name)
+
+
+def find_file(source: str, name: str, options: dict[str, Any]) -> str | None:
+    """In a folder or on a hub. None if the model has no such file."""
+    from transformers.utils import cached_file
+
+    with suppress(OSError):
+        return str(cached_file(source, name, **options) or "") or None
+    return None
