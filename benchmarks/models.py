@@ -4,10 +4,12 @@
 
 It needs a GPU of 48 GB or more, and 17 GB of disk. The weights are random, and the head is BF16.
 Each model has a process of its own, so that they compile at once. They are timed in turns.
+Compiled, each generates in transformers' own loop and in perclock's, which `generate` then takes.
 """
 
 import argparse
 import functools
+import itertools
 import multiprocessing
 import os
 import resource
@@ -30,8 +32,9 @@ import perclock
 FORMATS = "bf16", "nvfp4", "lossless"
 LEAST_SPEEDUPS = {("compiled", 1, "nvfp4"): 2.1, ("compiled", 1, "lossless"): 1.3}
 LEAST_SPEEDUPS |= {("prefill", 1, "nvfp4"): 0.9}
+USUAL_LOOP = "compiled, in transformers' loop"
 SHARD_BYTES = 4_000_000_000
-NEW_TOKENS = {"compiled": 256, "eager": 24}
+NEW_TOKENS = {"compiled": 256, USUAL_LOOP: 256, "eager": 16}
 PREFILL_TOKENS = 2048
 
 
@@ -39,9 +42,8 @@ PREFILL_TOKENS = 2048
 def loaded(folder: Path, weights: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if weights == "bf16":
-        return transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cuda")
-    return perclock.from_pretrained(folder, weights, device_map="cuda")  # type: ignore[arg-type]
+    kind: Any = None if weights == "bf16" else weights
+    return perclock.from_pretrained(folder, kind, device_map="cuda")
 
 
 def loading_costs(folder: Path, weights: str) -> tuple[float, int, int, int]:
@@ -68,8 +70,9 @@ def tokens_per_s(folder: Path, weights: str, batch: int, mode: str) -> float:
         for _ in range(repeats):
             model(ids, logits_to_keep=1)
     else:
-        cache = "static" if mode == "compiled" else "dynamic"
-        out = model.generate(
+        cache = "dynamic" if mode == "eager" else "static"
+        usual = functools.partial(type(model).generate, model)
+        out = (usual if mode == USUAL_LOOP else model.generate)(
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=count,
@@ -82,6 +85,7 @@ def tokens_per_s(folder: Path, weights: str, batch: int, mode: str) -> float:
 
 
 def write_checkpoint(folder: Path) -> None:
+    transformers.logging.disable_progress_bar()
     llama_8b().save_pretrained(folder, max_shard_size=SHARD_BYTES)
 
 
@@ -112,18 +116,27 @@ def run_together(folder: Path, batches: list[int]) -> Iterator[Figure]:
             )
 
         for batch in batches:
-            for mode in ("compiled", "eager", "prefill")[: 3 if batch == 1 else 2]:
+            for modes in [("compiled", USUAL_LOOP), ("eager",), ("prefill",)][
+                : 3 if batch == 1 else 2
+            ]:
                 runs: dict[str, Callable[[], float]] = {
-                    x: functools.partial(run, x, batch, mode) for x in FORMATS
+                    f"{x}, {mode}": functools.partial(run, x, batch, mode)
+                    for mode in modes
+                    for x in FORMATS
                 }
-                speeds = in_turns(runs, 3)
-                for weights in FORMATS[1:]:
-                    ratio = speeds[weights] / speeds["bf16"]
-                    yield (
-                        f"{weights}, {mode}, batch {batch}: {speeds[weights]:.1f} tokens/s against "
-                        f"{speeds['bf16']:.1f}, {ratio:.2f}×",
-                        ratio >= LEAST_SPEEDUPS.get((mode, batch, weights), 0),
-                    )
+                yield from speedups(in_turns(runs, 3), modes, batch)
+
+
+def speedups(speeds: dict[str, float], modes: tuple[str, ...], batch: int) -> Iterator[Figure]:
+    """The bars are against BF16 as transformers runs it, which is the last mode."""
+    for mode, weights in itertools.product(modes, FORMATS):
+        speed = speeds[f"{weights}, {mode}"]
+        ratio, alike = (speed / speeds[f"bf16, {each}"] for each in (modes[-1], mode))
+        text = f"{weights}, {mode}, batch {batch}: {speed:.1f} tokens/s, {ratio:.2f}× BF16"
+        yield (
+            text if mode == modes[-1] else f"{text}, and {alike:.2f}× BF16 in the same loop",
+            ratio >= LEAST_SPEEDUPS.get((mode, batch, weights), 0),
+        )
 
 
 def llama(args: argparse.Namespace) -> Iterator[Figure]:

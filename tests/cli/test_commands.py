@@ -22,6 +22,7 @@ COMMANDS = (
     "devices",
     "stalls",
     "inspect",
+    "convert",
     "report",
     "diff",
 )

@@ -64,7 +64,9 @@ def test_the_manuals_examples_run(page):
         assert (result.complete, result.findings, result.failures) == (True, [], [])
 
 
-@pytest.mark.parametrize("page", ["guides/models.md", "reference/layers.md", "reference/checkpoints.md"])
+@pytest.mark.parametrize(
+    "page", ["guides/models.md", "reference/layers.md", "reference/checkpoints.md"]
+)
 def test_the_manuals_layers_are_made(page, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     (tmp_path / "tests").symlink_to(ROOT / "tests")

@@ -105,7 +105,7 @@ def test_tied_and_shared_layers_stay_so_and_the_originals_are_freed(kind):
 
 
 def test_large_weights_that_cannot_be_converted_raise_a_warning():
-    with pytest.warns(UserWarning, match="experts.gate_up_proj and 3 more: stacked experts"):
+    with pytest.warns(UserWarning, match="experts.gate_up_proj and 3 more: experts"):
         account = perclock.convert(tiny("qwen3_moe"), "nvfp4")
     assert reasons_of(account)["model.layers.0.mlp.gate"] == "a router"
 
@@ -156,3 +156,12 @@ def test_a_skeleton_on_the_meta_device_takes_a_state_dict(kind):
         perclock.convert(each, kind)
     skeleton.load_state_dict(layer.state_dict(), assign=True)
     assert_equal_states(skeleton.state_dict(), layer.state_dict())
+
+
+@both_classes
+def test_an_output_may_be_changed_in_place_under_autograd(kind):
+    model = torch.nn.Sequential(torch.nn.Linear(32, 16), torch.nn.ReLU(inplace=True)).bfloat16()
+    perclock.convert(model, kind)
+    x = torch.randn(2, 3, 32, requires_grad=True)
+    (y := model(x)).sum().backward()
+    assert relative_error(x.grad, (y > 0).float() @ model[0].weight.float()) < 0.01

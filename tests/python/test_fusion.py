@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 from layers import assert_equal_states, both_classes, relative_error, torch
-from models import logits_of, tiny, transformers
+from models import logits_of, tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import perclock
@@ -96,10 +96,32 @@ class WritesThroughAlias(Three):
         return y + self.b(x)
 
 
+class CallsAWriter(Three):
+    def forward(self, x):
+        alias = x
+        y = self.a(x)
+        alias = torch.nn.functional.relu(alias, True)
+        return y + self.b(x)
+
+
+class CallsOnResults(Three):
+    def forward(self, x):
+        rows = len(x)
+        y = torch.tanh(self.a(x).view(rows, -1))
+        return y + self.b(x)
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
 @pytest.mark.parametrize(
     ("kind", "groups"),
-    [(Three, [("a", "b", "c")]), (Assigns, [("b", "c")]), (Writes, []), (WritesThroughAlias, [])],
+    [
+        (Three, [("a", "b", "c")]),
+        (Assigns, [("b", "c")]),
+        (Writes, []),
+        (WritesThroughAlias, []),
+        (CallsAWriter, []),
+        (CallsOnResults, [("a", "b")]),
+    ],
 )
 def test_only_layers_whose_input_is_certainly_the_same_are_fused(kind, groups, mode):
     original = kind().bfloat16()
@@ -114,11 +136,21 @@ def test_only_layers_whose_input_is_certainly_the_same_are_fused(kind, groups, m
 def test_loading_one_part_leaves_the_others(kind):
     (fused, separate), (_, other) = pair(kind), pair(kind)
     state = {name: each for name, each in other.state_dict().items() if "k_proj" in name}
+    moved = fused.model.layers[0].self_attn.k_proj  # alone, as accelerate does it
+    moved.packed_weight = moved.packed_weight.clone()
     for each in fused, separate:
         each.load_state_dict(state, strict=False)
     assert_equal_states(fused.state_dict(), separate.state_dict())
     assert_alike(logits_of(fused), logits_of(separate))
     assert launches_of(fused) == 8
+
+
+def test_a_parametrized_bias_applies():
+    fused, separate = pair("nvfp4")
+    for each in fused, separate:
+        layer = each.model.layers[0].self_attn.v_proj
+        torch.nn.utils.parametrize.register_parametrization(layer, "bias", torch.nn.Sigmoid())
+    assert_alike(logits_of(fused), logits_of(separate))
 
 
 @both_classes
@@ -171,12 +203,21 @@ def test_a_compiled_model_is_one_graph_with_four_launches_a_block(kind):
 @both_classes
 def test_generating_with_a_static_cache_gives_the_same_logits(kind):
     (fused, _), ids = pair(kind), torch.randint(96, (2, 5))
-    settings = transformers.GenerationConfig(
-        max_new_tokens=5, do_sample=False, output_logits=True, return_dict_in_generate=True
-    )
+    seen = []
+
+    def keep(_ids, scores):
+        seen.append(scores)
+        return scores
+
     torch.compiler.reset()
     with torch.device("cpu"):  # on a GPU, this compiles the model and captures a graph
-        static = fused.generate(ids, settings, cache_implementation="static")
+        out = fused.generate(
+            ids,
+            max_new_tokens=6,
+            eos_token_id=None,
+            logits_processor=[keep],
+            cache_implementation="static",
+        )
     with torch.no_grad():
-        expected = fused(static.sequences[:, :-1]).logits[:, 4:]
-    assert relative_error(torch.stack(static.logits, 1), expected) < 0.03
+        expected = fused(out[:, :-1]).logits[:, 4:]
+    assert relative_error(torch.stack(seen, 1), expected) < 0.03

@@ -38,6 +38,7 @@ def config_in(folder):
     return json.loads((folder / "config.json").read_text())
 
 
+@pytest.mark.filterwarnings("ignore:plain transformers would")
 @every_family
 @both_classes
 def test_each_family_converts_saves_and_reloads(tmp_path, device, family, kind):
@@ -109,6 +110,45 @@ def test_plain_transformers_reads_our_compressed_tensors(tmp_path, source):
     assert relative_error(logits_of(plain), logits_of(model)) < 0.03
 
 
+@pytest.mark.filterwarnings("ignore:.*could not be converted")
+@pytest.mark.parametrize("family", ["gpt2", "qwen3_moe"])
+def test_plain_transformers_refuses_what_it_would_leave_random(tmp_path, family):
+    perclock.convert(model := tiny(family), "nvfp4")
+    model.save_pretrained(tmp_path)
+    assert torch.equal(logits_of(perclock.from_pretrained(tmp_path)), logits_of(model))
+    with pytest.raises(RuntimeError):
+        type(model).from_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="would leave some of these layers random"):
+        model.save_pretrained(tmp_path, dialect="compressed-tensors")
+
+
+@pytest.mark.parametrize("sizes", [("1GB", "20KB"), ("20KB", "1GB")])
+def test_a_second_save_leaves_nothing_of_the_first(tmp_path, sizes):
+    tiny().save_pretrained(tmp_path, max_shard_size=sizes[0])
+    perclock.convert(model := tiny(), "nvfp4")
+    with pytest.raises(InputError, match="quantized otherwise"):
+        model.save_pretrained(tmp_path, variant="fp4")
+    model.save_pretrained(tmp_path, max_shard_size=sizes[1])
+    assert len(list(tmp_path.glob("model.safetensors*"))) == 1
+    assert torch.equal(logits_of(perclock.from_pretrained(tmp_path)), logits_of(model))
+
+
+def test_the_base_model_inside_a_converted_one_saves_too(tmp_path):
+    perclock.convert(model := tiny(), "nvfp4")
+    model.model.save_pretrained(tmp_path)
+    assert_equal_states(perclock.from_pretrained(tmp_path).state_dict(), model.model.state_dict())
+
+
+def test_falcons_own_linear_layers_are_converted():
+    config = transformers.FalconConfig(
+        vocab_size=96, hidden_size=64, num_hidden_layers=1, num_attention_heads=4
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    expected = logits_of(model)
+    assert len(perclock.convert(model, "lossless").layers) == 4
+    assert relative_error(logits_of(model), expected) < 0.02
+
+
 LAYER = "model.layers.1.mlp.up_proj"
 
 
@@ -163,7 +203,7 @@ def test_awq_and_blocks_of_fp8_keep_their_values(tmp_path):
 
 def test_experts_are_never_passed_over_in_silence(tmp_path):
     tiny("qwen3_moe").save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="stacked experts are not supported yet"):
+    with pytest.warns(UserWarning, match="experts are not supported yet"):
         perclock.from_pretrained(tmp_path, "nvfp4")
     name = "model.layers.0.mlp.experts.0.up_proj.weight"
     edit(tmp_path, lambda t: t.update({name: t[name].to(torch.float8_e4m3fn)}))
@@ -200,6 +240,11 @@ def test_options_reach_transformers_and_unsupported_ones_are_refused(tmp_path):
         perclock.from_pretrained(tmp_path, ignore_mismatched_sizes=True)
     with pytest.raises(InputError, match="expected a model's folder"):
         perclock.from_pretrained(tmp_path / "absent")
+    with pytest.raises(InputError, match="need weights="):
+        perclock.from_pretrained(tmp_path, skip="down_proj")
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(InputError, match="load_adapter"):
+        perclock.from_pretrained(tmp_path)
 
 
 def test_smollm2_loads_generates_saves_and_reloads(tmp_path):

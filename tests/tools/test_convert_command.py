@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 from checkpoints import write_header
 from layers import assert_equal_states, relative_error, torch
-from models import EXPORTS, edit, every_family, logits_of, safetensors, tensors_in, tiny
+from models import (
+    EXPORTS,
+    edit,
+    every_family,
+    logits_of,
+    safetensors,
+    tensors_in,
+    tiny,
+    transformers,
+)
 
 from perclock import convert, from_pretrained
 
@@ -42,6 +51,7 @@ def large_model(folder, layers):
     os.truncate(path, path.stat().st_size + layers * size)
 
 
+@pytest.mark.filterwarnings("ignore:plain transformers would")
 @every_family
 @pytest.mark.parametrize("dialect", ["compressed-tensors", "modelopt"])
 def test_it_writes_what_python_does(perclock, tmp_path, family, dialect):
@@ -72,9 +82,10 @@ def test_plain_transformers_reads_it_and_the_other_files_come_along(perclock, tm
     config = json.loads((source / "config.json").read_text()) | {"limit": [0, float("inf")]}
     (source / "config.json").write_text(json.dumps(config))
     (tmp_path / "out").mkdir()
-    assert "down_proj.weight and 1 more: --skip" in converted(
-        perclock, "in", "out/", "--to", "nvfp4", "--skip", "down_proj"
-    )
+    (source / "2_Dense").mkdir()
+    text = converted(perclock, "in", "out/", "--to", "nvfp4", "--skip", "down_proj")
+    assert "down_proj.weight and 1 more: --skip" in text
+    assert text.endswith("\nNot copied: 2_Dense\nNot copied: pytorch_model.bin\n")
 
     files = {each.name for each in (tmp_path / "out").iterdir() if not each.is_symlink()}
     assert files == {"config.json", "generation_config.json", "tokenizer.json", "model.safetensors"}
@@ -101,6 +112,29 @@ def test_an_export_keeps_its_logits_in_any_form(perclock, tmp_path, export, flag
         assert ours[f"{layer}.input_global_scale"] == 1 / theirs[f"{layer}.input_scale"]
 
 
+@pytest.mark.filterwarnings("ignore:.*could not be converted")
+@pytest.mark.parametrize("family", ["gpt2", "qwen3_moe"])
+def test_it_writes_no_dialect_that_plain_transformers_would_misread(perclock, tmp_path, family):
+    (model := tiny(family)).save_pretrained(tmp_path / "in")
+    assert "NVFP4 (modelopt)" in converted(perclock, "in", "out", "--to", "nvfp4")
+    convert(model, "nvfp4")
+    assert torch.equal(logits_of(from_pretrained(tmp_path / "out")), logits_of(model))
+    flags = "--to", "nvfp4", "--dialect", "compressed-tensors"
+    assert "leave some layers random" in converted(perclock, "out", "other", *flags)
+
+
+def test_a_layer_that_transformers_renames_is_still_left_out(perclock, tmp_path):
+    pytest.importorskip("compressed_tensors")
+    vision = {"hidden_size": 32, "intermediate_size": 48, "image_size": 8, "patch_size": 4}
+    vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "model_type": "clip_vision_model"}
+    config = transformers.LlavaConfig(vision_config=vision, text_config=tiny().config)
+    model = transformers.LlavaForConditionalGeneration(config).bfloat16()
+    model.save_pretrained(tmp_path / "in")
+    converted(perclock, "in", "out", "--to", "nvfp4")
+    _, problems = type(model).from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(problems.values())
+
+
 def test_it_overwrites_nothing_and_leaves_nothing_when_it_fails(perclock, tmp_path):
     tiny().save_pretrained(tmp_path / "in")
     to = "--to", "nvfp4"
@@ -119,6 +153,8 @@ def test_it_overwrites_nothing_and_leaves_nothing_when_it_fails(perclock, tmp_pa
     name = "model.layers.1.self_attn.v_proj.weight"
     edit(tmp_path / "in", lambda tensors: tensors[name][0].fill_(np.nan))
     assert f'"{name}": it holds NaN' in refusal(perclock, "in", "out", *to)
+    (tmp_path / "in/adapter_config.json").write_text("{}")
+    assert "PEFT adapter" in refusal(perclock, "in", "out", *to)
 
 
 def test_an_interrupt_leaves_nothing(perclock, tmp_path):

@@ -31,7 +31,8 @@ class Fusion:
         self._held: tuple[Tensor, object, Sequence[Tensor]] | None = None
 
     def __call__(self, _parent: torch.nn.Module, _args: object) -> None:
-        self._is_open, self._held = True, None
+        # A parametrized bias is no longer among the parameters, and only its own part knows it.
+        self._is_open, self._held = all("bias" in each for each in self._parameters), None
 
     def output(self, part: Any, x: Tensor, product: Callable[[Tensor, Any], Tensor]) -> Tensor:
         """`product` takes x and a bias for all rows."""

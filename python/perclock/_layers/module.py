@@ -56,6 +56,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
     _ROW_SCALE: str  # the stored tensor with a scale for all rows, or for each
     _fusion: Fusion | None = None
     _place = 0  # among its fusion's parts
+    _was_conv1d = False  # GPT-2's, whose floats are stored as (in_features, out_features)
 
     def __init__(self, image: Tensor, shape: tuple[int, ...], bias: Any, dtype: Any) -> None:
         self._set_up(image, shape, bias, dtype)

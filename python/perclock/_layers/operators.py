@@ -160,7 +160,9 @@ def _by_dequantizing(
     if bias is not None:
         bias = bias.to(dtype).to(wide)
     with torch.autocast(x.device.type, enabled=False):
-        return torch.nn.functional.linear(x.to(wide), values.to(wide), bias).to(dtype).contiguous()
+        y = torch.nn.functional.linear(x.to(wide), values.to(wide), bias)
+    # Autograd forbids writing to a view that a custom function returned.
+    return y.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
 def _gradients(ctx: Any, grad: Tensor, values: Callable[[], Tensor]) -> tuple[Any, Any]:

@@ -25,7 +25,9 @@ def _request(weights: object, skip: Iterable[str] | str | None, head: bool, fuse
     patterns = (skip,) if isinstance(skip, str) else tuple(skip or ())
     if not all(isinstance(each, str) for each in patterns):
         raise InputError('skip: expected patterns of names, such as ["mlp.down_proj"]')
-    return Request(weights and str(weights), patterns, bool(head), bool(fuse))  # type: ignore[arg-type]
+    if weights is None and (patterns or head):
+        raise InputError('skip= and convert_head= need weights="nvfp4" or "lossless"')
+    return Request(None if weights is None else str(weights), patterns, bool(head), bool(fuse))
 
 
 def convert(

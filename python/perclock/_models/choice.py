@@ -35,7 +35,9 @@ def is_linear(module: Module) -> bool:
     is_plain = (
         isinstance(module, torch.nn.Linear) and type(module).forward is torch.nn.Linear.forward
     )
-    return is_plain or is_conv1d(module)
+    # Falcon's spells out the same product.
+    falcon = sys.modules.get("transformers.models.falcon.modeling_falcon")
+    return is_plain or is_conv1d(module) or type(module) is getattr(falcon, "FalconLinear", None)
 
 
 def shape_of(module: Module) -> tuple[int, int]:
@@ -168,7 +170,7 @@ def left_out_of(
         elif any(_native.matches_layer(pattern, name) for pattern in skip):
             reason = _SKIPPED
         elif "expert" in name and parameter.ndim > 2:
-            reason = "stacked experts are not supported yet"
+            reason = "experts are not supported yet"
         elif _native.is_named_as_router(layer):
             reason = _ROUTER
         else:
@@ -193,7 +195,12 @@ def refuse_nothing_to_do(reasons: Mapping[str, str | None], model: Any) -> None:
         raise InputError(
             f"model: {'it is converted already' if is_done else 'it has no linear layer'}"
         )
-    first = {reason: name for name, reason in reversed(list(reasons.items()))}
-    causes = "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items()))
+    first: dict[str | None, str] = {}
+    for name, reason in [
+        *reasons.items(),
+        *((x.name, x.reason) for x in left_out_of(model, reasons, ())),
+    ]:
+        first.setdefault(reason, name)
+    causes = "; ".join(f"{name}: {reason}" for reason, name in first.items())
     done = " more" if any(isinstance(each, PackedLinear) for each in model.modules()) else ""
     raise InputError(f"model: no{done} layer can be converted ({causes})")

@@ -8,7 +8,7 @@ from torch.nn import Module
 
 from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
-from perclock._models import choice, saving
+from perclock._models import choice, decoding, saving
 from perclock._models.account import Conversion
 from perclock._models.api import Request
 from perclock._models.replace import Job, Replacer, bytes_of, largest_magnitude
@@ -49,8 +49,9 @@ def run_jobs(
     reasons: Mapping[str, str | None],
     bytes_before: int,
 ) -> Conversion:
-    if outermost := next(filter(choice.is_pretrained, model.modules()), None):
-        saving.install(outermost)
+    for each in filter(choice.is_pretrained, model.modules()):
+        saving.install(each)
+        decoding.install(each)
     replacer = Replacer(model, jobs, request.fuses)
     replacer.run()
     left_out = choice.left_out_of(model, reasons, request.skip) if request.weights else []

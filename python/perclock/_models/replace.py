@@ -135,8 +135,7 @@ class Replacer:
             layers[0].pre_quant_scale = smoothing.to(device)
         for name, old, new in zip(names, olds, layers, strict=True):
             new.training = old.training
-            if kind is LosslessLinear and is_conv1d(old):
-                new._is_transposed = True
+            new._was_conv1d = is_conv1d(old)
             _follow_device_map(old, new)
             for parent, own_name in self._places[name]:
                 parent._modules[own_name] = new

@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,6 +69,8 @@ def save_pretrained(
     origin: Origin = getattr(model, "_origin", None) or Origin()
     state = dict(options.pop("state_dict", None) or model.state_dict())
     config, hf_quant_config = _export(model, state, origin, dialect)
+    entries = _entry_files(folder, options.get("variant"))
+    _refuse_other_variants(folder, entries, config)
 
     folder.mkdir(parents=True, exist_ok=True)
     if options.get("is_main_process", True):
@@ -76,6 +79,7 @@ def save_pretrained(
         if hf_quant_config:
             (folder / "hf_quant_config.json").write_text(hf_quant_config, encoding="utf-8")
         _copy_tokenizer(model, origin, folder)
+    earlier = {each: each.stat().st_mtime_ns for each in entries if each.exists()}
     # Only meanwhile, since an unconverted model may have the same config object.
     if config:
         model.config.quantization_config = config
@@ -84,6 +88,30 @@ def save_pretrained(
     finally:
         if config:
             del model.config.quantization_config
+    # transformers would leave one file beside new shards, and load that in their place.
+    if options.get("is_main_process", True) and all(each.exists() for each in entries):
+        for path, written in earlier.items():
+            if path.stat().st_mtime_ns == written:
+                path.unlink()
+
+
+def _entry_files(folder: Path, variant: str | None) -> tuple[Path, Path]:
+    """A checkpoint starts at one of them."""
+    tag = f".{variant}" if variant else ""
+    return folder / f"model{tag}.safetensors", folder / f"model.safetensors.index{tag}.json"
+
+
+def _refuse_other_variants(folder: Path, own: tuple[Path, Path], config: Any) -> None:
+    """They share config.json, which says how all of them are quantized."""
+    found = (x for each in (None, "*") for x in _entry_files(Path(), each))
+    others = {x for each in found for x in folder.glob(each.name) if "-of-" not in x.name} - {*own}
+    path = folder / "config.json"
+    if (
+        others
+        and path.exists()
+        and json.loads(path.read_bytes()).get("quantization_config") != config
+    ):
+        raise InputError(f"{min(others)}: it is quantized otherwise; name another folder")
 
 
 def _export(
@@ -104,7 +132,13 @@ def _export(
         for x in nvfp4
         if f"{x}.pre_quant_scale" in state or state[f"{x}.weight_scale_2"].numel() > 1
     ]
-    chosen = dialect or origin.dialect or ("modelopt" if needing else _COMPRESSED_TENSORS)
+    # Under compressed-tensors, plain transformers leaves these random. It refuses ModelOpt's.
+    is_misread = any(_native.matches_layer("experts", name) for name in state) or any(
+        model.get_submodule(name)._was_conv1d for name in nvfp4
+    )
+    chosen = (
+        dialect or origin.dialect or ("modelopt" if needing or is_misread else _COMPRESSED_TENSORS)
+    )
     text, hf_quant_config = _native.export_config(chosen, ignored, False)
     if not formats:
         return None, ""
@@ -112,6 +146,8 @@ def _export(
         raise InputError(
             f'{needing[0]}: compressed-tensors cannot hold its scales; pass dialect="modelopt"'
         )
+    if is_misread and dialect == _COMPRESSED_TENSORS:
+        warnings.warn("plain transformers would leave some of these layers random", stacklevel=3)
 
     for name in nvfp4:
         state.pop(f"{name}.input_scale", None)

@@ -96,6 +96,10 @@ def load(source: str, request: Request, options: dict[str, Any]) -> Any:
         raise InputError(f"{source}: expected a model's folder, or a name on the hub")
     wants_information = options.pop("output_loading_info", False)
     hub_options = {name: options[name] for name in _HUB_OPTIONS if name in options}
+    if find_file(source, "adapter_config.json", hub_options):
+        raise InputError(
+            f"{source}: it holds a PEFT adapter; load its base model, and then call load_adapter"
+        )
     config, options = _config_of(source, options)
     stored_config = _take_quantization_config(config)
     # The checkpoint's reader looks for it beside the weights, and transformers does not fetch it.

@@ -28,7 +28,6 @@ class Linear(PackedLinear):
     _STORED_NAMES = ("weight", "weight_scale")
     _ROW_SCALE = "weight_scale"
     _format = LOSSLESS
-    _is_transposed = False  # it replaced a Conv1D, whose `weight` is (in_features, out_features)
 
     def __init__(self, weight: Any, bias: Any = None, *, device: Any = None) -> None:
         weight = plain_tensor(weight)
@@ -111,11 +110,11 @@ class Linear(PackedLinear):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._is_transposed:
+        if self._was_conv1d:
             destination[f"{prefix}weight"] = destination[f"{prefix}weight"].t().contiguous()
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        if self._is_transposed and getattr(given := state.get(f"{prefix}weight"), "ndim", 0) == 2:
+        if self._was_conv1d and getattr(given := state.get(f"{prefix}weight"), "ndim", 0) == 2:
             state = {**state, f"{prefix}weight": given.t()}
         super()._load_from_state_dict(state, prefix, *args)
 

@@ -144,6 +144,7 @@ class Linear(PackedLinear):
         """A graph that has captured the layer then sees the new weights."""
         if in_place and image.shape == self.packed_weight.shape:
             self.packed_weight.copy_(image)
+            self._share()  # accelerate moves each part's buffer apart
         else:
             super()._replace(image, in_place)
 

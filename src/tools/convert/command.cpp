@@ -83,6 +83,11 @@ void check_request(const ConvertRequest& request) {
   if (std::error_code error; !std::filesystem::exists(request.source, error))
     throw InputError(request.source +
                      ": there is no such folder; fetch a hub's model first, with hf download");
+  const std::filesystem::path adapter =
+      std::filesystem::path(request.source) / "adapter_config.json";
+  if (std::error_code error; exists(adapter, error))
+    throw InputError(request.source +
+                     ": it holds a PEFT adapter; merge that into the model first, or move it out");
 }
 
 ExitCode convert(const ConvertRequest& request) {
@@ -100,9 +105,11 @@ ExitCode convert(const ConvertRequest& request) {
 
   catch_stop_signals();
   LayerErrors errors;
+  std::vector<std::string> left_behind;
   try {
     NewFolder folder(request.destination, after);
     write_model_files(source, folder.path(), target, plan);
+    left_behind = entries_left_behind(checkpoint, folder.path());
     WrittenBytes written(after);
     errors = write_shards(checkpoint, plan, request.shard_bytes, folder.path(),
                           [&](std::uint64_t bytes) { written.add(bytes); });
@@ -127,8 +134,10 @@ ExitCode convert(const ConvertRequest& request) {
         "Dropped {} scales of activations or the KV cache, which this checkpoint does not "
         "quantize.\n",
         plan.dropped_scales);
-  for (const std::string& file : checkpoint.files_left_out())
-    text += formatted("Not read: {}\n", printable(file));
+  if (plan.misleads_transformers)
+    text += "Do not load it with plain transformers, which would leave some layers random.\n";
+  for (const std::string& file : left_behind)
+    text += formatted("Not copied: {}\n", printable(file));
   std::fputs(text.c_str(), stdout);
   return ExitCode::done;
 }
@@ -146,7 +155,7 @@ void add_convert_command(CLI::App& app, Invocation& invocation) {
           "lossless weights are stored as BF16; perclock.from_pretrained packs them as it loads");
     request->target = parse_name<ConvertTarget>("format", text);
   });
-  add_flag(command, "--dialect", "NAME", "compressed-tensors (default) or modelopt",
+  add_flag(command, "--dialect", "NAME", "compressed-tensors (the usual default) or modelopt",
            [request](const std::string& text) {
              request->dialect = parse_name<Dialect>("dialect", text);
            });

@@ -102,4 +102,19 @@ void write_model_files(const fs::path& source, const fs::path& folder, ConvertTa
   write_atomically(folder / "config.json", text);
 }
 
+std::vector<std::string> entries_left_behind(const Checkpoint& checkpoint, const fs::path& folder) {
+  std::vector<std::string> names;
+  const fs::path source = absolute(checkpoint.files().front()).parent_path();
+  for (const fs::path& entry : fs::directory_iterator(source)) {
+    const std::string name = entry.filename();
+    const bool is_read =
+        name.ends_with("safetensors.index.json") || name == "hf_quant_config.json" ||
+        std::ranges::any_of(checkpoint.files(),
+                            [&](const fs::path& x) { return x.filename() == name; });
+    if (!is_read && !name.starts_with('.') && !exists(folder / name)) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 }  // namespace perclock::internal

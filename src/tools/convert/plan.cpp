@@ -37,6 +37,16 @@ bool is_in_a_block(const std::string& layer) {
   return std::regex_search(layer, number);
 }
 
+bool is_of_an_expert(const std::string& name) { return matches_layer("experts", name); }
+
+// Under compressed-tensors, plain transformers leaves such layers random. It refuses ModelOpt's.
+bool is_misread(const Checkpoint& checkpoint, const std::string& model_type) {
+  return std::ranges::any_of(checkpoint.tensors(), [&](const StoredTensor& x) {
+    return is_of_an_expert(x.name) ||
+           is_conv1d(model_type, x.name.substr(0, x.name.rfind("_packed")));
+  });
+}
+
 class Planner {
  public:
   Planner(const Checkpoint& checkpoint, const ConvertRequest& request,
@@ -44,8 +54,12 @@ class Planner {
       : checkpoint_(checkpoint),
         request_(request),
         model_type_(model_type),
-        has_nvfp4_(holds_nvfp4(checkpoint)),
-        plan_{.dialect = request.dialect.value_or(Dialect::compressed_tensors)} {}
+        has_nvfp4_(holds_nvfp4(checkpoint)) {
+    const bool misleads = is_misread(checkpoint, model_type);
+    plan_.dialect =
+        request.dialect.value_or(misleads ? Dialect::modelopt : Dialect::compressed_tensors);
+    plan_.misleads_transformers = misleads && request.dialect == Dialect::compressed_tensors;
+  }
 
   ConvertPlan plan() && {
     const Weights weights = weights_of(checkpoint_);
@@ -72,12 +86,30 @@ class Planner {
                              [](const ConvertStep& x) { return std::string_view(x.tensor->name); });
     // A head that is tied to the embeddings has no tensor of its own.
     if (checkpoint_.starting_with("lm_head.").empty()) plan_.ignored.emplace_back("lm_head");
+    ignore_under_other_names();
     return std::move(plan_);
   }
 
  private:
   InputError refusal(const std::string& name, const std::string& cause) const {
     return InputError{formatted("{}: weight {}: {}", request_.source, in_quotes(name), cause)};
+  }
+
+  // transformers may give a layer another prefix than the checkpoint does, as in "model.visual".
+  void ignore_under_other_names() {
+    if (plan_.dialect != Dialect::compressed_tensors) return;
+    std::set<std::string> endings;
+    for (const std::string& layer : plan_.ignored) {
+      if (layer.starts_with("model.") || layer == "lm_head") continue;
+      const std::string ending = layer.substr(layer.find('.') + 1);
+      const bool is_ambiguous = std::ranges::any_of(plan_.steps, [&](const ConvertStep& x) {
+        return x.makes_nvfp4() && x.layer().ends_with("." + ending);
+      });
+      endings.insert(is_ambiguous ? layer : ending);
+    }
+    static const std::regex special(R"([^\w])");
+    for (const std::string& each : endings)
+      plan_.ignored.push_back(R"(re:(.*\.)?)" + std::regex_replace(each, special, R"(\$&)") + "$");
   }
 
   InputError nothing_to_convert() const {
@@ -110,10 +142,8 @@ class Planner {
   std::optional<std::string> why_not_quantized(const ConvertStep& step) const {
     const Weight& weight = step.weight;
     const std::string layer = step.layer();
-    if (weight.shape.size() > 2 || !weight.name.ends_with(".weight"))
-      return weight.name.find("expert") != std::string::npos
-                 ? "stacked experts are not supported yet"
-                 : "not a linear layer";
+    if (is_of_an_expert(weight.name)) return "experts are not supported yet";
+    if (weight.shape.size() > 2 || !weight.name.ends_with(".weight")) return "not a linear layer";
     if (is_embedding(layer)) return "an embedding";
     if (is_named_as_head(layer)) return "the output head";
     if (!is_in_a_block(layer)) return "outside the numbered blocks";

@@ -49,7 +49,8 @@ struct LeftOut {
 };
 
 struct ConvertPlan {
-  Dialect dialect;
+  Dialect dialect = Dialect::compressed_tensors;
+  bool misleads_transformers = false;
   std::vector<ConvertStep> steps;
   std::vector<LeftOut> left_out;
   std::vector<std::string> ignored;  ///< the layers that an engine must not expect in NVFP4

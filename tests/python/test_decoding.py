@@ -1,0 +1,80 @@
+"""With a static cache, generate runs ahead of its stop check, and gives what transformers does."""
+
+import pytest
+from layers import torch
+from models import tiny
+
+import perclock
+
+pytestmark = pytest.mark.usefixtures("torch_anywhere")
+
+
+class Streamer:
+    def __init__(self):
+        self.seen = []
+
+    def put(self, tokens):
+        self.seen.append(tokens.tolist())
+
+    def end(self):
+        self.seen.append("end")
+
+
+def outcome_of(generate, model, **options):
+    ids = torch.tensor([[0, 0, 5, 6, 7], [8, 9, 10, 11, 12]])
+    settings = {
+        "max_new_tokens": 12,
+        "pad_token_id": 0,
+        "eos_token_id": None,
+        "disable_compile": True,
+    }
+    streamer, passes = Streamer(), []
+    torch.manual_seed(3)
+    with model.register_forward_hook(lambda *_: passes.append(1)):
+        out = generate(
+            ids,
+            attention_mask=ids > 0,
+            cache_implementation="static",
+            streamer=streamer,
+            **settings | options,
+        )
+    return (out.tolist(), streamer.seen, torch.rand(2).tolist()), len(passes)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "gpt2", "t5"])
+@pytest.mark.parametrize(
+    "sampling", [{}, {"do_sample": True, "top_p": 0.9, "repetition_penalty": 1.2}]
+)
+def test_tokens_stream_and_random_state_are_the_usual_loops(family, sampling):
+    model = tiny(family, **({"decoder_start_token_id": 0} if family == "t5" else {}))
+    perclock.convert(model, "nvfp4")
+
+    def usual(*args, **options):
+        return type(model).generate(model, *args, **options)
+
+    whole = outcome_of(usual, model, **sampling)
+    assert outcome_of(model.generate, model, **sampling) == whole
+
+    first, second = whole[0][0]
+    stopping = sampling | {"eos_token_id": [first[-9], second[-5]]}
+    expected, passes = outcome_of(usual, model, **stopping)
+    assert outcome_of(model.generate, model, **stopping) == (expected, passes + 1)
+
+
+def test_no_spare_pass_goes_beyond_the_last_position():
+    perclock.convert(model := tiny("gpt2", n_positions=8), "nvfp4")
+
+    def at_nine(ids, _scores):
+        return torch.full((len(ids),), ids.shape[1] == 9)
+
+    assert outcome_of(model.generate, model, stopping_criteria=[at_nine])[1] == 4
+
+
+def test_other_kinds_of_generation_take_the_usual_loop():
+    perclock.convert(model := tiny(), "nvfp4")
+    ids = torch.tensor([[5, 6, 7]])
+    options = {"max_new_tokens": 4, "cache_implementation": "static", "disable_compile": True}
+    beams = options | {"num_beams": 3, "num_return_sequences": 2}
+    assert torch.equal(model.generate(ids, **beams), type(model).generate(model, ids, **beams))
+    out = model.generate(input_ids=ids, return_dict_in_generate=True, output_scores=True, **options)
+    assert len(out.scores) == out.sequences.shape[1] - 3
