@@ -2,14 +2,13 @@
 
     python3 benchmarks/models.py [--batch 1 16] [--folder DIR]
 
-It needs a GPU of 48 GB or more, and 17 GB of disk. The weights are random, and the head is BF16.
+It needs a GPU of 60 GB or more, and 17 GB of disk. The weights are random, and the head is BF16.
 Each model has a process of its own, so that they compile at once. They are timed in turns.
-Compiled, each generates in transformers' own loop and in perclock's, which `generate` then takes.
+The baseline is BF16 as transformers loads and runs it. BF16 also runs in perclock's loop.
 """
 
 import argparse
 import functools
-import itertools
 import multiprocessing
 import os
 import resource
@@ -29,12 +28,12 @@ from layers import bytes_in, in_turns, llama_8b
 
 import perclock
 
-FORMATS = "bf16", "nvfp4", "lossless"
+BASELINE = "bf16 in transformers"
+MODELS = BASELINE, "bf16", "nvfp4", "lossless"
 LEAST_SPEEDUPS = {("compiled", 1, "nvfp4"): 2.1, ("compiled", 1, "lossless"): 1.3}
 LEAST_SPEEDUPS |= {("prefill", 1, "nvfp4"): 0.9}
-USUAL_LOOP = "compiled, in transformers' loop"
 SHARD_BYTES = 4_000_000_000
-NEW_TOKENS = {"compiled": 256, USUAL_LOOP: 256, "eager": 16}
+NEW_TOKENS = {"compiled": 256, "eager": 16}
 PREFILL_TOKENS = 2048
 
 
@@ -42,6 +41,8 @@ PREFILL_TOKENS = 2048
 def loaded(folder: Path, weights: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if weights == BASELINE:
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cuda")
     kind: Any = None if weights == "bf16" else weights
     return perclock.from_pretrained(folder, kind, device_map="cuda")
 
@@ -71,8 +72,7 @@ def tokens_per_s(folder: Path, weights: str, batch: int, mode: str) -> float:
             model(ids, logits_to_keep=1)
     else:
         cache = "dynamic" if mode == "eager" else "static"
-        usual = functools.partial(type(model).generate, model)
-        out = (usual if mode == USUAL_LOOP else model.generate)(
+        out = model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=count,
@@ -95,48 +95,42 @@ def new_process() -> ProcessPoolExecutor:
 
 def run_together(folder: Path, batches: list[int]) -> Iterator[Figure]:
     with ExitStack() as stack:
-        workers = {(x, n): stack.enter_context(new_process()) for x in FORMATS for n in batches}
+        workers = {(x, n): stack.enter_context(new_process()) for x in MODELS for n in batches}
         costs = {key: each.submit(loading_costs, folder, key[0]) for key, each in workers.items()}
         compiled = [
             each.submit(tokens_per_s, folder, *key, "compiled") for key, each in workers.items()
         ]
-        for weights in FORMATS:
+        for weights in MODELS[2:]:
             seconds, size, gpu, host = costs[weights, batches[0]].result()
             yield (
                 f"{weights}: {size / 1e9:.2f} GB, loaded in {seconds:.0f} s with at most "
                 f"{gpu / 1e9:.2f} GB on the GPU and {host / 1e9:.2f} GB on the host",
-                weights == "bf16" or (gpu <= size + 2e9 and host <= 2 * SHARD_BYTES),
+                gpu <= size + 2e9 and host <= 2 * SHARD_BYTES,
             )
         for each in compiled:
             each.result()
 
         def run(weights: str, batch: int, mode: str) -> float:
-            return (
-                workers[weights, batch].submit(tokens_per_s, folder, weights, batch, mode).result()
-            )
+            worker = workers[weights, batch]
+            return float(worker.submit(tokens_per_s, folder, weights, batch, mode).result())
 
         for batch in batches:
-            for modes in [("compiled", USUAL_LOOP), ("eager",), ("prefill",)][
-                : 3 if batch == 1 else 2
-            ]:
+            for mode in ["compiled", "eager", *(["prefill"] if batch == 1 else [])]:
                 runs: dict[str, Callable[[], float]] = {
-                    f"{x}, {mode}": functools.partial(run, x, batch, mode)
-                    for mode in modes
-                    for x in FORMATS
+                    x: functools.partial(run, x, batch, mode)
+                    for x in MODELS
+                    if x != "bf16" or mode == "compiled"
                 }
-                yield from speedups(in_turns(runs, 3), modes, batch)
+                yield from speedups(in_turns(runs, 3), mode, batch)
 
 
-def speedups(speeds: dict[str, float], modes: tuple[str, ...], batch: int) -> Iterator[Figure]:
-    """The bars are against BF16 as transformers runs it, which is the last mode."""
-    for mode, weights in itertools.product(modes, FORMATS):
-        speed = speeds[f"{weights}, {mode}"]
-        ratio, alike = (speed / speeds[f"bf16, {each}"] for each in (modes[-1], mode))
-        text = f"{weights}, {mode}, batch {batch}: {speed:.1f} tokens/s, {ratio:.2f}× BF16"
-        yield (
-            text if mode == modes[-1] else f"{text}, and {alike:.2f}× BF16 in the same loop",
-            ratio >= LEAST_SPEEDUPS.get((mode, batch, weights), 0),
-        )
+def speedups(speeds: dict[str, float], mode: str, batch: int) -> Iterator[Figure]:
+    for weights, speed in speeds.items():
+        ratio = speed / speeds[BASELINE]
+        text = f"{weights}, {mode}, batch {batch}: {speed:.1f} tokens/s, {ratio:.2f}×"
+        if "bf16" in speeds and weights in MODELS[2:]:
+            text += f", and {speed / speeds['bf16']:.2f}× BF16 in the same loop"
+        yield text, ratio >= LEAST_SPEEDUPS.get((mode, batch, weights), 0)
 
 
 def llama(args: argparse.Namespace) -> Iterator[Figure]:
@@ -145,7 +139,7 @@ def llama(args: argparse.Namespace) -> Iterator[Figure]:
         if not (folder / "config.json").exists():
             with new_process() as writer:
                 writer.submit(write_checkpoint, folder).result()
-        at_once = max(torch.cuda.get_device_properties().total_memory // 48_000_000_000, 1)
+        at_once = max(torch.cuda.get_device_properties().total_memory // 60_000_000_000, 1)
         for first in range(0, len(args.batch), at_once):
             yield from run_together(folder, args.batch[first : first + at_once])
 

@@ -140,6 +140,7 @@ def users_files(perclock, plugins):
     (perclock.folder / "out").mkdir()
     shutil.copy(ROOT / "tests/fixtures/h100_read.json", perclock.folder / "out")
     (perclock.folder / "model").symlink_to(ROOT / "tests/fixtures/formats/modelopt")
+    (perclock.folder / "llama").symlink_to(ROOT / "tests/fixtures/models/modelopt")
     (perclock.folder / "tests").symlink_to(ROOT / "tests")
     (perclock.folder / "bench.py").write_text("def make(**keys): return int")
     guide = (ROOT / "docs/guides/sweep-and-tune.md").read_text()

@@ -68,7 +68,11 @@ def test_the_manuals_examples_run(page):
     "page", ["guides/models.md", "reference/layers.md", "reference/checkpoints.md"]
 )
 def test_the_manuals_layers_are_made(page, tmp_path, monkeypatch):
-    pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    if "models" in page:
+        pytest.importorskip("transformers")
+        if torch.cuda.is_available():
+            pytest.skip("it needs the hub, and so runs where CI does")
     (tmp_path / "tests").symlink_to(ROOT / "tests")
     monkeypatch.chdir(tmp_path)
     for example in examples_in(page):

@@ -1,10 +1,13 @@
 """With a static cache, generate runs ahead of its stop check, and gives what transformers does."""
 
+from unittest import mock
+
 import pytest
-from layers import torch
-from models import tiny
+from layers import relative_error, torch
+from models import tiny, transformers
 
 import perclock
+from perclock._models.step_graph import can_replay
 
 pytestmark = pytest.mark.usefixtures("torch_anywhere")
 
@@ -78,3 +81,53 @@ def test_other_kinds_of_generation_take_the_usual_loop():
     assert torch.equal(model.generate(ids, **beams), type(model).generate(model, ids, **beams))
     out = model.generate(input_ids=ids, return_dict_in_generate=True, output_scores=True, **options)
     assert len(out.scores) == out.sequences.shape[1] - 3
+
+
+def is_replayed(model):
+    perclock.convert(model, "nvfp4")
+    cache = transformers.StaticCache(model.config, 16)
+    with torch.no_grad():
+        model(torch.tensor([[1, 2]]), past_key_values=cache)
+    return can_replay(model, cache)
+
+
+def test_only_a_step_without_state_on_the_host_is_replayed():
+    assert is_replayed(tiny())
+    assert is_replayed(tiny("qwen3"))
+    assert not is_replayed(tiny("gemma3_text"))  # its sliding windows count in Python
+    assert not is_replayed(tiny(rope_parameters={"rope_type": "dynamic", "factor": 2.0}))
+    watched = tiny()
+    watched.model.norm.register_forward_hook(lambda *_: None)
+    assert not is_replayed(watched)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_replayed_steps_give_the_logits_of_one_pass_and_keep_no_memory(family):
+    perclock.convert(model := tiny(family), "nvfp4")
+    if model.device.type != "cuda":
+        pytest.skip("it needs CUDA's graphs")
+    torch.compiler.reset()
+    graphs, reserved = torch.cuda.CUDAGraph, []
+    for mode in torch.inference_mode, torch.no_grad, torch.no_grad, torch.no_grad:
+        ids, seen = torch.randint(1, 96, (2, 5)), []
+        ids[0, :2] = 0
+        with (
+            mode(),
+            torch.device("cpu"),
+            mock.patch.object(graphs, "replay", autospec=True, side_effect=graphs.replay) as replay,
+        ):
+            out = model.generate(
+                ids,
+                attention_mask=(ids > 0).long(),
+                max_new_tokens=9,
+                eos_token_id=None,
+                logits_processor=[lambda _, scores, seen=seen: seen.append(scores) or scores],
+                cache_implementation="static",
+            )
+        assert replay.call_count == 7
+        with torch.no_grad():
+            for row, start in (0, 2), (1, 0):
+                expected = model(out[row, None, start:-1]).logits[0, 4 - start :]
+                assert relative_error(torch.stack(seen, 1)[row], expected) < 0.03
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-2] == reserved[-1]

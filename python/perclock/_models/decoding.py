@@ -6,6 +6,7 @@ and lacks the methods that `install` looks for.
 """
 
 import functools
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 import torch
@@ -77,6 +78,18 @@ class _Step:
         return not self._values[-1]
 
 
+def _step_of(model: Any, config: Any, state: dict[str, Any]) -> AbstractContextManager[Any]:
+    """The fastest forward pass that the model allows, once the prompt has filled the cache."""
+    from perclock._models.step_graph import StepGraph, can_replay
+
+    if not model._valid_auto_compile_criteria(state, config):
+        return nullcontext(model)
+    is_free_to_choose = config.compile_config is None and model.device.type == "cuda"
+    if is_free_to_choose and can_replay(model, state.get("past_key_values")):
+        return closing(StepGraph(model))
+    return nullcontext(model.get_compiled_call(config.compile_config))
+
+
 def _decode(
     model: Any,
     input_ids: Tensor,
@@ -91,8 +104,6 @@ def _decode(
     A spare one is dropped before sampling, so tokens and the random state are the usual loop's.
     """
     config = generation_config
-    compiles = model._valid_auto_compile_criteria(state, config)
-    forward = model.get_compiled_call(config.compile_config) if compiles else model
     positions = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
     # From here on a spare pass could run past the cache, or past a table of positions.
     longest = min(config.max_length, positions or config.max_length)
@@ -101,7 +112,7 @@ def _decode(
     is_running = input_ids.new_ones(len(input_ids), dtype=torch.bool)
 
     outputs = model._prefill(input_ids, config, state, is_first_iteration=not config.is_assistant)
-    with model._optimize_model_for_decode():
+    with model._optimize_model_for_decode(), _step_of(model, config, state) as forward:
         while True:
             state = model._update_model_kwargs_for_generation(
                 outputs, state, is_encoder_decoder=model.config.is_encoder_decoder

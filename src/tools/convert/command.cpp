@@ -165,9 +165,9 @@ void add_convert_command(CLI::App& app, Invocation& invocation) {
   add_flag(command, "--shard-size", "BYTES", "The most in one file (default 5GB)",
            [request](const std::string& text) { request->shard_bytes = parse_bytes(text); });
   set_footer(command, R"(Examples:
-  perclock convert model model-nvfp4 --to nvfp4
-  perclock convert model model-nvfp4 --to nvfp4 --dialect modelopt --skip mlp.down_proj
-  perclock convert model-nvfp4 model-bf16 --to bf16)");
+  perclock convert llama llama-bf16 --to bf16
+  perclock convert llama-bf16 llama-nvfp4 --to nvfp4
+  perclock convert llama-bf16 llama-mixed --to nvfp4 --dialect modelopt --skip mlp.down_proj)");
   set_action(command, invocation, [request] { return convert(*request); });
 }
 
