@@ -14,7 +14,7 @@ function(perclock_add_static_library name)
   list(TRANSFORM given_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE host)
   list(TRANSFORM given_FOLDERS APPEND /*.cu OUTPUT_VARIABLE device)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${host} ${device})
-  list(FILTER sources EXCLUDE REGEX "/(api/[a-z_0-9]*.cpp|main.cpp|sm90_wgmma.cu|sm120/[a-z]*.cu)$")
+  list(FILTER sources EXCLUDE REGEX "/(api/[a-z_0-9]*.cpp|main.cpp|sm90.cu|sm120/[a-z]*.cu)$")
   add_library(${name} STATIC ${sources} ${given_SOURCES})
   target_link_libraries(${name} PRIVATE perclock_warnings)
   perclock_compile_by_folder(${name})
@@ -40,7 +40,8 @@ target_link_libraries(perclock_base PUBLIC perclock_headers deps::cuda deps::fmt
 set_property(SOURCE base/format.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # it compiles fmt
 # The quantizer's bytes must not depend on whether the CPU fuses a product with a sum. Without
 # traps, its search for scales is vectorized.
-set_property(SOURCE formats/nvfp4.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-trapping-math)
+set_property(SOURCE formats/nvfp4.cpp formats/mxfp4.cpp
+             PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-trapping-math)
 
 # Where NVIDIA's libraries and tools lay at build time. A wheel must not search there: pip's
 # folder is temporary, and anyone could make it again.
@@ -64,7 +65,7 @@ set_property(SOURCE base/cuda/shared_library.cpp PROPERTY COMPILE_DEFINITIONS
 set_property(SOURCE base/process.cpp PROPERTY COMPILE_DEFINITIONS
   PERCLOCK_DISASSEMBLER_DIR="${disassembler_dir}")
 
-perclock_embed(kernel_asset ${CMAKE_CURRENT_SOURCE_DIR}/kernels/nvfp4/tuning_table.json)
+perclock_embed(kernel_asset ${CMAKE_CURRENT_SOURCE_DIR}/kernels/fp4/tuning_table.json)
 perclock_add_static_library(perclock_kernels FOLDERS kernels SOURCES ${kernel_asset})
 target_link_libraries(perclock_kernels PUBLIC perclock_base PRIVATE deps::json)
 
@@ -80,7 +81,7 @@ function(perclock_add_kernels_for architecture)
   target_sources(perclock_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-perclock_add_kernels_for(90a kernels/nvfp4/sm90_wgmma.cu)
+perclock_add_kernels_for(90a kernels/nvfp4/sm90.cu kernels/mxfp4/sm90.cu)
 if(perclock_builds_sm120)
   file(GLOB sm120_sources kernels/nvfp4/sm120/*.cu)
   perclock_add_kernels_for(120f ${sm120_sources})  # the family: sm_120 and sm_121
@@ -89,10 +90,10 @@ if(perclock_builds_sm120)
   target_compile_options(perclock_sm120f PRIVATE --expt-relaxed-constexpr)
   set_property(GLOBAL APPEND PROPERTY JOB_POOLS one_at_a_time=1)  # each takes gigabytes
   set_target_properties(perclock_sm120f PROPERTIES JOB_POOL_COMPILE one_at_a_time)
-  set_property(SOURCE kernels/nvfp4/device_caps.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
+  set_property(SOURCE kernels/fp4/device_caps.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
 endif()
 
-add_library(perclock_kernels_api OBJECT kernels/api/nvfp4.cpp kernels/api/lossless.cpp)
+add_library(perclock_kernels_api OBJECT kernels/api/fp4.cpp kernels/api/lossless.cpp)
 target_link_libraries(perclock_kernels_api PRIVATE perclock_kernels perclock_warnings)
 perclock_add_public_library(kernels perclock_kernels perclock_kernels_api perclock_kernels)
 

@@ -3,11 +3,11 @@
 import pytest
 from checkpoints import E2M1
 
-from perclock import lossless, nvfp4
+from perclock import lossless, mxfp4, nvfp4
 
 torch = pytest.importorskip("torch")
 
-KINDS = ["nvfp4", "nvfp4 by rows", "lossless", "fp8", "fp8 by rows"]
+KINDS = ["nvfp4", "nvfp4 by rows", "mxfp4", "lossless", "fp8", "fp8 by rows"]
 every_kind = pytest.mark.parametrize("kind", KINDS)
 both_classes = pytest.mark.parametrize("kind", ["nvfp4", "lossless"])
 
@@ -23,6 +23,15 @@ def make(kind, n=96, k=320, bias=True):
         values = torch.tensor(E2M1)[codes.long()] * blocks * scale
         q = nvfp4.Quantized(codes[:, ::2] | codes[:, 1::2] << 4, scales, scale)
         return nvfp4.Linear(q, bias), values
+    if kind == "mxfp4":
+        codes = torch.randint(16, (n, k), dtype=torch.uint8)
+        scales = torch.randint(118, 123, (n, k // 32), dtype=torch.uint8)
+        values = torch.tensor(E2M1)[codes.long()] * (
+            scales.double() - 127
+        ).exp2().repeat_interleave(32, 1)
+        return mxfp4.Linear(
+            mxfp4.Quantized(codes[:, ::2] | codes[:, 1::2] << 4, scales), bias
+        ), values
     if kind == "lossless":
         weight = (torch.randn(n, k) / 16).bfloat16()
         return lossless.Linear(weight, bias), weight.double()

@@ -1,7 +1,7 @@
 #pragma once
 
 // NVFP4: a 4-bit code for each element, an 8-bit scale for each 16 along a row, and a global scale.
-// docs/reference/kernels.md gives the rule of rounding, and docs/reference/kernels.md the GEMM.
+// docs/reference/kernels.md gives the rule of rounding, and describes the GEMM.
 
 #include <cstddef>
 #include <cstdint>

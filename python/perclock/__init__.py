@@ -7,7 +7,7 @@ print(result)
 import sys as _sys
 from pathlib import Path as _Path
 
-from perclock import _native, integrations, lossless, nvfp4
+from perclock import _native, integrations, lossless, mxfp4, nvfp4
 from perclock._bench.api import compare, measure
 from perclock._bench.case import Case
 from perclock._bench.do_bench import do_bench
@@ -54,6 +54,7 @@ __all__ = [
     "load",
     "lossless",
     "measure",
+    "mxfp4",
     "nvfp4",
     "sweep",
     "tune",

@@ -27,21 +27,23 @@ nb::tuple tuple_of(const Extents& shape, const Nvfp4Weight& loaded) {
                         bytearray_of(loaded.global_scales), bytearray_of(loaded.pre_quant_scale));
 }
 
-nb::tuple load_nvfp4(const std::filesystem::path& path, const std::string& name,
-                     std::optional<bool> quantize, const std::optional<std::string>& scale_layout,
-                     const std::optional<std::string>& nibble_order) {
+nb::tuple tuple_of(const Extents& shape, const Mxfp4Weight& loaded) {
+  return nb::make_tuple(shape, bytearray_of(loaded.codes), bytearray_of(loaded.scales));
+}
+
+template <auto LoadAs>
+nb::tuple load_fp4(const std::filesystem::path& path, const std::string& name,
+                   std::optional<bool> quantize, const std::optional<std::string>& scale_layout,
+                   const std::optional<std::string>& nibble_order) {
   StatedLayout stated;
   if (scale_layout) stated.scales = parse_name<ScaleLayout>("scale_layout", *scale_layout);
   if (nibble_order) stated.nibbles = parse_name<NibbleOrder>("nibble_order", *nibble_order);
-  Extents shape;
-  Nvfp4Weight loaded;
-  {
+  const auto [shape, loaded] = [&] {
     const nb::gil_scoped_release unlocked;
     const Checkpoint checkpoint(path);
     const Weight weight = find_weight(checkpoint, name, stated);
-    shape = weight.shape;
-    loaded = load_as_nvfp4(checkpoint, weight, quantize);
-  }
+    return std::pair(weight.shape, LoadAs(checkpoint, weight, quantize));
+  }();
   return tuple_of(shape, loaded);
 }
 
@@ -98,6 +100,11 @@ class CheckpointHandle {
     return tuple_of(weight.shape, load_as_nvfp4(checkpoint_, weight, /*quantize=*/false));
   }
 
+  nb::tuple mxfp4(std::size_t index) const {
+    const Weight& weight = weights_.known.at(index);
+    return tuple_of(weight.shape, load_as_mxfp4(checkpoint_, weight, /*quantize=*/false));
+  }
+
  private:
   Checkpoint checkpoint_;
   Weights weights_;
@@ -106,8 +113,10 @@ class CheckpointHandle {
 }  // namespace
 
 void bind_checkpoints(nb::module_& module) {
-  module.def("nvfp4_load", load_nvfp4, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
-             nb::arg().none());
+  module.def("mxfp4_load", load_fp4<load_as_mxfp4>, nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg().none(), nb::arg().none());
+  module.def("nvfp4_load", load_fp4<load_as_nvfp4>, nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg().none(), nb::arg().none());
   nb::class_<CheckpointHandle>(module, "Checkpoint")
       .def(nb::init<const std::filesystem::path&>())
       .def("weights", &CheckpointHandle::weights)
@@ -115,17 +124,19 @@ void bind_checkpoints(nb::module_& module) {
       .def("tensors", &CheckpointHandle::tensors)
       .def("read", &CheckpointHandle::read)
       .def("decode", &CheckpointHandle::decode)
-      .def("nvfp4", &CheckpointHandle::nvfp4);
+      .def("nvfp4", &CheckpointHandle::nvfp4)
+      .def("mxfp4", &CheckpointHandle::mxfp4);
   module.def("is_about_activations", is_about_activations);
   module.def("is_named_as_head", is_named_as_head);
   module.def("is_named_as_router", is_named_as_router);
   module.def("matches_layer", matches_layer);
   module.def("scale_group_of", scale_group_of);
   module.def("shared_global_scale", shared_global_scale);
-  module.def("export_config", [](const std::string& dialect,
+  module.def("export_config", [](const std::string& dialect, const std::string& format,
                                  const std::vector<std::string>& ignored, bool quantizes_inputs) {
     const ExportConfig config =
-        export_config(parse_name<Dialect>("dialect", dialect), ignored, quantizes_inputs);
+        export_config(parse_name<Dialect>("dialect", dialect),
+                      parse_name<WeightFormat>("format", format), ignored, quantizes_inputs);
     return nb::make_tuple(config.quantization_config, config.hf_quant_config);
   });
 }

@@ -1,8 +1,8 @@
 #include "images.hpp"
 
 #include "base/format.hpp"
+#include "kernels/fp4/arguments.hpp"
 #include "kernels/lossless/packed.hpp"
-#include "kernels/nvfp4/arguments.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -29,7 +29,8 @@ void check_length(const ImageShape& shape, bool fits) {
 }  // namespace
 
 std::size_t length_of(const packed::Layout& layout) {
-  return flagged(layout.bytes(), {layout.has_column_scales, layout.has_native});
+  return flagged(layout.bytes(), {layout.has_column_scales, layout.has_native, !layout.fits_bf16,
+                                  !layout.fits_f16});
 }
 
 std::size_t length_of(const lossless::Image& image) {
@@ -38,11 +39,18 @@ std::size_t length_of(const lossless::Image& image) {
                                   layout.is_coded, image.has_nans});
 }
 
-packed::Image nvfp4_image(const ImageShape& shape, Address bytes) {
+packed::Image fp4_image(std::string_view format, const ImageShape& shape, Address bytes) {
   const auto& [rows, columns, length] = shape;
-  check_weights({rows, columns});
-  const packed::Layout layout{static_cast<int>(rows), static_cast<int>(columns), flag_of(length, 0),
-                              flag_of(length, 1)};
+  const auto kind = parse_name<Fp4Kind>("format", format);
+  const bool is_mx = kind == Fp4Kind::mxfp4;
+  check_weights({kind, rows, columns});
+  const packed::Layout layout{.rows = static_cast<int>(rows),
+                              .columns = static_cast<int>(columns),
+                              .has_column_scales = flag_of(length, 0),
+                              .has_native = !is_mx && flag_of(length, 1),
+                              .kind = kind,
+                              .fits_bf16 = !is_mx || !flag_of(length, 2),
+                              .fits_f16 = !is_mx || !flag_of(length, 3)};
   check_length(shape, length == length_of(layout));
   return {layout, std::bit_cast<std::byte*>(bytes)};
 }

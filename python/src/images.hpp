@@ -10,7 +10,7 @@
 
 #include "addresses.hpp"
 #include "formats/lossless/image.hpp"
-#include "kernels/nvfp4/image.hpp"
+#include "kernels/fp4/image.hpp"
 
 namespace perclock::internal {
 
@@ -21,7 +21,7 @@ std::size_t length_of(const packed::Layout& layout);
 std::size_t length_of(const lossless::Image& image);
 
 // Both throw InputError if no weights of that shape have that length.
-packed::Image nvfp4_image(const ImageShape& shape, Address bytes = 0);
+packed::Image fp4_image(std::string_view format, const ImageShape& shape, Address bytes = 0);
 lossless::Image lossless_image(const ImageShape& shape, Address bytes = 0);
 
 }  // namespace perclock::internal

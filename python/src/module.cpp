@@ -25,8 +25,8 @@
 #include "bench/store/study_json.hpp"
 #include "checkpoints.hpp"
 #include "cli/command_line.hpp"
+#include "fp4.hpp"
 #include "lossless.hpp"
-#include "nvfp4.hpp"
 #include "plans.hpp"
 #include "python_case.hpp"
 #include "regression_check.hpp"
@@ -228,7 +228,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("is_writable", &Tensor::is_writable)
       .def_prop_ro("is_on_host", &Tensor::is_on_host);
   bind_outcome(module);
-  bind_nvfp4(module);
+  bind_fp4(module);
   bind_checkpoints(module);
   bind_lossless(module);
   bind_plans(module);

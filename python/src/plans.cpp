@@ -6,9 +6,9 @@
 #include "base/cuda/context.hpp"
 #include "images.hpp"
 #include "interpreter.hpp"
+#include "kernels/fp4/device_caps.hpp"
+#include "kernels/fp4/linear.hpp"
 #include "kernels/lossless/linear.hpp"
-#include "kernels/nvfp4/device_caps.hpp"
-#include "kernels/nvfp4/linear.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -43,20 +43,20 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("workspace_bytes",
                    [](const PlanHandle& self) { return self.plan.workspace_bytes; })
       .def("launch", &PlanHandle::launch);
-  module.def("nvfp4_plan",
-             [](int gpu, const ImageShape& weights, const CallView& call, bool quantizes_x) {
-               const GpuSelection selection(gpu);
-               return PlanHandle{
-                   gpu, plan_shape(nvfp4_image(weights).layout, call_shape_of(call), quantizes_x)};
-             });
+  module.def("fp4_plan", [](int gpu, const std::string& format, const ImageShape& weights,
+                            const CallView& call, bool quantizes_x) {
+    const GpuSelection selection(gpu);
+    return PlanHandle{
+        gpu, plan_shape(fp4_image(format, weights).layout, call_shape_of(call), quantizes_x)};
+  });
   module.def("lossless_plan", [](int gpu, const ImageShape& weights, const CallView& call) {
     const GpuSelection selection(gpu);
     return PlanHandle{gpu, plan_shape(lossless_image(weights), call_shape_of(call))};
   });
   // Does a first call's set-up now, since that call may come during graph capture.
-  module.def("ready_gpu", [](int gpu, bool for_nvfp4, bool quantizes_x) {
+  module.def("ready_gpu", [](int gpu, bool for_fp4, bool quantizes_x) {
     const GpuSelection selection(gpu);
-    if (for_nvfp4) {
+    if (for_fp4) {
       current_device_caps(/*with_native_kernels=*/quantizes_x);
     } else {
       ready_lossless_gpu();

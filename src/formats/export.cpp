@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 
 namespace perclock::internal {
@@ -13,26 +14,30 @@ namespace {
 
 std::string_view own_name(std::string_view layer) { return layer.substr(layer.rfind('.') + 1); }
 
-nlohmann::json modelopt_config(const std::vector<std::string>& ignored, bool quantizes_inputs) {
+nlohmann::json modelopt_config(bool is_mx, const std::vector<std::string>& ignored,
+                               bool quantizes_inputs) {
+  const int block = is_mx ? mx_block : nvfp4_block;
+  const std::string algorithm =
+      std::string(quantizes_inputs ? "" : "W4A16_") + (is_mx ? "MXFP4" : "NVFP4");
   const nlohmann::json fp4{
-      {"dynamic", false}, {"num_bits", 4}, {"type", "float"}, {"group_size", nvfp4_block}};
+      {"dynamic", false}, {"num_bits", 4}, {"type", "float"}, {"group_size", block}};
   nlohmann::json group{{"weights", fp4}, {"targets", {"Linear"}}};
   if (quantizes_inputs) group["input_activations"] = fp4;
-  return {{"quant_method", "modelopt"}, {"quant_algo", quantizes_inputs ? "NVFP4" : "W4A16_NVFP4"},
-          {"group_size", nvfp4_block},  {"config_groups", {{"group_0", group}}},
+  return {{"quant_method", "modelopt"}, {"quant_algo", algorithm},
+          {"group_size", block},        {"config_groups", {{"group_0", group}}},
           {"ignore", ignored},          {"producer", {{"name", "perclock"}}}};
 }
 
-nlohmann::json compressed_tensors_config(const std::vector<std::string>& ignored,
+nlohmann::json compressed_tensors_config(bool is_mx, const std::vector<std::string>& ignored,
                                          bool quantizes_inputs) {
-  constexpr const char* format = "nvfp4-pack-quantized";
+  const char* const format = is_mx ? "mxfp4-pack-quantized" : "nvfp4-pack-quantized";
   nlohmann::json fp4{{"dynamic", false},
                      {"num_bits", 4},
                      {"type", "float"},
-                     {"group_size", nvfp4_block},
-                     {"strategy", "tensor_group"},
+                     {"group_size", is_mx ? mx_block : nvfp4_block},
+                     {"strategy", is_mx ? "group" : "tensor_group"},
                      {"symmetric", true},
-                     {"scale_dtype", "torch.float8_e4m3fn"}};
+                     {"scale_dtype", is_mx ? "torch.uint8" : "torch.float8_e4m3fn"}};
   nlohmann::json group{{"format", format},
                        {"weights", fp4},
                        {"targets", {"Linear"}},
@@ -83,16 +88,17 @@ bool is_named_as_router(std::string_view layer) {
   return std::ranges::count(name_list("gate", "router", "shared_expert_gate"), own_name(layer)) > 0;
 }
 
-ExportConfig export_config(Dialect dialect, const std::vector<std::string>& ignored,
-                           bool quantizes_inputs) {
+ExportConfig export_config(Dialect dialect, WeightFormat format,
+                           const std::vector<std::string>& ignored, bool quantizes_inputs) {
+  const bool is_mx = format == WeightFormat::mxfp4;
   if (dialect == Dialect::compressed_tensors)
-    return {compressed_tensors_config(ignored, quantizes_inputs).dump(), ""};
-  const nlohmann::json config = modelopt_config(ignored, quantizes_inputs);
+    return {compressed_tensors_config(is_mx, ignored, quantizes_inputs).dump(), ""};
+  const nlohmann::json config = modelopt_config(is_mx, ignored, quantizes_inputs);
   const nlohmann::json own{{"producer", config["producer"]},
                            {"quantization",
                             {{"quant_algo", config["quant_algo"]},
                              {"kv_cache_quant_algo", nullptr},
-                             {"group_size", nvfp4_block},
+                             {"group_size", config["group_size"]},
                              {"exclude_modules", ignored}}}};
   return {config.dump(), own.dump(2) + "\n"};
 }

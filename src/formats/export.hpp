@@ -1,13 +1,13 @@
 #pragma once
 
-// What the engines that read NVFP4 expect of a checkpoint. The command and Python both follow it.
+// What the engines that read FP4 expect of a checkpoint. The command and Python both follow it.
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/names.hpp"
+#include "formats/weights.hpp"
 
 namespace perclock::internal {
 
@@ -33,12 +33,12 @@ bool is_named_as_head(std::string_view layer);
 /// It is a router only if it has a sibling named "experts".
 bool is_named_as_router(std::string_view layer);
 
-/// As JSON. Every linear layer but those `ignored` is NVFP4.
+/// As JSON. Every linear layer but those `ignored` is in the format, NVFP4 or MXFP4.
 struct ExportConfig {
   std::string quantization_config;  ///< for config.json
   std::string hf_quant_config;      ///< the whole of that file, or empty
 };
-ExportConfig export_config(Dialect dialect, const std::vector<std::string>& ignored,
-                           bool quantizes_inputs);
+ExportConfig export_config(Dialect dialect, WeightFormat format,
+                           const std::vector<std::string>& ignored, bool quantizes_inputs);
 
 }  // namespace perclock::internal

@@ -52,8 +52,18 @@ __host__ __device__ inline float decode_e4m3(std::uint8_t code) {
   return __half2float(__nv_cvt_fp8_to_halfraw(code, __NV_E4M3));
 }
 
-inline float decode_e8m0(std::uint8_t code) {
-  return code == e8m0_nan ? NAN : std::ldexp(1.0F, code - e8m0_bias);
+__host__ __device__ inline float decode_e8m0(std::uint8_t code) {
+  if (code == 0) return 0x1p-127F;
+  return code == e8m0_nan ? NAN : cuda::std::bit_cast<float>(std::uint32_t{code} << 23U);
+}
+
+/// A product that no compiler fuses with a sum, so that the CPU and the GPU round alike.
+__host__ __device__ inline float unfused_product(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return __fmul_rn(a, b);
+#else
+  return a * b;
+#endif
 }
 
 }  // namespace perclock::internal

@@ -29,15 +29,6 @@ __host__ __device__ inline std::uint8_t nvfp4_block_scale(float amax, float glob
   return encode_e4m3(scale == 0 ? 1 : fmaxf(scale, e4m3_smallest));
 }
 
-/// A product that no compiler fuses with a sum, so that the CPU and the GPU round alike.
-__host__ __device__ inline float unfused_product(float a, float b) {
-#ifdef __CUDA_ARCH__
-  return __fmul_rn(a, b);
-#else
-  return a * b;
-#endif
-}
-
 /// The scale that gives a block of finite values the least squared error. The candidates map its
 /// largest magnitude to between about 3.5 and 6.7; others would gain under 0.01% on real weights.
 __host__ __device__ inline std::uint8_t nvfp4_searched_scale(const float* values, float amax,

@@ -6,7 +6,7 @@
 #include "base/format.hpp"
 #include "base/units.hpp"
 #include "formats/e2m1_codes.hpp"
-#include "formats/mx.hpp"
+#include "formats/mxfp4.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
 #include "formats/scale_faults.hpp"
@@ -144,7 +144,7 @@ Known<Nvfp4Weight> exactly_as_nvfp4(const Weight& weight) {
     return loaded;
   return Unknown{
       "the MXFP4 scales of one of its rows span a range of over 2^17, which NVFP4 cannot "
-      "hold exactly"};
+      "hold exactly, though mxfp4.load can"};
 }
 
 Nvfp4Weight quantized_to_nvfp4(const Weight& weight, const ScaleGrid& grid) {
@@ -206,6 +206,35 @@ Nvfp4Weight load_as_nvfp4(const Checkpoint& checkpoint, const Weight& weight,
   Nvfp4Weight loaded = exact ? *exact : quantized_to_nvfp4(weight, grid);
   if (weight.pre_quant_scale != nullptr)
     loaded.pre_quant_scale = read_values(*weight.pre_quant_scale);
+  return loaded;
+}
+
+Mxfp4Weight load_as_mxfp4(const Checkpoint& checkpoint, const Weight& weight,
+                          std::optional<bool> quantize) {
+  const auto rows = static_cast<std::int64_t>(weight.rows());
+  const auto columns = static_cast<std::int64_t>(weight.columns());
+  std::size_t blocks = 0;
+  try {
+    blocks = mxfp4_grid(rows, columns).blocks();
+  } catch (const InputError& error) {
+    throw weight_refusal(weight, error.what());
+  }
+  require_valid_scales(weight);
+  if (blocks == 0) return {};
+  const bool is_smoothed = weight.pre_quant_scale != nullptr;
+  if (weight.format == WeightFormat::mxfp4 && !is_smoothed)
+    return {read_codes(weight), read_block_scales(weight)};
+  const auto is_fp4 = [](const Weight& x) { return x.element == DType::e2m1; };
+  if (quantize ? !*quantize : std::ranges::any_of(weights_of(checkpoint).known, is_fp4)) {
+    throw weight_refusal(
+        weight,
+        formatted("its checkpoint keeps it in {}{}; pass quantize=True to round it to MXFP4",
+                  name_of(weight.format), is_smoothed ? " with a pre_quant_scale" : ""));
+  }
+  Mxfp4Weight loaded{std::vector<std::uint8_t>(blocks * mx_block / 2),
+                     std::vector<std::uint8_t>(blocks)};
+  quantize_mxfp4({decode_weight(weight).data(), DType::f32, rows, columns, columns},
+                 {rows, columns, loaded.codes.data(), loaded.scales.data()});
   return loaded;
 }
 

@@ -30,6 +30,16 @@ struct Nvfp4Weight {
 Nvfp4Weight load_as_nvfp4(const Checkpoint& checkpoint, const Weight& weight,
                           std::optional<bool> quantize);
 
+struct Mxfp4Weight {
+  std::vector<std::uint8_t> codes;
+  std::vector<std::uint8_t> scales;  ///< row-major
+};
+
+/// MXFP4 keeps its bytes. Any other weight is quantized if `quantize` is true, and refused if it is
+/// false. Left open, it is true only for a weight that is not FP4, in a checkpoint without FP4.
+Mxfp4Weight load_as_mxfp4(const Checkpoint& checkpoint, const Weight& weight,
+                          std::optional<bool> quantize);
+
 bool holds_nvfp4(const Checkpoint& checkpoint);
 
 }  // namespace perclock::internal

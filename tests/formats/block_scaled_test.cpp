@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "formats/fp8.hpp"
-#include "formats/mx.hpp"
+#include "formats/mxfp4.hpp"
 #include "support/expect.hpp"
 #include "support/format_fixtures.hpp"
 
@@ -23,32 +23,31 @@ class BlockScaled : public testing::Test {
     }
   }
 
+  std::vector<float> through_mxfp4() {
+    const mxfp4::Quantized quantized{130, 160, codes_.data(), scales_.data()};
+    std::vector<float> decoded(values_.size());
+    quantize_mxfp4(input_, quantized);
+    dequantize_mxfp4(quantized, decoded.data());
+    return decoded;
+  }
+
   FormatFixture libraries_{"mx"};
   std::vector<float> values_ = libraries_.floats("input");
   Matrix input_{values_.data(), DType::f32, 130, 160, 160};
+  Bytes codes_ = Bytes(values_.size() / 2);
+  Bytes scales_ = Bytes(values_.size() / 32);
 };
 
 TEST_F(BlockScaled, Mxfp4HasTorchaosBytes) {
-  const MxMatrix ours = quantize_mx(input_, MxElement::e2m1, ScaleLayout::rows);
-  EXPECT_EQ(ours.codes, libraries_.bytes("mxfp4.codes"));
-  EXPECT_EQ(ours.scales, libraries_.bytes("mxfp4.scales"));
-  expect_near_the_input(dequantize_mx(ours), 1 / 4.0, 1 / 12.0, 32);
+  expect_near_the_input(through_mxfp4(), 1 / 4.0, 1 / 12.0, 32);
+  EXPECT_EQ(codes_, libraries_.bytes("mxfp4.codes"));
+  EXPECT_EQ(scales_, libraries_.bytes("mxfp4.scales"));
 }
 
 TEST_F(BlockScaled, Mxfp8HasModelOptsBytes) {
-  const MxMatrix ours = quantize_mx(input_, MxElement::e4m3, ScaleLayout::rows);
+  const Mxfp8Matrix ours = quantize_mxfp8(input_);
   EXPECT_EQ(ours.codes, libraries_.bytes("mxfp8.codes"));
   EXPECT_EQ(ours.scales, libraries_.bytes("mxfp8.scales"));
-  expect_near_the_input(dequantize_mx(ours), 1 / 16.0, 0x1p-10 / 224, 32);
-}
-
-TEST_F(BlockScaled, MxScalesCanBeTiled) {
-  const MxMatrix tiled = quantize_mx(input_, MxElement::e2m1, ScaleLayout::tiles_128x4);
-  const Bytes rows = libraries_.bytes("mxfp4.scales");
-  ASSERT_EQ(tiled.scales.size(), 256U * 8);
-  EXPECT_EQ(tiled.scales[3 * 512 + 16], rows[129 * 5 + 4]);
-  EXPECT_EQ(dequantize_mx(tiled),
-            dequantize_mx(quantize_mx(input_, MxElement::e2m1, ScaleLayout::rows)));
 }
 
 TEST_F(BlockScaled, Fp8HasModelOptsBytesByBlockAndByTensor) {
@@ -64,8 +63,7 @@ TEST_F(BlockScaled, Fp8HasModelOptsBytesByBlockAndByTensor) {
 TEST_F(BlockScaled, AnInfinitySpoilsItsOwnBlockAlone) {
   values_[0] = INFINITY;
   for (const std::vector<float>& decoded :
-       {dequantize_mx(quantize_mx(input_, MxElement::e2m1, ScaleLayout::rows)),
-        dequantize_fp8(quantize_fp8(input_, {1, 32}))}) {
+       {through_mxfp4(), dequantize_fp8(quantize_fp8(input_, {1, 32}))}) {
     EXPECT_EQ(std::ranges::count_if(decoded, [](float x) { return std::isnan(x); }), 32);
     EXPECT_TRUE(std::isnan(decoded[31]));
   }

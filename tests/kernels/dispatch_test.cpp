@@ -1,15 +1,15 @@
 // What nvfp4::linear decides and refuses, which needs no GPU.
 
-#include "kernels/nvfp4/dispatch.hpp"
+#include "kernels/fp4/dispatch.hpp"
 
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 
-#include "kernels/nvfp4/arguments.hpp"
-#include "kernels/nvfp4/device_caps.hpp"
-#include "kernels/nvfp4/plan.hpp"
+#include "kernels/fp4/arguments.hpp"
+#include "kernels/fp4/device_caps.hpp"
+#include "kernels/fp4/plan.hpp"
 #include "support/expect.hpp"
 
 namespace perclock::internal {
@@ -145,10 +145,19 @@ TEST_F(TableFile, NamesWhatIsWrong) {
   EXPECT_THAT(refusal(std::string(2 << 20, ' ')), HasSubstr("at most 1 MiB"));
 }
 
+TEST(Dispatch, GivesWeightsWithWideScalesToTheOneVariantThatHoldsThem) {
+  LinearProblem problem{.m = 16, .n = 4096, .k = 4096, .kind = Fp4Kind::mxfp4};
+  EXPECT_EQ(dispatch(problem, "sm_90", {}, tuning_tables()).variant, mma);
+  problem.has_wide_scales = true;
+  EXPECT_EQ(dispatch(problem, "sm_90", {}, tuning_tables()).variant, Variant::fma);
+  EXPECT_THAT(why_unsupported(wgmma, problem, {}), testing::Optional(HasSubstr("too far apart")));
+}
+
 // As an H200 reported it.
 WgmmaOccupancy h200() {
   return {132,
           233'472,
+          nvfp4_format().tile_bytes,
           {70, 72, 74, 90, 122, 166},
           {{{132, 66, 39, 30, 22, 17, 15, 15},
             {264, 132, 79, 62, 47, 39, 32, 30},

@@ -1,6 +1,6 @@
-// nvfp4::linear on a GPU.
+// The FP4 GEMM on a GPU.
 
-#include "kernels/nvfp4/linear.hpp"
+#include "kernels/fp4/linear.hpp"
 
 #include <cuda.h>
 
@@ -11,7 +11,7 @@
 #include "base/cuda/runtime.hpp"
 #include "base/format.hpp"
 #include "formats/nvfp4.hpp"
-#include "kernels/nvfp4/device_caps.hpp"
+#include "kernels/fp4/device_caps.hpp"
 #include "kernels/nvfp4/repack.hpp"
 #include "support/linear_case.hpp"
 #include "support/real_devices.hpp"
@@ -35,7 +35,9 @@ class CudaLinear : public testing::Test {
                                 inputs.x_type,
                                 inputs.y_type,
                                 inputs.weights.global_scales.size() > 1,
-                                !inputs.bias.empty()};
+                                !inputs.bias.empty(),
+                                true,
+                                inputs.weights.is_mx ? Fp4Kind::mxfp4 : Fp4Kind::nvfp4};
     std::vector<std::string> usable{"auto"};
     for (const std::string_view name : names(Variant{})) {
       if (!why_unsupported(parse_name<Variant>("", name), problem,
@@ -47,7 +49,7 @@ class CudaLinear : public testing::Test {
 
   static void expect_right(const LinearInputs& inputs, bool bound) {
     LinearCase it(inputs);
-    const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
+    const nvfp4::Prepared weights = it.prepare();
     for (const std::string& variant : variants_for(inputs)) {
       it.options.variant = variant;
       it.poison();
@@ -103,7 +105,7 @@ TEST_F(CudaLinear, ShapesThatTheNativeVariantsTakeMeetTheBound) {
 
 TEST_F(CudaLinear, RunsFromAThreadThatHasNeverCalledCuda) {
   const LinearCase it(random_inputs(40, 72, 256, bf16, bf16, true, random_));
-  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
+  const nvfp4::Prepared weights = it.prepare();
   std::async(std::launch::async, [&] {
     nvfp4::linear(it.x, weights, it.y, nullptr, it.options);
   }).get();
@@ -112,7 +114,7 @@ TEST_F(CudaLinear, RunsFromAThreadThatHasNeverCalledCuda) {
 
 TEST_F(CudaLinear, TakesMemoryThatTheCapturingGraphAllocates) {
   const LinearCase it(random_inputs(40, 72, 256, e2m1, bf16, true, random_));
-  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
+  const nvfp4::Prepared weights = it.prepare();
   const CudaStream stream = create_stream();
   const CapturedGraph graph = capture_graph(stream.get(), [&] {
     constexpr std::size_t bytes = std::size_t{2} * 40 * 72;
@@ -147,6 +149,51 @@ TEST_F(CudaLinear, EveryCodeUnderEveryScaleIsExact) {
   }
 }
 
+TEST_F(CudaLinear, Mxfp4MeetsTheBoundInEveryVariant) {
+  for (int trial = 0; trial < 36; ++trial) {
+    const DType x_type = std::array{bf16, f16, bf16, f16, e2m1}.at(trial % 5);
+    const std::int64_t k = trial % 6 == 0 ? 2880 : 32 * up_to(100);
+    const std::int64_t m = up_to(400);
+    const bool is_exact = trial % 4 == 3;
+    LinearInputs inputs =
+        random_inputs(m, up_to(600), k, x_type, trial % 3 == 0 ? f16 : bf16, is_exact, random_);
+    inputs.x_padding = 8 * static_cast<std::int64_t>(trial % 2);
+    expect_right(with_mx_weights(inputs, is_exact ? 127 : 100, is_exact ? 128 : 124, random_),
+                 !is_exact);
+  }
+}
+
+// x is the identity, so each output is one weight. The two blocks of a row lie that far apart.
+TEST_F(CudaLinear, EveryCodeUnderEveryMxScaleIsExact) {
+  for (const auto& [type, apart] : {std::pair(bf16, 0),
+                                    {bf16, 126},
+                                    {bf16, 127},
+                                    {bf16, 252},
+                                    {f16, 0},
+                                    {f16, 24},
+                                    {f16, 25},
+                                    {f16, 252}}) {
+    LinearInputs inputs{{.columns = 64, .is_mx = true}, 64, type, bf16, std::vector<double>(4096)};
+    for (int scale = apart; scale < 256; ++scale) {
+      if (scale == 253 || scale == 254) continue;  // FP32 overflows
+      ++inputs.weights.rows;
+      inputs.weights.scales.push_back(scale);
+      inputs.weights.scales.push_back(scale - apart);
+      for (int code = 0; code < 64; code += 2)
+        inputs.weights.codes.push_back(code % 16 | (code + 1) % 16 << 4);
+    }
+    for (std::size_t i = 0; i < 64; ++i) inputs.x[65 * i] = 1;
+    if (apart <= (type == bf16 ? 126 : 24)) {
+      expect_right(inputs, /*bound=*/false);
+      continue;
+    }
+    const LinearCase it(inputs);
+    EXPECT_EQ(mxfp4::choose(it.x, it.prepare(), it.y).variant, "fma");
+    mxfp4::linear(it.x, it.prepare(), it.y, nullptr);
+    EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << name_of(type) << ", " << apart << " apart";
+  }
+}
+
 TEST_F(CudaLinear, AnInfinityOrANanInXSpoilsOnlyItsOwnRow) {
   LinearInputs inputs = random_inputs(20, 70, 144, bf16, bf16, true, random_);
   inputs.x[143] = NAN;
@@ -162,14 +209,14 @@ TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
     const LinearCase it(random_inputs(tokens + 3, 331, 11 * 128 + 48, bf16, bf16, true, random_));
     const auto weights = prepare_weights(it.weights, nullptr);
     const auto& x = std::get<Array>(it.x);
-    const Nvfp4Params product{
+    const TileParams product{
         {weights->image().column_scales(), 1, x.data, bf16, tokens + 3, x.strides[0], nullptr,
          it.y.data, bf16, it.options.bias.value_or(Array{}).data},
         weights->image().tiles()};
     for (int i = 0; i < WgmmaPlan::max_panels(tokens) * WgmmaPlan::max_split; ++i) {
       const WgmmaPlan plan{tokens, 1 + i / WgmmaPlan::max_split, 1 + i % WgmmaPlan::max_split, 3};
       it.poison();
-      launch_wgmma(product, plan, nullptr);
+      launch_wgmma(nvfp4_format(), product, plan, nullptr);
       EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
     }
   }
@@ -210,7 +257,7 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
 
 TEST_F(CudaLinear, RefusesMemoryThatItCannotUse) {
   const LinearCase it(random_inputs(8, 32, 32, bf16, bf16, true, random_));
-  const nvfp4::Prepared weights = nvfp4::prepare(it.weights, nullptr, {.native = true});
+  const nvfp4::Prepared weights = it.prepare();
   const auto& x = std::get<Array>(it.x);
   const auto refusal = [&](void* x_data, void* y_data, const nvfp4::LinearOptions& options = {}) {
     return error_of([&] {
@@ -309,9 +356,9 @@ TEST_F(CudaLinear, NativeScalesHaveNoSignAndZerosForPadding) {
   EXPECT_EQ(out.read_as<std::uint8_t>(0, 512 + 8, 1)[0], inputs.weights.codes[8] ^ 0x88);
 }
 
-class Nvfp4Workload : public OnDevice {};
+class Fp4Workload : public OnDevice {};
 
-TEST_P(Nvfp4Workload, PassesItsCheck) {
+TEST_P(Fp4Workload, PassesItsCheck) {
   for (const char* const keys :
        {"dtype=bf16", "dtype=f16,operands=codes", "dtype=e2m1,scales=uniform",
         "a=denormal,b=zeros:0.9", "shape=9x40000x8192,variant=expand",
@@ -325,7 +372,16 @@ TEST_P(Nvfp4Workload, PassesItsCheck) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, Nvfp4Workload, testing::Values("cuda"), device_label);
+TEST_P(Fp4Workload, PassesItsCheckWithMxfp4) {
+  for (const char* const keys :
+       {"dtype=bf16", "dtype=f16,b=codes", "scales=uniform", "variant=expand"}) {
+    const Check check = run_once(*build(formatted("mxfp4,shape=33x1000x2880,{}", keys)));
+    EXPECT_GT(check.elements, 100) << keys;
+    EXPECT_EQ(check.first_wrong, std::nullopt) << keys;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, Fp4Workload, testing::Values("cuda"), device_label);
 
 }  // namespace
 }  // namespace perclock::internal

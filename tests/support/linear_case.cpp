@@ -10,7 +10,7 @@
 namespace perclock::internal {
 namespace {
 
-std::vector<double> values_of(const HostNvfp4& matrix) {
+std::vector<double> values_of(const HostFp4& matrix) {
   std::vector<double> values;
   for (std::int64_t i = 0; i < matrix.rows * matrix.columns; ++i)
     values.push_back(matrix.value(i / matrix.columns, i % matrix.columns));
@@ -19,18 +19,19 @@ std::vector<double> values_of(const HostNvfp4& matrix) {
 
 }  // namespace
 
-double HostNvfp4::value(std::int64_t row, std::int64_t column) const {
+double HostFp4::value(std::int64_t row, std::int64_t column) const {
   constexpr std::array<double, 8> sizes{0, 0.5, 1, 1.5, 2, 3, 4, 6};
   const std::int64_t index = row * columns + column;
   const int code = codes[index / 2] >> (index % 2 * 4) & 15;
-  return (code >= 8 ? -1 : 1) * sizes.at(code % 8) * e4m3_value(scales[index / 16]) *
-         global_scales[row % global_scales.size()];
+  const double element = (code >= 8 ? -1 : 1) * sizes.at(code % 8);
+  if (is_mx) return scales[index / 32] == 255 ? NAN : std::ldexp(element, scales[index / 32] - 127);
+  return element * e4m3_value(scales[index / 16]) * global_scales[row % global_scales.size()];
 }
 
-HostNvfp4 random_nvfp4(std::int64_t rows, std::int64_t columns,
-                       const std::vector<std::uint8_t>& scales, std::mt19937& random) {
-  HostNvfp4 matrix{rows, columns, std::vector<std::uint8_t>(rows * columns / 2),
-                   std::vector<std::uint8_t>(rows * columns / 16)};
+HostFp4 random_nvfp4(std::int64_t rows, std::int64_t columns,
+                     const std::vector<std::uint8_t>& scales, std::mt19937& random) {
+  HostFp4 matrix{rows, columns, std::vector<std::uint8_t>(rows * columns / 2),
+                 std::vector<std::uint8_t>(rows * columns / 16)};
   std::ranges::generate(matrix.codes, std::ref(random));
   std::ranges::generate(matrix.scales, [&] { return scales[random() % scales.size()]; });
   return matrix;
@@ -58,7 +59,22 @@ LinearInputs random_inputs(std::int64_t m, std::int64_t n, std::int64_t k, DType
   return inputs;
 }
 
-nvfp4::Quantized LinearCase::upload(const HostNvfp4& matrix, nvfp4::ScaleLayout layout) {
+LinearInputs with_mx_weights(LinearInputs inputs, int least, int most, std::mt19937& random) {
+  HostFp4& weights = inputs.weights;
+  weights.is_mx = true;
+  weights.scales.resize(weights.scales.size() / 2);
+  std::ranges::generate(weights.scales, [&] { return least + random() % (most - least + 1); });
+  return inputs;
+}
+
+nvfp4::Prepared LinearCase::prepare() const {
+  if (!is_mx_) return nvfp4::prepare(weights, nullptr, {.native = true});
+  return mxfp4::prepare({weights.rows, weights.columns, weights.codes, weights.scales}, nullptr);
+}
+
+nvfp4::Quantized LinearCase::upload(const HostFp4& matrix, nvfp4::ScaleLayout layout) {
+  if (matrix.is_mx)
+    return {matrix.rows, matrix.columns, upload(matrix.codes), upload(matrix.scales)};
   const ScaleGrid grid = nvfp4_grid(matrix.rows, matrix.columns, layout);
   std::vector<std::uint8_t> scales(grid.bytes(), 0x7F);  // nothing may depend on the padding
   for (std::size_t i = 0; i < grid.blocks(); ++i)
@@ -74,8 +90,8 @@ nvfp4::Quantized LinearCase::upload(const HostNvfp4& matrix, nvfp4::ScaleLayout 
 
 LinearCase::LinearCase(const LinearInputs& inputs)
     : CheckedProduct(inputs.x_type == DType::e2m1 ? values_of(inputs.quantized_x) : inputs.x,
-                     values_of(inputs.weights), inputs.weights.columns, inputs.bias,
-                     inputs.y_type) {
+                     values_of(inputs.weights), inputs.weights.columns, inputs.bias, inputs.y_type),
+      is_mx_(inputs.weights.is_mx) {
   weights = upload(inputs.weights, inputs.layout);
   if (inputs.x_type == DType::e2m1) {
     x = upload(inputs.quantized_x, inputs.layout);

@@ -1,4 +1,4 @@
-"""What `nvfp4.linear` and `lossless.linear` share: mostly, their arguments."""
+"""What the functions `linear` share: mostly, their arguments."""
 
 import importlib
 import math

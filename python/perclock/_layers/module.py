@@ -1,4 +1,4 @@
-"""What `nvfp4.Linear` and `lossless.Linear` share. It needs PyTorch."""
+"""What all packed layers share. It needs PyTorch."""
 
 import copy
 import os
@@ -53,7 +53,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
 
     _format: str
     _STORED_NAMES: tuple[str, ...]
-    _ROW_SCALE: str  # the stored tensor with a scale for all rows, or for each
+    _ROW_SCALE = ""  # any stored tensor with a scale for all rows, or for each
     _fusion: Fusion | None = None
     _place = 0  # among its fusion's parts
     _was_conv1d = False  # GPT-2's, whose floats are stored as (in_features, out_features)
@@ -102,8 +102,8 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         """Raises InputError, which starts with the tensor's name, for one that does not fit."""
         raise NotImplementedError
 
-    @staticmethod
-    def _pack(stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
+    @classmethod
+    def _pack(cls, stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
         raise NotImplementedError
 
     def _unpack(self) -> Tensors:

@@ -1,4 +1,4 @@
-"""The PyTorch operators behind both layers, and their gradients. It needs PyTorch.
+"""The PyTorch operators behind all packed layers, and their gradients. It needs PyTorch.
 
 A weight is a uint8 tensor in a kernel's own layout, and `format` names that layout.
 """
@@ -15,13 +15,20 @@ from torch.autograd import forward_ad
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import home_of
+from perclock._layers.fp4 import unpack_image
+from perclock._layers.fp4_tensor import Fp4Tensor
 from perclock.lossless._packed import Packed, values_of
-from perclock.nvfp4._format import dequantize, quantize
-from perclock.nvfp4._linear import unpack_image
+from perclock.mxfp4 import _format as mxfp4
+from perclock.nvfp4 import _format as nvfp4
 
 # An exported program holds these. A new layout takes a new number, so that it refuses the old.
-NVFP4, NVFP4_W4A4, LOSSLESS = "nvfp4/1", "nvfp4-w4a4/1", "lossless/1"
+NVFP4, NVFP4_W4A4, MXFP4, LOSSLESS = "nvfp4/1", "nvfp4-w4a4/1", "mxfp4/1", "lossless/1"
 
+_FP4: dict[str, type[Fp4Tensor]] = {
+    NVFP4: nvfp4.Quantized,
+    NVFP4_W4A4: nvfp4.Quantized,
+    MXFP4: mxfp4.Quantized,
+}
 _KERNEL_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
 
 
@@ -41,7 +48,7 @@ def image_of(weight: Tensor) -> Tensor:
 
 
 def _check_format(format: str) -> None:
-    if format not in (NVFP4, NVFP4_W4A4, LOSSLESS):
+    if format not in (*_FP4, LOSSLESS):
         raise InputError(
             f"the weights are in the layout {format!r} of another release of perclock; "
             "export the model again"
@@ -55,7 +62,9 @@ def _values(weight: Tensor, rows: int, columns: int, format: str) -> Tensor:
     if format == LOSSLESS:
         return values_of(Packed(image, (rows, columns)))
     shape = rows, columns, image.numel()
-    return dequantize(unpack_image(shape, image.data_ptr(), home_of(image, "packed_weight")))
+    return unpack_image(
+        _FP4[format], shape, image.data_ptr(), home_of(image, "packed_weight")
+    )._values()
 
 
 class _Facts(NamedTuple):
@@ -107,7 +116,7 @@ def _plan(
         if format == LOSSLESS:
             plan = _native.lossless_plan(gpu, image, call)
         else:
-            plan = _native.nvfp4_plan(gpu, image, call, format == NVFP4_W4A4)
+            plan = _native.fp4_plan(gpu, _FP4[format]._FORMAT, image, call, format == NVFP4_W4A4)
     return _Launch(plan.launch, gpu, (*x.shape[:-1], rows), plan.workspace_bytes)
 
 
@@ -156,7 +165,7 @@ def _by_dequantizing(
     # Like the kernels, a CPU takes the weights unrounded. A GPU would lose its tensor cores.
     wide = dtype if x.is_cuda else torch.promote_types(dtype, values.dtype)
     if format == NVFP4_W4A4:
-        x = dequantize(quantize(x.float()))
+        x = nvfp4.dequantize(nvfp4.quantize(x.float()))
     if bias is not None:
         bias = bias.to(dtype).to(wide)
     with torch.autocast(x.device.type, enabled=False):

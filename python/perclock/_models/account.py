@@ -21,7 +21,7 @@ class Conversion:
     Attributes:
         bytes_before: Of the parameters and buffers; for `from_pretrained`, of the checkpoint.
         bytes_after: Of the parameters and buffers.
-        layers: The format of each packed layer, by its name: "nvfp4", "lossless" or "fp8".
+        layers: The format of each, by its name: "nvfp4", "mxfp4", "lossless" or "fp8".
         errors: Of each layer that was rounded: the norm of its error over that of its weights.
         fused: The names of the layers in each launch that has several.
         left_out: The matrices and stacks that stay as they were, and why.

@@ -8,7 +8,9 @@ from typing import Any, Literal
 from perclock._errors import InputError
 from perclock._models.account import Conversion
 
-Format = Literal["nvfp4", "lossless"]
+Format = Literal["nvfp4", "mxfp4", "lossless"]
+FP4_BLOCKS = {"nvfp4": 16, "mxfp4": 32}
+_CHOICES = '"nvfp4", "mxfp4" or "lossless"'
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,19 @@ class Request:
     converts_head: bool
     fuses: bool
 
+    @property
+    def rounds(self) -> bool:
+        return self.weights in FP4_BLOCKS
+
 
 def _request(weights: object, skip: Iterable[str] | str | None, head: bool, fuse: bool) -> Request:
-    if weights not in (None, "nvfp4", "lossless"):
-        raise InputError(f'weights={weights!r}: expected "nvfp4" or "lossless"')
+    if weights not in (None, *FP4_BLOCKS, "lossless"):
+        raise InputError(f"weights={weights!r}: expected {_CHOICES}")
     patterns = (skip,) if isinstance(skip, str) else tuple(skip or ())
     if not all(isinstance(each, str) for each in patterns):
         raise InputError('skip: expected patterns of names, such as ["mlp.down_proj"]')
     if weights is None and (patterns or head):
-        raise InputError('skip= and convert_head= need weights="nvfp4" or "lossless"')
+        raise InputError(f"skip= and convert_head= need weights={_CHOICES}")
     return Request(None if weights is None else str(weights), patterns, bool(head), bool(fuse))
 
 
@@ -43,13 +49,14 @@ def convert(
     It leaves out the output head, embeddings, tied weights, routers and LoRA adapters.
 
     Args:
-        weights: "nvfp4" rounds them to 4.5 bits. "lossless" packs BF16 into about 70% of its size.
+        weights: "nvfp4" rounds them to 4.5 bits, and "mxfp4" to 4.25 with more error. "lossless"
+            packs BF16 into about 70% of its size.
         skip: More layers to leave out. A pattern matches whole parts of a name, with * and ?.
         convert_head: Also converts the output head, unless it is tied.
         fuse: Runs layers that share an input, such as q, k and v, in one launch.
     """
     if weights is None:
-        raise InputError('weights=None: expected "nvfp4" or "lossless"')
+        raise InputError(f"weights=None: expected {_CHOICES}")
     request = _request(weights, skip, convert_head, fuse)
     from perclock._models.in_memory import convert_in_place
 
@@ -67,7 +74,7 @@ def from_pretrained(
 ) -> Any:
     """Loads a model of transformers from a hub or a folder, one layer at a time.
 
-    Layers in NVFP4 or FP8 run as they are stored. The account is the result's `conversion`.
+    Layers in FP4 or FP8 run as they are stored. The account is the result's `conversion`.
 
     Args:
         weights: What the other linear layers become, as for `convert`. With None they stay.

@@ -30,6 +30,10 @@ class Weight(NamedTuple):
     is_smoothed: bool
 
     @property
+    def is_fp4(self) -> bool:
+        return self.format in ("nvfp4", "mxfp4", "fp4")
+
+    @property
     def is_quantized(self) -> bool:
         return self.format not in ("bf16", "f16", "f32") or self.is_smoothed
 
@@ -66,8 +70,8 @@ class Checkpoint:
 
     def format_of_layer(self, weight: Weight) -> str | None:
         """Of a layer that holds the quantized weight as it is, if there is one."""
-        if weight.format in ("nvfp4", "mxfp4", "fp4"):
-            return "nvfp4"
+        if weight.is_fp4:
+            return "mxfp4" if weight.format == "mxfp4" and not weight.is_smoothed else "nvfp4"
         if weight.format != "fp8" or weight.is_smoothed:
             return None
         if weight.scales is None:
@@ -89,6 +93,10 @@ class Checkpoint:
                 "weight": self.read(weight.tensors[0]).view(torch.float8_e4m3fn),
                 "weight_scale": scales.reshape(-1),
             }
+        if self.format_of_layer(weight) == "mxfp4":
+            (rows, _), *parts = self._native.mxfp4(weight.position)
+            tensors = (torch.frombuffer(x, dtype=torch.uint8).view(rows, -1) for x in parts)
+            return dict(zip(("weight", "weight_scale"), tensors, strict=True))
         (rows, _), codes, block_scales, global_scales, smoothing = self._native.nvfp4(
             weight.position
         )

@@ -14,7 +14,7 @@ from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.module import PackedLinear
 from perclock._models.account import LeftOut, lines_by_reason
-from perclock._models.api import Request
+from perclock._models.api import FP4_BLOCKS, Request
 
 _EMBEDDING, _HEAD, _TIED = "an embedding", "the output head", "tied to another weight"
 _SKIPPED, _ROUTER, _ADAPTER = "skip=", "a router", "a LoRA adapter"
@@ -130,7 +130,8 @@ class Choice:
             return "it is quantized already"
         if self._rearranged and self._rearranged.search(f"{name}.weight"):
             return "transformers rearranges it as it loads and saves"
-        return "in_features is no multiple of 16" if columns % 16 else None
+        block = FP4_BLOCKS[str(self._request.weights)]
+        return f"in_features is no multiple of {block}" if columns % block else None
 
 
 def _identity(parameter: torch.Tensor) -> object:

@@ -24,7 +24,7 @@ def convert_in_place(model: Module, request: Request) -> Conversion:
     reasons = choice.Choice(model, request).reasons
     choice.refuse_nothing_to_do(reasons, model)
     jobs = {name: job_of(model, name, request) for name, why in reasons.items() if why is None}
-    for name in jobs if request.weights == "nvfp4" else ():
+    for name in jobs if request.rounds else ():
         largest_magnitude(name, _weight_of(model, name)["weight"])  # raises before any change
     return run_jobs(model, jobs, request, reasons, bytes_of(model))
 

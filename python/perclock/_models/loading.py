@@ -13,7 +13,7 @@ from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
 from perclock._models import choice
 from perclock._models.account import Conversion
-from perclock._models.api import Request
+from perclock._models.api import FP4_BLOCKS, Request
 from perclock._models.checkpoint import Checkpoint, Weight
 from perclock._models.in_memory import job_of, run_jobs
 from perclock._models.replace import Job
@@ -23,8 +23,8 @@ from perclock._models.saving import Origin
 # With names to look among, it adds or removes the base model's prefix.
 Rename = Callable[[str, dict[str, Any] | None], tuple[str, bool]]
 
-# What lossless packing leaves, for planning a device map.
-_PACKED_SHARES = {"lossless": 2 * 0.72, "fp8": 0.92}
+# For planning a device map.
+_BYTES_PER_WEIGHT = {"lossless": 2 * 0.72, "fp8": 0.92, "nvfp4": 9 / 16, "mxfp4": 17 / 32}
 
 
 class Loading:
@@ -37,7 +37,7 @@ class Loading:
         self._jobs: dict[str, Job] = {}
         self._expanded: dict[str, tuple[Weight, torch.dtype]] = {}
         self._dtypes = _float32_layers(model)
-        self._has_fp4 = any(each.format == "nvfp4" for each in checkpoint.weights)
+        self._has_fp4 = any(each.is_fp4 for each in checkpoint.weights)
         self._reasons = (
             choice.Choice(model, request, self._dtypes).reasons if request.weights else {}
         )
@@ -50,7 +50,7 @@ class Loading:
                 taken += weight.tensors
         if self.origin.formats or self._has_fp4:
             taken += self._take_activation_scales()
-        if request.weights == "nvfp4" and self._has_fp4:
+        if request.rounds and self._has_fp4:
             self._reasons = {name: why or choice.KEPT_WIDER for name, why in self._reasons.items()}
         if request.weights and not self._jobs:
             choice.refuse_nothing_to_do(self._reasons, model)
@@ -68,7 +68,7 @@ class Loading:
             what = "experts" if "expert" in key else "weights that are no plain matrix"
             raise self._checkpoint.refusal(weight.name, f"quantized {what} are not supported yet")
         layer = model.get_submodule(name)
-        is_transposed = choice.is_conv1d(layer) and weight.format != "nvfp4"
+        is_transposed = choice.is_conv1d(layer) and not weight.is_fp4
         shape = choice.shape_of(layer)
         if (expected := list(shape[::-1] if is_transposed else shape)) != weight.shape:
             raise self._checkpoint.refusal(
@@ -83,7 +83,7 @@ class Loading:
         dtype = self._dtypes.get(name, layer.weight.dtype)
         if job := self._job_for(name, layer, weight, dtype, is_transposed):
             self._jobs[name] = job
-            bytes_each = _PACKED_SHARES.get(job.format, 9 / 16)
+            bytes_each = _BYTES_PER_WEIGHT[job.format]
         else:
             self._expanded[name] = weight, dtype
             bytes_each = dtype.itemsize
@@ -98,7 +98,7 @@ class Loading:
         return True
 
     def _converts(self, name: str) -> bool:
-        is_kept = self._request.weights == "nvfp4" and self._has_fp4
+        is_kept = self._request.rounds and self._has_fp4
         return self._reasons.get(name, "") is None and not is_kept
 
     def _job_for(
@@ -106,8 +106,8 @@ class Loading:
     ) -> Job | None:
         checkpoint, wanted, shape = self._checkpoint, self._request.weights, choice.shape_of(layer)
         held = checkpoint.format_of_layer(weight) if choice.is_linear(layer) else None
-        is_rounded = wanted == "nvfp4" and self._converts(name)
-        if held and not is_transposed and (held == "nvfp4" or not is_rounded):
+        is_rounded = self._request.rounds and self._converts(name)
+        if held and not is_transposed and (weight.is_fp4 or not is_rounded):
             read = functools.partial(checkpoint.stored, weight)
             return Job(held, shape, dtype, read, can_fuse=not weight.is_smoothed)
         if not wanted or not self._converts(name):
@@ -123,18 +123,20 @@ class Loading:
     def _remember(self, name: str, weight: Weight) -> None:
         checkpoint, origin = self._checkpoint, self.origin
         origin.formats[name] = weight.format
+        if weight.is_fp4:
+            is_packed = weight.tensors[0].endswith("_packed")
+            origin.dialect = "compressed-tensors" if is_packed else "modelopt"
         for tensor in weight.tensors:
             own_name = tensor.rpartition(".")[2]
             is_fp8_scale = weight.format == "fp8" and tensor == weight.scales
             is_global_scale = own_name in ("weight_global_scale", "weight_scale_2")
-            if is_global_scale:
-                origin.dialect = "modelopt" if own_name.endswith("2") else "compressed-tensors"
             if (is_global_scale or is_fp8_scale) and checkpoint.can_read(tensor):
                 origin.scales[name] = own_name, checkpoint.read(tensor)
-        if weight.format == "nvfp4" and weight.scales:
-            rows, columns = weight.shape
-            if checkpoint.tensors[weight.scales][1] != [rows, columns // 16]:
-                origin.formats[name] = "nvfp4 with other blocks"  # so its config no longer holds
+        if weight.format in FP4_BLOCKS and weight.scales:
+            (rows, columns), shape = weight.shape, checkpoint.tensors[weight.scales][1]
+            is_usual = shape == [rows, columns // FP4_BLOCKS[weight.format]]
+            if not is_usual or not weight.scales.endswith(".weight_scale"):
+                origin.formats[name] = "in another layout"  # so its config no longer holds
 
     def _take_activation_scales(self) -> list[str]:
         taken = []
@@ -173,7 +175,7 @@ class Loading:
                     weight.name, f"its {weight.format} cannot be offloaded"
                 )
             values = self._checkpoint.values(weight).to(dtype).to(layer.weight.device)
-            if choice.is_conv1d(layer) and weight.format == "nvfp4":
+            if choice.is_conv1d(layer) and weight.is_fp4:
                 values = values.t().contiguous()
             del layer.weight
             layer.weight = torch.nn.Parameter(values)

@@ -3,24 +3,27 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
-from perclock import _native
+from perclock import _native, lossless, mxfp4, nvfp4
 from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import LayerFacts, PackedLinear
+from perclock._models.api import FP4_BLOCKS
 from perclock._models.choice import is_conv1d, is_offloaded
 from perclock._models.shared_inputs import Sharing, shared_inputs
-from perclock.lossless._module import Linear as LosslessLinear
-from perclock.nvfp4._format import Quantized, dequantize, quantize
-from perclock.nvfp4._module import Linear as Nvfp4Linear
-from perclock.nvfp4._module import stored_of
 
+_LAYERS: dict[str, Any] = {
+    "nvfp4": nvfp4.Linear,
+    "mxfp4": mxfp4.Linear,
+    "lossless": lossless.Linear,
+    "fp8": lossless.Linear,
+}
 _ERROR_CHUNK = 1 << 24
 
 # So that each part of a fused output starts on 16 bytes, as other kernels may expect.
@@ -29,7 +32,7 @@ _FUSED_ROW_STEP = 8
 
 @dataclass(frozen=True)
 class Job:
-    """`read` gives the layer's stored tensors. For NVFP4 it may give a `weight` of floats alone."""
+    """`read` gives the layer's stored tensors. For FP4 it may give a `weight` of floats alone."""
 
     format: str
     shape: tuple[int, int]
@@ -107,18 +110,19 @@ class Replacer:
     def _quantize(self, stored: dict[str, Tensors]) -> None:
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for name, own in stored.items():
-            if self._jobs[name].format == "nvfp4" and len(own) == 1:
+            if self._jobs[name].format in FP4_BLOCKS and len(own) == 1:
                 weight = own.pop("weight").to(self._device_of(name))
                 weight = weight.float() if weight.dtype == torch.float64 else weight
                 groups[_native.scale_group_of(name)][name] = weight
         for group in groups.values():
             scale = _native.shared_global_scale(max(largest_magnitude(*x) for x in group.items()))
             for name, weight in group.items():
+                kind = _LAYERS[self._jobs[name].format]
                 if weight.is_meta:
-                    stored[name] = Nvfp4Linear(weight)._stored()
+                    stored[name] = kind(weight)._stored()
                     continue
-                q = quantize(weight, scale, search=True)
-                stored[name], self.errors[name] = stored_of(q), _error_of(q, weight)
+                q = kind._quantize(weight, *([scale] if kind is nvfp4.Linear else []), search=True)
+                stored[name], self.errors[name] = kind._stored_of(q), _error_of(q, weight)
 
     def _replace(self, launch: Sharing, parts: list[Tensors]) -> None:
         names = launch.children
@@ -127,7 +131,7 @@ class Replacer:
             LayerFacts(*self._jobs[name].shape, _bias_of(old), self._jobs[name].dtype)
             for name, old in zip(names, olds, strict=True)
         ]
-        kind: Any = Nvfp4Linear if self._jobs[names[0]].format == "nvfp4" else LosslessLinear
+        kind = _LAYERS[self._jobs[names[0]].format]
         device = self._device_of(names[0])
         smoothing = parts[0].pop("pre_quant_scale", None)
         layers = kind._from_stored(parts, facts, device, launch.may_stride)
@@ -144,13 +148,16 @@ class Replacer:
             self.fused.append(names)
 
 
-def _error_of(q: Quantized, weight: Tensor) -> float:
+def _error_of(q: Any, weight: Tensor) -> float:
     of_errors, of_values, step = 0.0, 0.0, max(_ERROR_CHUNK // weight.shape[1], 1)
+    unit = max(
+        largest_magnitude("", weight), torch.finfo(torch.float32).tiny
+    )  # squares must fit float32
     for rows in (slice(first, first + step) for first in range(0, len(weight), step)):
-        errors = dequantize(Quantized(q.codes[rows], q.scales[rows], q.global_scale))
+        errors = replace(q, codes=q.codes[rows], scales=q.scales[rows])._values()
         values = weight[rows].float()
-        of_errors += float((errors.sub_(values) / q.global_scale).square_().sum())
-        of_values += float((values / q.global_scale).square_().sum())
+        of_errors += float((errors.sub_(values) / unit).square_().sum())
+        of_values += float((values / unit).square_().sum())
     return math.sqrt(of_errors / of_values) if of_values else 0.0
 
 

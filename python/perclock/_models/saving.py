@@ -13,10 +13,10 @@ import torch
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.fp4_module import Fp4Linear
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import PackedLinear
 from perclock._models.choice import is_linear
-from perclock.nvfp4._module import Linear as Nvfp4Linear
 
 _COMPRESSED_TENSORS = "compressed-tensors"
 _TOKENIZER_FILES = (
@@ -120,12 +120,13 @@ def _export(
     """Renames the tensors of `state`. Returns the config, and the text of hf_quant_config.json."""
     formats, ignored = {}, []
     for name, module in model.named_modules(remove_duplicate=False):
-        if isinstance(module, Nvfp4Linear):
-            formats[name] = "nvfp4"
+        if isinstance(module, Fp4Linear):
+            formats[name] = module._QUANTIZED._FORMAT
         elif isinstance(module, PackedLinear) and f"{name}.weight_scale" in state:
             formats[name] = "fp8"
         elif isinstance(module, PackedLinear) or is_linear(module):
             ignored.append(name)
+    fp4 = [name for name, each in formats.items() if each != "fp8"]
     nvfp4 = [name for name, each in formats.items() if each == "nvfp4"]
     needing = [
         x
@@ -134,12 +135,13 @@ def _export(
     ]
     # Under compressed-tensors, plain transformers leaves these random. It refuses ModelOpt's.
     is_misread = any(_native.matches_layer("experts", name) for name in state) or any(
-        model.get_submodule(name)._was_conv1d for name in nvfp4
+        model.get_submodule(name)._was_conv1d for name in fp4
     )
     chosen = (
         dialect or origin.dialect or ("modelopt" if needing or is_misread else _COMPRESSED_TENSORS)
     )
-    text, hf_quant_config = _native.export_config(chosen, ignored, False)
+    first = formats[fp4[0]] if fp4 else "nvfp4"
+    text, hf_quant_config = _native.export_config(chosen, first, ignored, False)
     if not formats:
         return None, ""
     if needing and chosen == _COMPRESSED_TENSORS:
@@ -149,19 +151,18 @@ def _export(
     if is_misread and dialect == _COMPRESSED_TENSORS:
         warnings.warn("plain transformers would leave some of these layers random", stacklevel=3)
 
-    for name in nvfp4:
+    for name in fp4:
         state.pop(f"{name}.input_scale", None)
-        if chosen == _COMPRESSED_TENSORS:
-            state[f"{name}.weight_packed"] = state.pop(f"{name}.weight")
-            state[f"{name}.weight_global_scale"] = 1 / state.pop(f"{name}.weight_scale_2").reshape(
-                1
-            )
+    for name in fp4 if chosen == _COMPRESSED_TENSORS else ():
+        state[f"{name}.weight_packed"] = state.pop(f"{name}.weight")
+        if (scale := state.pop(f"{name}.weight_scale_2", None)) is not None:
+            state[f"{name}.weight_global_scale"] = 1 / scale.reshape(1)
     if formats == origin.formats and dialect in (None, origin.dialect):
         _restore(state, origin)
         return origin.config, origin.hf_quant_config
     config = json.loads(text)
-    if len(nvfp4) < len(formats):
-        _add_fp8(config, formats, state)
+    if set(formats.values()) != {first}:
+        _list_each_format(config, formats, state)
         hf_quant_config = ""
     return config, hf_quant_config
 
@@ -177,12 +178,13 @@ def _restore(state: Tensors, origin: Origin) -> None:
             state[f"{layer}.{name}"] = tensor
 
 
-def _add_fp8(config: dict[str, Any], formats: dict[str, str], state: Tensors) -> None:
-    groups = config["config_groups"]
-    groups["group_0"]["targets"] = [name for name, each in formats.items() if each == "nvfp4"]
-    if not groups["group_0"]["targets"]:
-        del groups["group_0"]
-    algorithms = dict.fromkeys(formats, "W4A16_NVFP4")
+def _list_each_format(config: dict[str, Any], formats: dict[str, str], state: Tensors) -> None:
+    groups = config["config_groups"] = {}
+    algorithms = {name: f"W4A16_{each.upper()}" for name, each in formats.items()}
+    for kind in sorted(set(formats.values()) - {"fp8"}):
+        alone = json.loads(_native.export_config(config["quant_method"], kind, [], False)[0])
+        targets = [name for name, each in formats.items() if each == kind]
+        groups[kind] = alone["config_groups"]["group_0"] | {"targets": targets}
     for name in (name for name, each in formats.items() if each == "fp8"):
         by_rows = state[f"{name}.weight_scale"].numel() > 1
         strategy = "channel" if by_rows else "tensor"

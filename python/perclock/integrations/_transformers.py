@@ -106,7 +106,7 @@ def load(source: str, request: Request, options: dict[str, Any]) -> Any:
     hf_quant_config = find_file(source, "hf_quant_config.json", hub_options)
 
     narrows = (
-        request.weights == "nvfp4"
+        request.rounds
         and not (
             stored_config or hf_quant_config or options.get("dtype") or options.get("torch_dtype")
         )

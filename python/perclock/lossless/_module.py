@@ -99,8 +99,8 @@ class Linear(PackedLinear):
         self._check_stored("weight_scale", stored["weight_scale"], [(rows, 1), (rows,), (1,), ()])
         return stored
 
-    @staticmethod
-    def _pack(stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
+    @classmethod
+    def _pack(cls, stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
         weight, scales = stored["weight"], stored.get("weight_scale")
         if device.type == "meta":
             return _meta_image(weight)

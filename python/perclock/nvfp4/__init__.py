@@ -10,9 +10,9 @@ the rest. `Linear` is a `torch.nn.Module`, and alone needs PyTorch.
 
 from typing import TYPE_CHECKING, Any
 
+from perclock._layers.fp4 import Choice, Prepared, choose, linear, prepare
 from perclock._layers.linear import module_class
 from perclock.nvfp4._format import Quantized, dequantize, quantize
-from perclock.nvfp4._linear import Choice, Prepared, choose, linear, prepare
 from perclock.nvfp4._load import load
 
 __all__ = [

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from perclock import _native
 from perclock._errors import InputError
-from perclock._layers.arrays import Home, dtype_of, home_of, require
+from perclock._layers.arrays import Home, require
+from perclock._layers.fp4_tensor import Fp4Tensor, ImageShape, home_of_input, input_rows
 
-_INPUT_TYPES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
 _BLOCK = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Quantized:
+class Quantized(Fp4Tensor):
     """An NVFP4 tensor of shape (..., K). A value is code × (scale × global scale).
 
     Attributes:
@@ -26,6 +26,7 @@ class Quantized:
     """
 
     __module__ = "perclock.nvfp4"  # which pickles name
+    _FORMAT = "nvfp4"
 
     codes: Any
     scales: Any
@@ -33,23 +34,12 @@ class Quantized:
     scale_layout: Literal["rows", "128x4"] = "rows"
     pre_quant_scale: Any = None
 
-    def __post_init__(self) -> None:
-        self._check()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """In elements."""
-        return (*self.codes.shape[:-1], 2 * self.codes.shape[-1])
-
     def __repr__(self) -> str:
         return f"<NVFP4 {self.shape}, scale_layout={self.scale_layout!r}, in {self._check()}>"
 
     def _check(self) -> Home:
-        home = home_of(self.codes, "codes")
-        require("codes", self.codes, home, "uint8", "float4_e2m1fn_x2")
+        home = super()._check()
         require("scales", self.scales, home, "uint8", "float8_e4m3fn")
-        if not self.codes.shape:
-            raise InputError("codes: expected at least one axis")
         expected = _scales_shape(self.shape, self.scale_layout)
         found = tuple(self.scales.shape)
         if found != expected and (len(expected) > 1 or math.prod(found) != expected[0]):
@@ -61,6 +51,34 @@ class Quantized:
             if (found := tuple(self.pre_quant_scale.shape)) != self.shape[-1:]:
                 raise InputError(f"pre_quant_scale: expected {self.shape[-1:]}, not {found}")
         return home
+
+    @classmethod
+    def _empty(cls, shape: ImageShape, home: Home) -> "Quantized":
+        rows, columns, _ = shape
+        return cls(
+            home.empty((rows, columns // 2), "uint8"),
+            home.empty((rows, columns // _BLOCK), "uint8"),
+            home.empty((rows,) if _native.nvfp4_has_row_scales(shape) else (), "float32"),
+        )
+
+    def _dense(self, home: Home) -> "Quantized":
+        """Its global scale becomes an array too."""
+        scale = self.global_scale
+        return Quantized(
+            home.contiguous(self.codes),
+            home.contiguous(self.scales),
+            home.scalar(float(scale)) if isinstance(scale, Real) else home.contiguous(scale),
+            self.scale_layout,
+            self.pre_quant_scale,
+        )
+
+    def _view(self, home: Home) -> tuple[int, int, str, int, int, int, bool]:
+        codes, scales, scale = map(home.address, (self.codes, self.scales, self.global_scale))
+        rows, per_row = math.prod(self.shape[:-1]), math.prod(self.global_scale.shape) > 1
+        return rows, self.shape[-1], self.scale_layout, codes, scales, scale, per_row
+
+    def _values(self) -> Any:
+        return dequantize(self)
 
 
 def quantize(
@@ -79,10 +97,7 @@ def quantize(
         scale_layout: "rows", or "128x4" for cuBLASLt and CUTLASS.
         search: Takes for each block the scale with the least squared error, and not ModelOpt's.
     """
-    home = home_of(x, "x")
-    require("x", x, home, *_INPUT_TYPES)
-    if not x.shape:
-        raise InputError("x: expected at least one axis")
+    home = home_of_input(x)
     scales_shape = _scales_shape(tuple(x.shape), scale_layout)
     if global_scale is not None:
         _check_global_scale(global_scale, home, 1)
@@ -93,15 +108,13 @@ def quantize(
             home.empty((), "float32"),
             scale_layout,
         )
-        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        if home.strides(rows)[1] != 1 or home.strides(rows)[0] % 1:
-            rows = home.contiguous(rows)
+        rows, dtype = input_rows(x, home)
         is_number = isinstance(global_scale, Real)
         _native.nvfp4_quantize(
             home.address(rows),
-            _INPUT_TYPES[dtype_of(x)],
+            dtype,
             int(home.strides(rows)[0]),
-            view_of(out, home),
+            out._view(home),
             float(global_scale) if is_number else None,
             None if is_number or global_scale is None else home.address(global_scale),
             bool(search),
@@ -113,12 +126,12 @@ def quantize(
 def dequantize(q: Quantized) -> Any:
     """Its values, as float32, with any `pre_quant_scale` applied."""
     if not isinstance(q, Quantized):
-        raise InputError(f"expected a Quantized, and this is a {type(q).__name__}")
+        raise InputError(f"expected a Quantized of nvfp4, and this is a {type(q).__name__}")
     home = q._check()
     with home.current():
-        kept = dense(q, home)
+        kept = q._dense(home)
         values = home.empty(q.shape, "float32")
-        _native.nvfp4_dequantize(view_of(kept, home), home.address(values), home.stream())
+        _native.nvfp4_dequantize(kept._view(home), home.address(values), home.stream())
         if q.pre_quant_scale is not None:
             values *= q.pre_quant_scale
     return values
@@ -142,22 +155,3 @@ def _check_global_scale(scale: Any, home: Home, rows: int) -> None:
     if math.prod(scale.shape) not in (1, rows):
         wanted = "one" if rows == 1 else f"one, or one for each of {rows} rows"
         raise InputError(f"global_scale: expected {wanted}, and it has {math.prod(scale.shape)}")
-
-
-def dense(q: Quantized, home: Home) -> Quantized:
-    """With contiguous arrays, and with an array for its global scale."""
-    scale = q.global_scale
-    return Quantized(
-        home.contiguous(q.codes),
-        home.contiguous(q.scales),
-        home.scalar(float(scale)) if isinstance(scale, Real) else home.contiguous(scale),
-        q.scale_layout,
-        q.pre_quant_scale,
-    )
-
-
-def view_of(q: Quantized, home: Home) -> tuple[int, int, str, int, int, int, bool]:
-    """Its arrays are contiguous, and must outlive the view."""
-    codes, scales, scale = (home.address(each) for each in (q.codes, q.scales, q.global_scale))
-    per_row = math.prod(q.global_scale.shape) > 1
-    return math.prod(q.shape[:-1]), q.shape[-1], q.scale_layout, codes, scales, scale, per_row

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from perclock import _native
-from perclock._errors import InputError
+from perclock._layers.fp4_tensor import check_load_options
 from perclock.nvfp4._format import Quantized
 
 _BLOCK = 16
@@ -34,11 +34,7 @@ def load(
     """
     import numpy
 
-    if not isinstance(quantize, bool | None):
-        raise InputError(f"quantize={quantize!r}: expected True, False or None")
-    for what, value in ("scale_layout", scale_layout), ("nibble_order", nibble_order):
-        if not isinstance(value, str | None):
-            raise InputError(f"{what}={value!r}: expected a string or None")
+    check_load_options(quantize, scale_layout, nibble_order)
     shape, codes, scales, global_scales, pre_quant_scale = _native.nvfp4_load(
         Path(path).expanduser(), name, quantize, scale_layout, nibble_order
     )

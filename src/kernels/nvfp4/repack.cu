@@ -1,8 +1,9 @@
 #include "base/cuda/runtime.hpp"
-#include "base/parallel.hpp"
 #include "formats/nvfp4.hpp"
 #include "kernels/gemm/epilogue.cuh"
-#include "kernels/nvfp4/dequantize.cuh"
+#include "kernels/gemm/repack.cuh"
+#include "kernels/gemm/sm80_mma.cuh"
+#include "kernels/nvfp4/format.cuh"
 #include "kernels/nvfp4/repack.hpp"
 
 namespace perclock::internal {
@@ -27,131 +28,31 @@ __host__ __device__ std::uint64_t codes_under_unsigned_scale(const Nvfp4Block& b
   return (block.scale & 0x80U) != 0 ? block.codes ^ 0x8888888888888888 : block.codes;
 }
 
-struct TileCoord {
-  int row;
-  int k_tile;
-};
-
-// A thread block takes one slab, and its threads take the tiles in order.
-__host__ __device__ TileCoord coord_of(const Weights& weights, int slab, int tile) {
-  return {slab / weights.k_tiles() * panel_rows + tile * tile_rows, slab % weights.k_tiles()};
-}
-
-// Packs one word of a tile's scales, and the codes that they apply to.
-struct PackLane {
+struct Source {
   nvfp4::Quantized input;
   ScaleGrid grid;
-  Weights weights;
   float* row_scales;
 
-  __host__ __device__ void operator()(const TileCoord& coord, int lane) const {
-    std::byte* const tile = weights.tile(coord.row, coord.k_tile);
-    std::uint32_t scales = 0;
-    for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
-      Words<4> words{};
-      for (int odd = 0; odd < 2; ++odd) {
-        const int row = coord.row + lane / 4 * 2 + odd;
-        const Nvfp4Block block = read_block(input, grid, row, coord.k_tile * tile_steps + step);
-        const std::uint64_t codes = codes_under_unsigned_scale(block);
-        for (int byte = 0; byte < 8; ++byte)
-          words[byte % 4] |= pack_pair(codes >> (8 * byte) & 0xFFU, byte / 4 * 2 + odd);
-        scales |= pack_scale(block.scale, step, odd == 1);
-        if (coord.k_tile == 0 && step == 0 && row < weights.rows)
-          row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
-      }
-      *reinterpret_cast<uint4*>(tile + codes_offset(lane / 4, step)) = {words[0], words[1],
-                                                                        words[2], words[3]};
-    }
-    *reinterpret_cast<std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2)) = scales;
+  __host__ __device__ Nvfp4::Block operator()(int row, int column) const {
+    if (column == 0 && row < input.rows)
+      row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
+    const Nvfp4Block block = read_block(input, grid, row, column);
+    return {{codes_under_unsigned_scale(block)}, Nvfp4::from_e4m3(block.scale)};
   }
 };
 
-// Its inverse.
-struct UnpackLane {
-  Weights weights;
+struct Sink {
   const float* row_scales;
   nvfp4::Quantized out;
 
-  __host__ __device__ void operator()(const TileCoord& coord, int lane) const {
-    const std::byte* const tile = weights.tile(coord.row, coord.k_tile);
-    const std::uint32_t scales =
-        *reinterpret_cast<const std::uint32_t*>(tile + scales_offset(lane / 4, lane % 4 * 2));
-    const int columns = weights.columns / step_columns;
-    for (int step = lane % 4 * 2; step < lane % 4 * 2 + 2; ++step) {
-      const auto words = cuda::std::bit_cast<Words<4>>(
-          *reinterpret_cast<const uint4*>(tile + codes_offset(lane / 4, step)));
-      for (int odd = 0; odd < 2; ++odd) {
-        const int row = coord.row + lane / 4 * 2 + odd;
-        const int column = coord.k_tile * tile_steps + step;
-        if (row >= weights.rows || column >= columns) continue;
-        std::uint64_t codes = 0;
-        for (int byte = 0; byte < 8; ++byte)
-          codes |= std::uint64_t{unpack_pair(words[byte % 4], byte / 4 * 2 + odd)} << (8 * byte);
-        const std::size_t block = static_cast<std::size_t>(row) * columns + column;
-        reinterpret_cast<std::uint64_t*>(out.codes)[block] = codes;
-        out.scales[block] = unpack_scale(scales, step, odd == 1);
-        if (column == 0 && (row == 0 || out.global_scale_per_row))
-          out.global_scale[row] = row_scales[row];
-      }
-    }
+  __host__ __device__ void operator()(int row, int column, const Nvfp4::Block& block) const {
+    const std::int64_t index = row * (out.columns / nvfp4_block) + column;
+    reinterpret_cast<std::uint64_t*>(out.codes)[index] = block.codes[0];
+    out.scales[index] = Nvfp4::to_e4m3(block.scale);
+    if (column == 0 && (row == 0 || out.global_scale_per_row))
+      out.global_scale[row] = row_scales[row];
   }
 };
-
-template <class Lane>
-__global__ void repack_kernel(Lane each) {
-  const auto thread = static_cast<int>(threadIdx.x);
-  each(coord_of(each.weights, static_cast<int>(blockIdx.x), thread / 32), thread % 32);
-}
-
-unsigned slabs_of(const Weights& weights) { return weights.bytes() / slab_bytes; }
-
-template <class Lane>
-void repack(const Lane& each, std::optional<Stream> stream) {
-  if (stream) {
-    repack_kernel<<<slabs_of(each.weights), slab_tiles * 32, 0, *stream>>>(each);
-    check_cuda(cudaGetLastError(), "repacking weights");
-    return;
-  }
-  in_parallel(slabs_of(each.weights), each.weights.bytes(), [&](std::size_t slab) {
-    for (int thread = 0; thread < slab_tiles * 32; ++thread)
-      each(coord_of(each.weights, static_cast<int>(slab), thread / 32), thread % 32);
-  });
-}
-
-// A thread writes half a k-step of two rows, so that a warp's stores are coalesced. Each word is
-// thus dequantized twice, which the stores hide.
-constexpr int threads_per_tile = 8 * tile_steps * 2;
-
-template <class Output>
-__global__ __launch_bounds__(slab_tiles* threads_per_tile) void dequantize_weights_kernel(
-    Weights input, Output* out) {
-  const TileCoord coord = coord_of(input, static_cast<int>(blockIdx.x),
-                                   static_cast<int>(threadIdx.x) / threads_per_tile);
-  const bool is_second_half = threadIdx.x % 2 == 1;
-  const int step = static_cast<int>(threadIdx.x / 2 % tile_steps);
-  const int row_pair = static_cast<int>(threadIdx.x / (2 * tile_steps) % 8);
-  const int column = coord.k_tile * tile_columns + step * step_columns + (is_second_half ? 8 : 0);
-  if (column >= input.columns) return;
-
-  const std::byte* const tile = input.tile(coord.row, coord.k_tile);
-  const auto [codes, scales] =
-      load_step(tile + codes_offset(row_pair, step), tile + scales_offset(row_pair, step));
-  cuda::std::array<Words<4>, 2> rows{};
-#pragma unroll
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    const Words<4> fragment = dequantize_fragment<Output>(codes[quarter], scales, step);
-    rows[0][quarter] = is_second_half ? fragment[2] : fragment[0];
-    rows[1][quarter] = is_second_half ? fragment[3] : fragment[1];
-  }
-#pragma unroll
-  for (int odd = 0; odd < 2; ++odd) {
-    const std::int64_t row = coord.row + 2 * row_pair + odd;
-    if (row < input.rows) {
-      *reinterpret_cast<uint4*>(out + row * input.columns + column) =
-          cuda::std::bit_cast<uint4>(rows[odd]);
-    }
-  }
-}
 
 constexpr unsigned threads = 256;
 
@@ -188,27 +89,22 @@ __global__ void native_kernel(nvfp4::Quantized input, ScaleGrid grid, nvfp4::Qua
 
 }  // namespace
 
+const TileFormat& nvfp4_format() {
+  static constexpr TileFormat format{Nvfp4::tile_bytes, Nvfp4::dequant_divisor,
+                                     mma_loop::kernel_for<Nvfp4>, nvfp4_wgmma_kernel,
+                                     launch_dequantize<Nvfp4>};
+  return format;
+}
+
 void pack_tiles(const nvfp4::Quantized& input, const Weights& out, float* row_scales,
                 std::optional<Stream> stream) {
   const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
-  repack(PackLane{input, grid, out, row_scales}, stream);
+  pack_blocks<Nvfp4>(Source{input, grid, row_scales}, out, stream);
 }
 
 void unpack_tiles(const Weights& input, const float* row_scales, const nvfp4::Quantized& out,
                   std::optional<Stream> stream) {
-  repack(UnpackLane{input, row_scales, out}, stream);
-}
-
-void launch_dequantize_weights(const Weights& input, DType type, void* out, Stream stream) {
-  constexpr unsigned size = slab_tiles * threads_per_tile;
-  if (type == DType::f16) {
-    dequantize_weights_kernel<<<slabs_of(input), size, 0, stream>>>(input,
-                                                                    static_cast<__half*>(out));
-  } else {
-    dequantize_weights_kernel<<<slabs_of(input), size, 0, stream>>>(
-        input, static_cast<__nv_bfloat16*>(out));
-  }
-  check_cuda(cudaGetLastError(), "dequantizing weights");
+  unpack_blocks<Nvfp4>(input, Sink{row_scales, out}, stream);
 }
 
 void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,

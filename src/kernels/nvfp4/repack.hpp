@@ -4,10 +4,13 @@
 
 #include <optional>
 
-#include "kernels/nvfp4/packed.hpp"
+#include "kernels/gemm/tiles.hpp"
 #include "perclock/nvfp4.hpp"
 
 namespace perclock::internal {
+
+const TileFormat& nvfp4_format();
+const void* nvfp4_wgmma_kernel(DType x_type, int tokens);
 
 // Without a stream these two run on the host. The codes are aligned to 8 bytes.
 
@@ -18,9 +21,6 @@ void pack_tiles(const nvfp4::Quantized& input, const packed::Weights& out, float
 /// Restores the values, with row-major scales. It is bit-exact unless a scale was negative or zero.
 void unpack_tiles(const packed::Weights& input, const float* row_scales,
                   const nvfp4::Quantized& out, std::optional<Stream> stream);
-
-/// Writes code × scale / packed::dequant_divisor, row-major, as bf16 or f16.
-void launch_dequantize_weights(const packed::Weights& input, DType type, void* out, Stream stream);
 
 /// Writes code × scale, row-major, as bf16 or f16. The codes are aligned to 8 bytes.
 void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,

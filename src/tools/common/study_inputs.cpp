@@ -13,7 +13,7 @@
 #include "bench/workloads/spec.hpp"
 #include "bench/workloads/user/elf_image.hpp"
 #include "bench/workloads/user/script.hpp"
-#include "kernels/nvfp4/tuning_table.hpp"
+#include "kernels/fp4/tuning_table.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -42,7 +42,7 @@ void if_readable(const std::function<void()>& read) {
 struct NamedInputs {
   std::set<std::string> tensors;
   std::set<std::filesystem::path> plugins;
-  bool dispatches_nvfp4 = false;
+  bool dispatches_fp4 = false;
 };
 
 NamedInputs inputs_named_by(const Study& plan) {
@@ -51,7 +51,7 @@ NamedInputs inputs_named_by(const Study& plan) {
     for (const StudyCase& each : experiment.cases) {
       if (!each.workload) continue;
       const Spec spec(*each.workload);
-      named.dispatches_nvfp4 |= spec.kind() == "nvfp4";
+      named.dispatches_fp4 |= spec.kind() == "nvfp4" || spec.kind() == "mxfp4";
       for (const auto& [key, value] : spec.values()) {
         if (names_file(value)) named.tensors.insert(value.substr(file_prefix.size()));
         if (spec.kind() == "so" && key == "path") named.plugins.insert(value);
@@ -64,7 +64,7 @@ NamedInputs inputs_named_by(const Study& plan) {
 }  // namespace
 
 Fingerprints fingerprint_inputs(const Study& plan, const std::optional<std::string>& peak_path) {
-  const auto [tensors, plugins, dispatches_nvfp4] = inputs_named_by(plan);
+  const auto [tensors, plugins, dispatches_fp4] = inputs_named_by(plan);
   Fingerprints inputs;
   const auto add_file = [&](const char* what, const std::string& path) {
     if_readable([&] {
@@ -91,7 +91,7 @@ Fingerprints fingerprint_inputs(const Study& plan, const std::optional<std::stri
     });
   }
   const char* const table = std::getenv(tuning_table_variable);
-  if (dispatches_nvfp4 && table != nullptr) add_file("the tuning table", table);
+  if (dispatches_fp4 && table != nullptr) add_file("the tuning table", table);
   if (peak_path) add_file("the peak file", *peak_path);
   return inputs;
 }

@@ -77,9 +77,9 @@ class WrittenBytes {
 void check_request(const ConvertRequest& request) {
   if (request.source.empty() || request.destination.empty())
     throw InputError("convert takes a model's folder, and a new folder for the result");
-  if (!request.target) throw InputError("convert needs --to nvfp4 or --to bf16");
-  if (request.dialect && request.target != ConvertTarget::nvfp4)
-    throw InputError("--dialect: only NVFP4 has dialects");
+  if (!request.target) throw InputError("convert needs --to nvfp4, mxfp4 or bf16");
+  if (request.dialect && request.target == WeightFormat::bf16)
+    throw InputError("--dialect: only FP4 has dialects");
   if (std::error_code error; !std::filesystem::exists(request.source, error))
     throw InputError(request.source +
                      ": there is no such folder; fetch a hub's model first, with hf download");
@@ -92,7 +92,6 @@ void check_request(const ConvertRequest& request) {
 
 ExitCode convert(const ConvertRequest& request) {
   check_request(request);
-  const ConvertTarget target = request.target.value_or(ConvertTarget::nvfp4);
   const Checkpoint checkpoint(request.source);
   if (!checkpoint.in_other_shards("").empty())
     throw InputError(request.source + ": it is one shard of several; give the model's folder");
@@ -108,7 +107,7 @@ ExitCode convert(const ConvertRequest& request) {
   std::vector<std::string> left_behind;
   try {
     NewFolder folder(request.destination, after);
-    write_model_files(source, folder.path(), target, plan);
+    write_model_files(source, folder.path(), plan);
     left_behind = entries_left_behind(checkpoint, folder.path());
     WrittenBytes written(after);
     errors = write_shards(checkpoint, plan, request.shard_bytes, folder.path(),
@@ -119,14 +118,15 @@ ExitCode convert(const ConvertRequest& request) {
     return ExitCode::interrupted;
   }
 
-  const bool is_nvfp4 = target == ConvertTarget::nvfp4;
+  const bool makes_fp4 = plan.target != WeightFormat::bf16;
   const auto count = std::ranges::count_if(plan.steps, [&](const ConvertStep& x) {
-    return is_nvfp4 ? x.makes_nvfp4() : x.action == ConvertStep::Action::to_bf16;
+    return makes_fp4 ? x.makes_fp4() : x.action == ConvertStep::Action::to_bf16;
   });
-  std::string text =
-      formatted("Wrote {}, with {} weights in {}: {} became {}.\n", printable(request.destination),
-                count, is_nvfp4 ? formatted("NVFP4 ({})", name_of(plan.dialect)) : "BF16",
-                size_text(before), size_text(after));
+  std::string text = formatted(
+      "Wrote {}, with {} weights in {}: {} became {}.\n", printable(request.destination), count,
+      makes_fp4 ? formatted("{} ({})", uppercase(name_of(plan.target)), name_of(plan.dialect))
+                : "BF16",
+      size_text(before), size_text(after));
   if (!errors.empty()) text += errors_text(errors);
   if (!plan.left_out.empty()) text += left_out_text(plan.left_out);
   if (plan.dropped_scales > 0)
@@ -145,15 +145,17 @@ ExitCode convert(const ConvertRequest& request) {
 void add_convert_command(CLI::App& app, Invocation& invocation) {
   const auto request = std::make_shared<ConvertRequest>();
   CLI::App& command =
-      add_command(app, "convert", "Write a model's checkpoint in NVFP4, or back in BF16");
+      add_command(app, "convert", "Write a model's checkpoint in NVFP4 or MXFP4, or back in BF16");
   add_words(command, "source", request->source,
             "A model's folder, with safetensors and config.json");
   add_words(command, "destination", request->destination, "A folder that is new or empty");
-  add_flag(command, "--to", "FORMAT", "nvfp4 or bf16", [request](const std::string& text) {
+  add_flag(command, "--to", "FORMAT", "nvfp4, mxfp4 or bf16", [request](const std::string& text) {
     if (text == "lossless")
       throw InputError(
           "lossless weights are stored as BF16; perclock.from_pretrained packs them as it loads");
-    request->target = parse_name<ConvertTarget>("format", text);
+    if (std::ranges::count(name_list("nvfp4", "mxfp4", "bf16"), lowercase(text)) == 0)
+      throw InputError("expected nvfp4, mxfp4 or bf16");
+    request->target = parse_name<WeightFormat>("format", text);
   });
   add_flag(command, "--dialect", "NAME", "compressed-tensors (the usual default) or modelopt",
            [request](const std::string& text) {

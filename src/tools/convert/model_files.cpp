@@ -40,11 +40,11 @@ Config read_model_config(const fs::path& source) {
   return config;
 }
 
-void describe_as_unquantized(Config& config, ConvertTarget target) {
+void describe_as_unquantized(Config& config, WeightFormat target) {
   for (const char* const key : {"quantization_config", "compression_config", "quantization"})
     config.erase(key);
   for (const char* const key : {"dtype", "torch_dtype"}) {
-    if (target == ConvertTarget::bf16 && config.contains(key)) config[key] = "bfloat16";
+    if (target == WeightFormat::bf16 && config.contains(key)) config[key] = "bfloat16";
   }
 }
 
@@ -75,8 +75,7 @@ std::string model_type_in(const fs::path& source) {
   return type.is_string() ? type.get<std::string>() : "";
 }
 
-void write_model_files(const fs::path& source, const fs::path& folder, ConvertTarget target,
-                       const ConvertPlan& plan) {
+void write_model_files(const fs::path& source, const fs::path& folder, const ConvertPlan& plan) {
   copy_plain_files(source, folder, [](const fs::path& file) {
     return file.filename() == "config.json" || file.filename() == "hf_quant_config.json";
   });
@@ -87,12 +86,13 @@ void write_model_files(const fs::path& source, const fs::path& folder, ConvertTa
   }
 
   Config config = read_model_config(source);
-  describe_as_unquantized(config, target);
+  describe_as_unquantized(config, plan.target);
   if (config.contains("text_config") && config["text_config"].is_object())
-    describe_as_unquantized(config["text_config"], target);
+    describe_as_unquantized(config["text_config"], plan.target);
   config.erase("transformers_weights");
-  if (target == ConvertTarget::nvfp4) {
-    const ExportConfig exported = export_config(plan.dialect, plan.ignored, plan.has_input_scales);
+  if (plan.target != WeightFormat::bf16) {
+    const ExportConfig exported =
+        export_config(plan.dialect, plan.target, plan.ignored, plan.has_input_scales);
     config["quantization_config"] = Config::parse(exported.quantization_config);
     if (!exported.hf_quant_config.empty())
       write_atomically(folder / "hf_quant_config.json", exported.hf_quant_config);

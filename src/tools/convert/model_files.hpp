@@ -15,7 +15,7 @@ std::string model_type_in(const std::filesystem::path& source);
 
 /// The config for the converted weights, and copies of the tokenizer, licence and the like.
 void write_model_files(const std::filesystem::path& source, const std::filesystem::path& folder,
-                       ConvertTarget target, const ConvertPlan& plan);
+                       const ConvertPlan& plan);
 
 /// The source's files and folders that are neither converted nor copied, but for hidden ones.
 std::vector<std::string> entries_left_behind(const Checkpoint& checkpoint,

@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "formats/layer.hpp"
+#include "formats/mx.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/weight_values.hpp"
 
@@ -37,6 +38,8 @@ bool is_in_a_block(const std::string& layer) {
   return std::regex_search(layer, number);
 }
 
+bool is_fp4(const Weight& weight) { return weight.element == DType::e2m1; }
+
 bool is_of_an_expert(const std::string& name) { return matches_layer("experts", name); }
 
 // Under compressed-tensors, plain transformers leaves such layers random. It refuses ModelOpt's.
@@ -51,10 +54,8 @@ class Planner {
  public:
   Planner(const Checkpoint& checkpoint, const ConvertRequest& request,
           const std::string& model_type)
-      : checkpoint_(checkpoint),
-        request_(request),
-        model_type_(model_type),
-        has_nvfp4_(holds_nvfp4(checkpoint)) {
+      : checkpoint_(checkpoint), request_(request), model_type_(model_type) {
+    plan_.target = request.target.value_or(WeightFormat::nvfp4);
     const bool misleads = is_misread(checkpoint, model_type);
     plan_.dialect =
         request.dialect.value_or(misleads ? Dialect::modelopt : Dialect::compressed_tensors);
@@ -66,6 +67,7 @@ class Planner {
     for (const SkippedTensor& each : weights.skipped) {
       if (is_lost_weight(checkpoint_, each)) throw refusal(each.name, each.reason);
     }
+    has_fp4_ = std::ranges::any_of(weights.known, is_fp4);
     for (const Weight& each : weights.known) add(each);
     check_patterns(weights);
     add_input_scales();
@@ -78,8 +80,7 @@ class Planner {
       }
     }
     const auto changes = [&](const ConvertStep& x) {
-      return request_.target == ConvertTarget::nvfp4 ? x.makes_nvfp4()
-                                                     : x.action == Action::to_bf16;
+      return request_.target != WeightFormat::bf16 ? x.makes_fp4() : x.action == Action::to_bf16;
     };
     if (std::ranges::none_of(plan_.steps, changes)) throw nothing_to_convert();
     std::ranges::stable_sort(plan_.steps, {},
@@ -103,7 +104,7 @@ class Planner {
       if (layer.starts_with("model.") || layer == "lm_head") continue;
       const std::string ending = layer.substr(layer.find('.') + 1);
       const bool is_ambiguous = std::ranges::any_of(plan_.steps, [&](const ConvertStep& x) {
-        return x.makes_nvfp4() && x.layer().ends_with("." + ending);
+        return x.makes_fp4() && x.layer().ends_with("." + ending);
       });
       endings.insert(is_ambiguous ? layer : ending);
     }
@@ -113,7 +114,7 @@ class Planner {
   }
 
   InputError nothing_to_convert() const {
-    if (request_.target == ConvertTarget::bf16)
+    if (request_.target == WeightFormat::bf16)
       return InputError{request_.source + ": its weights are BF16 already"};
     const auto largest = std::ranges::max_element(plan_.left_out, {}, &LeftOut::bytes);
     return InputError{
@@ -150,9 +151,9 @@ class Planner {
     const std::string parent = layer.substr(0, layer.rfind('.') + 1);
     if (is_named_as_router(layer) && !checkpoint_.starting_with(parent + "experts.").empty())
       return "a router";
-    if (weight.shape[step.transposes ? 0 : 1] % nvfp4_block != 0 || product(weight.shape) == 0)
-      return "K is no multiple of 16";
-    if (has_nvfp4_) return "the source keeps it wider";
+    if (weight.shape[step.transposes ? 0 : 1] % block() != 0 || product(weight.shape) == 0)
+      return formatted("K is no multiple of {}", block());
+    if (has_fp4_ && !is_fp4(weight)) return "the source keeps it wider";
     return std::nullopt;
   }
 
@@ -164,12 +165,12 @@ class Planner {
       throw refusal(weight.name, "quantized stacks of experts are not supported yet");
     ConvertStep step{.action = Action::to_bf16, .tensor = weight.codes, .weight = weight};
     const bool is_conv = weight.shape.size() == 2 && is_conv1d(model_type_, weight.name);
-    const bool is_nvfp4 = weight.format == WeightFormat::nvfp4;
-    step.transposes = is_conv && !is_nvfp4;
-    if (request_.target == ConvertTarget::nvfp4) {
-      std::optional<std::string> reason = is_nvfp4 ? std::nullopt : why_not_quantized(step);
+    step.transposes = is_conv && !is_fp4(weight);
+    if (request_.target != WeightFormat::bf16) {
+      std::optional<std::string> reason =
+          weight.format == plan_.target ? std::nullopt : why_not_quantized(step);
       if (is_skipped(weight)) reason = "--skip";
-      if (!reason) return add_nvfp4(std::move(step));
+      if (!reason) return add_fp4(std::move(step));
       if (weight.shape.size() == 2 && weight.name.ends_with(".weight"))
         plan_.ignored.push_back(step.layer());
       if (is_quantized) *reason += formatted(", and its {} became BF16", name_of(weight.format));
@@ -179,20 +180,21 @@ class Planner {
     } else if (!is_quantized && (weight.format == WeightFormat::bf16 || is_skipped(weight))) {
       return;
     }
-    step.transposes = is_conv && is_nvfp4;
+    step.transposes = is_conv && is_fp4(weight);
     Extents shape = weight.shape;
     if (step.transposes) std::ranges::reverse(shape);
     step.made = {new_tensor(weight.name, "BF16", shape, 2)};
     take(std::move(step));
   }
 
-  void add_nvfp4(ConvertStep step) {
+  void add_fp4(ConvertStep step) {
     const Weight& weight = step.weight;
     const std::uint64_t rows = weight.shape[step.transposes ? 1 : 0];
     const std::uint64_t columns = weight.shape[step.transposes ? 0 : 1];
     const bool is_modelopt = plan_.dialect == Dialect::modelopt;
-    const bool is_kept = weight.format == WeightFormat::nvfp4;
-    const bool has_row_scales = is_kept && product(weight.global_scale->shape) > 1;
+    const bool is_mx = plan_.target == WeightFormat::mxfp4;
+    const bool is_kept = weight.format == plan_.target;
+    const bool has_row_scales = is_kept && !is_mx && product(weight.global_scale->shape) > 1;
     const bool is_smoothed = is_kept && weight.pre_quant_scale != nullptr;
     if (has_row_scales || is_smoothed) {
       throw refusal(weight.name,
@@ -200,12 +202,17 @@ class Planner {
                               "it as it is, and --to bf16 applies it",
                               is_smoothed ? "a pre_quant_scale" : "several global scales"));
     }
-    step.action = is_kept ? Action::keep_nvfp4 : Action::quantize;
+    step.action = is_kept ? Action::keep_fp4 : Action::quantize;
     step.made = {
         new_tensor(weight.name + (is_modelopt ? "" : "_packed"), "U8", {rows, columns / 2}, 1),
-        new_tensor(weight.name + "_scale", "F8_E4M3", {rows, columns / nvfp4_block}, 1),
-        new_scalar(weight.name + (is_modelopt ? "_scale_2" : "_global_scale"))};
+        new_tensor(weight.name + "_scale", is_mx ? "U8" : "F8_E4M3", {rows, columns / block()}, 1)};
+    if (!is_mx)
+      step.made.push_back(new_scalar(weight.name + (is_modelopt ? "_scale_2" : "_global_scale")));
     take(std::move(step));
+  }
+
+  std::uint64_t block() const {
+    return plan_.target == WeightFormat::mxfp4 ? mx_block : nvfp4_block;
   }
 
   StoredTensor new_scalar(std::string name) const {
@@ -215,13 +222,14 @@ class Planner {
 
   // They come from calibration, and let a GPU with FP4 tensor cores run W4A4.
   void add_input_scales() {
+    if (plan_.target != WeightFormat::nvfp4) return;
     plan_.has_input_scales = std::ranges::all_of(plan_.steps, [](const ConvertStep& x) {
       const StoredTensor* const scale = x.weight.input_scale;
-      return !x.makes_nvfp4() ||
-             (x.action == Action::keep_nvfp4 && scale != nullptr && product(scale->shape) == 1);
+      return !x.makes_fp4() ||
+             (x.action == Action::keep_fp4 && scale != nullptr && product(scale->shape) == 1);
     });
     for (ConvertStep& step : plan_.steps) {
-      if (!plan_.has_input_scales || !step.makes_nvfp4()) continue;
+      if (!plan_.has_input_scales || !step.makes_fp4()) continue;
       step.made.push_back(
           new_scalar(step.layer() + (plan_.dialect == Dialect::modelopt ? ".input_scale"
                                                                         : ".input_global_scale")));
@@ -237,7 +245,7 @@ class Planner {
   const Checkpoint& checkpoint_;
   const ConvertRequest& request_;
   const std::string& model_type_;
-  bool has_nvfp4_;
+  bool has_fp4_ = false;
   ConvertPlan plan_;
   std::set<const StoredTensor*> consumed_;
 };

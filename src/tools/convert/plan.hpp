@@ -12,33 +12,27 @@
 
 namespace perclock::internal {
 
-enum class ConvertTarget : std::uint8_t { nvfp4, bf16 };
-constexpr auto names(ConvertTarget /*tag*/) {
-  using enum ConvertTarget;
-  return names_by_value<ConvertTarget>({{nvfp4, "nvfp4"}, {bf16, "bf16"}});
-}
-
 struct ConvertRequest {
   std::string source;
   std::string destination;
-  std::optional<ConvertTarget> target;
+  std::optional<WeightFormat> target;  ///< NVFP4, MXFP4 or BF16
   std::optional<Dialect> dialect;
   std::vector<std::string> skip;
   std::uint64_t shard_bytes = 5'000'000'000;
 };
 
 struct ConvertStep {
-  enum class Action : std::uint8_t { copy, quantize, keep_nvfp4, to_bf16 };
+  enum class Action : std::uint8_t { copy, quantize, keep_fp4, to_bf16 };
 
   Action action;
   const StoredTensor* tensor;  ///< or the weight's codes
   Weight weight;               ///< blank for a copy
   bool transposes = false;     ///< GPT-2's Conv1D stores floats with K first
   std::vector<StoredTensor>
-      made;  ///< NVFP4 has its codes, scales, global scale, and then any others
+      made;  ///< FP4 has its codes and scales, and NVFP4 then its global scale and any others
 
   std::string layer() const { return weight.name.substr(0, weight.name.rfind('.')); }
-  bool makes_nvfp4() const { return action == Action::quantize || action == Action::keep_nvfp4; }
+  bool makes_fp4() const { return action == Action::quantize || action == Action::keep_fp4; }
   std::uint64_t bytes() const;
 };
 
@@ -49,11 +43,12 @@ struct LeftOut {
 };
 
 struct ConvertPlan {
+  WeightFormat target = WeightFormat::nvfp4;
   Dialect dialect = Dialect::compressed_tensors;
   bool misleads_transformers = false;
   std::vector<ConvertStep> steps;
   std::vector<LeftOut> left_out;
-  std::vector<std::string> ignored;  ///< the layers that an engine must not expect in NVFP4
+  std::vector<std::string> ignored;  ///< the layers that an engine must not expect in FP4
   bool has_input_scales = false;
   std::size_t dropped_scales = 0;  ///< of activations and the KV cache
 };

@@ -7,6 +7,7 @@
 
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "formats/mxfp4.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
 #include "formats/weight_values.hpp"
@@ -65,7 +66,7 @@ class StepWriter {
     switch (step.action) {
       case ConvertStep::Action::copy: return copy(step);
       case ConvertStep::Action::quantize: return quantize(step);
-      case ConvertStep::Action::keep_nvfp4: return keep_nvfp4(step);
+      case ConvertStep::Action::keep_fp4: return keep_fp4(step);
       case ConvertStep::Action::to_bf16: return to_bf16(step);
     }
   }
@@ -104,8 +105,14 @@ class StepWriter {
     });
   }
 
-  void keep_nvfp4(const ConvertStep& step) {
+  void keep_fp4(const ConvertStep& step) {
     const Weight& weight = step.weight;
+    if (plan_.target == WeightFormat::mxfp4) {
+      const Mxfp4Weight stored = load_as_mxfp4(checkpoint_, weight, /*quantize=*/false);
+      append(step.made[0], stored.codes);
+      append(step.made[1], stored.scales);
+      return;
+    }
     const Nvfp4Weight stored = load_as_nvfp4(checkpoint_, weight, /*quantize=*/false);
     append(step.made[0], stored.codes);
     append(step.made[1], stored.scales);
@@ -115,6 +122,7 @@ class StepWriter {
                  weight.input_scale->name.ends_with("global_scale"));
   }
 
+  // It also refuses values that are not finite.
   float global_scale_of(const ConvertStep& step) {
     ScaleGroup& group = groups_.at(scale_group_of(step.layer()));
     if (group.global_scale) return *group.global_scale;
@@ -137,16 +145,23 @@ class StepWriter {
   // Blocks never cross rows, so a piece counts as one long row.
   void quantize(const ConvertStep& step) {
     float global_scale = global_scale_of(step);
+    const bool is_mx = plan_.target == WeightFormat::mxfp4;
     Squares squares;
     for_each_piece(step, [&](std::span<const float> values) {
       const std::int64_t count = std::ssize(values);
       std::vector<std::uint8_t> codes(count / 2);
-      std::vector<std::uint8_t> scales(count / nvfp4_block);
-      const nvfp4::Quantized quantized{1, count, codes.data(), scales.data(), &global_scale};
-      quantize_nvfp4({values.data(), DType::f32, 1, count, count}, quantized, global_scale,
-                     nvfp4::BlockScales::search);
+      std::vector<std::uint8_t> scales(count / (is_mx ? mx_block : nvfp4_block));
       std::vector<float> rounded(count);
-      dequantize_nvfp4(quantized, rounded.data());
+      const Matrix input{values.data(), DType::f32, 1, count, count};
+      if (is_mx) {
+        const mxfp4::Quantized quantized{1, count, codes.data(), scales.data()};
+        quantize_mxfp4(input, quantized, mxfp4::BlockScales::search);
+        dequantize_mxfp4(quantized, rounded.data());
+      } else {
+        const nvfp4::Quantized quantized{1, count, codes.data(), scales.data(), &global_scale};
+        quantize_nvfp4(input, quantized, global_scale, nvfp4::BlockScales::search);
+        dequantize_nvfp4(quantized, rounded.data());
+      }
       for (std::size_t i = 0; const double value : values) {
         const double error = rounded[i++] - value;
         squares.of_errors += error * error;
@@ -155,7 +170,7 @@ class StepWriter {
       append(step.made[0], codes);
       append(step.made[1], scales);
     });
-    append_scale(step.made[2], global_scale, /*divides=*/false);
+    if (!is_mx) append_scale(step.made[2], global_scale, /*divides=*/false);
     errors_[step.layer()] =
         squares.of_values == 0 ? 0 : std::sqrt(squares.of_errors / squares.of_values);
   }

@@ -8,7 +8,7 @@
 #include "base/format.hpp"
 #include "bench/run/job.hpp"
 #include "bench/workloads/catalog.hpp"
-#include "kernels/nvfp4/device_caps.hpp"
+#include "kernels/fp4/device_caps.hpp"
 #include "tools/devices/timer_check.hpp"
 
 namespace perclock::internal {
@@ -49,20 +49,21 @@ DeviceCheck time_against_host(Device& device) {
 }
 
 // Every tile that a kernel has, on weights that are ragged in every tile of theirs.
-Specs nvfp4_specs(Variant variant) {
+Specs fp4_specs(Fp4Kind kind, Variant variant) {
   Specs specs;
   for (const char* const dtype : {"bf16", "f16", "e2m1"}) {
+    if (kind == Fp4Kind::mxfp4 && std::string_view(dtype) == "e2m1") continue;
     for (const char* const size :
          {"1x840", "1x12296", "13x840", "29x840", "61x840", "125x840", "300x840"}) {
-      specs.push_back(
-          formatted("nvfp4,dtype={},shape={}x1312,variant={}", dtype, size, name_of(variant)));
+      specs.push_back(formatted("{},dtype={},shape={}x1312,variant={}", name_of(kind), dtype, size,
+                                name_of(variant)));
     }
   }
   return specs;
 }
 
 // A native variant's check is the one that it must pass in every process that would use it.
-DeviceCheck check_variant(Device& device, std::string name, Variant variant) {
+DeviceCheck check_variant(Device& device, std::string name, Fp4Kind kind, Variant variant) {
   const std::shared_ptr<const DeviceCaps> card = current_device_caps(is_native(variant));
   if (card->unavailable.contains(variant)) {
     return {std::move(name),
@@ -71,7 +72,7 @@ DeviceCheck check_variant(Device& device, std::string name, Variant variant) {
   }
   if (is_native(variant))
     return {std::move(name), CheckOutcome::passed, "every output has the bits that mma gives"};
-  return check_workloads(device, std::move(name), nvfp4_specs(variant));
+  return check_workloads(device, std::move(name), fp4_specs(kind, variant));
 }
 
 Specs lossless_specs(const char* dtype, std::initializer_list<int> token_counts) {
@@ -186,10 +187,13 @@ std::vector<DeviceCheck> check_gpu(const SurveyedGpu& gpu, const OnCheck& on_che
     run(formatted("lossless {}, expanded", dtype), lossless_specs(dtype, {300}),
         /*needs_library=*/true);
   }
-  for (std::size_t i = 0; i < variant_count; ++i) {
-    const auto variant = static_cast<Variant>(i);
-    const std::string name = formatted("nvfp4 {}", name_of(variant));
-    list.run(name, [&] { return std::vector{check_variant(*device, name, variant)}; });
+  for (const Fp4Kind kind : {Fp4Kind::nvfp4, Fp4Kind::mxfp4}) {
+    for (std::size_t i = 0; i < variant_count; ++i) {
+      const auto variant = static_cast<Variant>(i);
+      if (kind == Fp4Kind::nvfp4 ? variant == Variant::fma : is_native(variant)) continue;
+      const std::string name = formatted("{} {}", name_of(kind), name_of(variant));
+      list.run(name, [&] { return std::vector{check_variant(*device, name, kind, variant)}; });
+    }
   }
   return std::move(list).finish();
 }

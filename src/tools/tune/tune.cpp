@@ -6,9 +6,9 @@
 #include "base/files.hpp"
 #include "base/format.hpp"
 #include "bench/analysis/tuning.hpp"
-#include "kernels/nvfp4/tuning_table.hpp"
+#include "kernels/fp4/tuning_table.hpp"
 #include "tools/common/command.hpp"
-#include "tools/workloads/nvfp4_gemm.hpp"
+#include "tools/workloads/fp4_gemm.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -26,7 +26,7 @@ void check_tuning_table(const std::filesystem::path& path, const StudyRequest& r
     throw InputError(
         "--table takes the pick among the variants of one nvfp4 workload; run it once for each "
         "shape");
-  nvfp4_recipe(Spec(design.workloads[0]), kind_of(request.common.device));
+  fp4_recipe(Spec(design.workloads[0]), kind_of(request.common.device));
   check_writable(path);
   if (exists(path)) read_tuning_table(path);
 }
@@ -45,7 +45,7 @@ void enter_pick(const std::filesystem::path& path, Study& study) {
   if (!pick) return;
   const Description& work = pick->best.its_case->description;
   const DeviceInfo& device = pick->best.result->recording.environment.device;
-  const LinearProblem problem = nvfp4_problem(Spec(work.workload));
+  const LinearProblem problem = fp4_problem(Spec(work.workload));
   const auto& variant = std::get<std::string>(work.configuration.at("variant"));
   const int capability =
       is_rehearsal() ? rehearsed_limits.compute_capability : *device.compute_capability;

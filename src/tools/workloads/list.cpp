@@ -1,8 +1,8 @@
 #include "bench/workloads/extensions.hpp"
 #include "kernels/nvfp4/quantize.hpp"
 #include "tools/common/command.hpp"
+#include "tools/workloads/fp4_gemm.hpp"
 #include "tools/workloads/lossless_gemm.hpp"
-#include "tools/workloads/nvfp4_gemm.hpp"
 #include "tools/workloads/quantize.hpp"
 
 namespace perclock::internal {
@@ -17,7 +17,11 @@ Tool kernel_workloads() {
           {"nvfp4",
            "shape=MxNxK  dtype=bf16|f16|e2m1  variant=auto|mma|wgmma|expand|...\n"
            "operands=|a=|b=|scales=KIND",
-           nvfp4_recipe, "variant", nvfp4_variants},
+           fp4_recipe, "variant", fp4_variants},
+          {"mxfp4",
+           "shape=MxNxK  dtype=bf16|f16  variant=auto|mma|wgmma|expand|...\n"
+           "operands=|a=|b=|scales=KIND",
+           fp4_recipe, "variant", fp4_variants},
           {"lossless",
            "shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain  operands=|a=|b=KIND\n"
            "diagnostics: variant=no_loads|no_exceptions|no_conflicts|no_decoding",

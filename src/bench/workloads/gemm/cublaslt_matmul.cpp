@@ -78,6 +78,7 @@ cublasLtMatmulMatrixScale_t scale_mode(Scaling scaling, bool is_b) {
     case Scaling::block:
       return is_b ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
                   : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    case Scaling::mxfp4:
     case Scaling::mxfp8: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
     case Scaling::nvfp4: return CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
     case Scaling::none: break;

@@ -34,6 +34,7 @@ std::pair<DType, Scaling> read_type(const Spec& spec, DeviceKind device) {
   const Scaling scaling =
       spec.get("scaling", is_fp4 ? "nvfp4" : "none", [&](std::string_view text) {
         const auto chosen = parse_name<Scaling>("scaling", text);
+        if (chosen == Scaling::mxfp4) throw InputError("cuBLASLt has none; use the workload mxfp4");
         if (chosen != Scaling::none && device == DeviceKind::host)
           throw InputError("it is cuBLASLt's, and needs a GPU");
         return chosen;

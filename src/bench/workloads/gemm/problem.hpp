@@ -18,7 +18,7 @@ PERCLOCK_ENUM(Layout, nn, nt, tn, tt)
 constexpr bool transposes_a(Layout layout) { return layout == Layout::tn || layout == Layout::tt; }
 constexpr bool transposes_b(Layout layout) { return layout == Layout::nt || layout == Layout::tt; }
 
-PERCLOCK_ENUM(Scaling, none, row, block, mxfp8, nvfp4)
+PERCLOCK_ENUM(Scaling, none, row, block, mxfp8, nvfp4, mxfp4)
 
 struct Shape {
   std::uint64_t m = 0;

@@ -6,7 +6,7 @@
 #include "base/format.hpp"
 #include "base/units.hpp"
 #include "bench/workloads/extensions.hpp"
-#include "formats/mx.hpp"
+#include "formats/mxfp4.hpp"
 #include "formats/nvfp4.hpp"
 #include "formats/scalar.hpp"
 
@@ -16,10 +16,19 @@ namespace {
 Rectangle block_of(Scaling scaling, Side side, std::size_t k) {
   switch (scaling) {
     case Scaling::block: return {side == Side::a ? 1U : 128U, 128};
+    case Scaling::mxfp4:
     case Scaling::mxfp8: return {1, mx_block};
     case Scaling::nvfp4: return {1, nvfp4_block};
     default: return {1, k};
   }
+}
+
+bool is_mx(Scaling scaling) { return scaling == Scaling::mxfp8 || scaling == Scaling::mxfp4; }
+
+// cuBLASLt never reads those of MXFP4.
+ScaleGrid grid_of_bytes(Scaling scaling, const Rectangle& blocks) {
+  return {blocks.rows, blocks.columns,
+          scaling == Scaling::mxfp4 ? ScaleLayout::rows : ScaleLayout::tiles_128x4};
 }
 
 std::vector<std::uint8_t> as_codes(std::span<const std::byte> bytes) {
@@ -32,7 +41,7 @@ std::vector<std::uint8_t> as_codes(std::span<const std::byte> bytes) {
 ScaledOperand::ScaledOperand(const GemmProblem& problem, Side side)
     : scaling_(problem.scaling),
       side_(side),
-      dtype_(scaling_ == Scaling::nvfp4 ? DType::e2m1 : DType::e4m3),
+      dtype_(scaling_ == Scaling::nvfp4 || scaling_ == Scaling::mxfp4 ? DType::e2m1 : DType::e4m3),
       generator_(side == Side::a ? problem.a : problem.b),
       scales_(problem.scales),
       size_{side == Side::a ? problem.shape.m : problem.shape.n, problem.shape.k},
@@ -46,20 +55,18 @@ ScaledOperand::ScaledOperand(const GemmProblem& problem, Side side)
 
 DType ScaledOperand::scale_type() const {
   if (scaling_ == Scaling::nvfp4) return DType::e4m3;
-  return scaling_ == Scaling::mxfp8 ? DType::uint8 : DType::f32;
+  return is_mx(scaling_) ? DType::uint8 : DType::f32;
 }
 
 std::size_t ScaledOperand::scale_count() const {
-  if (scale_type() != DType::f32)
-    return ScaleGrid{grid_.rows, grid_.columns, ScaleLayout::tiles_128x4}.bytes();
+  if (scale_type() != DType::f32) return grid_of_bytes(scaling_, grid_).bytes();
   if (block_.rows > 1) return grid_.rows * round_up(grid_.columns, 4);
   return grid_.columns == 1 ? grid_.rows : round_up(grid_.rows, 4) * grid_.columns;
 }
 
 // Scales of 128×128 blocks run along K, and those of 1×128 blocks across it.
 std::size_t ScaledOperand::scale_index(std::size_t row, std::size_t column) const {
-  if (scale_type() != DType::f32)
-    return ScaleGrid{grid_.rows, grid_.columns, ScaleLayout::tiles_128x4}.offset(row, column);
+  if (scale_type() != DType::f32) return grid_of_bytes(scaling_, grid_).offset(row, column);
   return block_.rows > 1 ? row * round_up(grid_.columns, 4) + column
                          : column * round_up(grid_.rows, 4) + row;
 }
@@ -100,11 +107,19 @@ ScaledOperand::Stored ScaledOperand::quantized_to_nvfp4(const std::byte* floats,
 ScaledOperand::Stored ScaledOperand::quantized(const std::byte* floats) const {
   const auto columns = static_cast<std::int64_t>(size_.columns);
   const Matrix input{floats, DType::f32, static_cast<std::int64_t>(size_.rows), columns, columns};
-  if (scaling_ == Scaling::mxfp8) {
-    MxMatrix mx = quantize_mx(input, MxElement::e4m3, ScaleLayout::tiles_128x4);
-    return {std::move(mx.codes), std::move(mx.scales)};
-  }
   Stored stored;
+  if (scaling_ == Scaling::mxfp4) {
+    stored.codes.resize(size_.rows * size_.columns / 2);
+    stored.scales.resize(scale_count());
+    quantize_mxfp4(input, {input.rows, columns, stored.codes.data(), stored.scales.data()});
+    return stored;
+  }
+  if (scaling_ == Scaling::mxfp8) {
+    Mxfp8Matrix mx = quantize_mxfp8(input);
+    stored.codes = std::move(mx.codes);
+    place_scales(std::as_bytes(std::span(mx.scales)), stored);
+    return stored;
+  }
   Fp8Matrix fp8 = quantize_fp8(input, block_);
   stored.codes = std::move(fp8.codes);
   place_scales(std::as_bytes(std::span(fp8.scales)), stored);
@@ -140,7 +155,7 @@ ScaledOperand::Stored ScaledOperand::made(BufferPool& pool) const {
   for (std::size_t i = 0; i < blocks; ++i) {
     std::byte* const top = &drawn[(i + 1) * width - 1];
     *top &= std::byte{0x7F};
-    if (scaling_ == Scaling::mxfp8) drawn[i] = *top << 1U | top[-1] >> 7U;
+    if (is_mx(scaling_)) drawn[i] = *top << 1U | top[-1] >> 7U;
   }
   place_scales(drawn, stored);
   return stored;
@@ -183,8 +198,7 @@ std::vector<double> ScaledOperand::values(const Buffer& codes, const Buffer& sca
     std::memcpy(&bits,
                 &stored[(scale_index(grid_row, (first + i) / block_.columns) - lowest) * width],
                 width);
-    const double scale =
-        scaling_ == Scaling::mxfp8 ? decode_e8m0(bits) : decode(scale_type(), bits);
+    const double scale = is_mx(scaling_) ? decode_e8m0(bits) : decode(scale_type(), bits);
     values[i] = decode(dtype_, bytes[i / per_byte] >> (i % per_byte * 4)) * scale;
   }
   return values;

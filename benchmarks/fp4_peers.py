@@ -1,0 +1,185 @@
+"""The FP4 GEMM against Humming and a bare read, all timed in this process, on an idle H100 or H200.
+
+    python3 benchmarks/fp4_peers.py [CHECK ...]
+
+`few_tokens`, `more_tokens` and `untuned` need `pip install humming-kernels==0.1.21.post1`. Each
+GEMM is replayed from a graph that rotates through copies of its weights, so that they are cold.
+"""
+
+import functools
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from statistics import geometric_mean
+from typing import Any
+
+import torch
+from bars import Figure, hold, parser_for
+from fp4_linear import SHAPES, UNTUNED
+from layers import in_turns
+from torch import Tensor
+
+import perclock
+
+Layer = Callable[[Tensor], Tensor]
+FORMATS: dict[str, Any] = {"nvfp4": perclock.nvfp4, "mxfp4": perclock.mxfp4}
+LLAMA_BLOCK = (6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)
+
+
+def randn(rows: int, columns: int) -> Tensor:
+    """A product with such weights keeps the size of its input."""
+    return (torch.randn(rows, columns, device="cuda") / math.sqrt(columns)).bfloat16()
+
+
+def copies_for(q: Any) -> range:
+    return range(2 + 3 * torch.cuda.get_device_properties().L2_cache_size // q.codes.nbytes)
+
+
+def ours(kind: str, q: Any) -> list[Layer]:
+    module = FORMATS[kind]
+    return [functools.partial(module.linear, weights=module.prepare(q)) for _ in copies_for(q)]
+
+
+def humming_layer(kind: str, q: Any) -> Any:
+    from humming.layer import HummingLayer
+
+    about, tensors = {"quant_method": "mxfp4"}, {"weight": q.codes, "weight_scale": q.scales}
+    if kind == "nvfp4":
+        about = {"quant_method": "modelopt", "quant_algo": "nvfp4"}
+        tensors["weight_scale"] = q.scales.view(torch.float8_e4m3fn)
+        tensors["weight_scale_2"] = q.global_scale.reshape(1)
+    with torch.device("cuda"):
+        layer = HummingLayer(*q.shape, about, None, 256, 128, torch_dtype=torch.bfloat16)
+    layer.load_from_tensors(tensors)
+    layer.transform()
+    return layer
+
+
+def humming(kind: str, q: Any, tokens: int) -> dict[str, list[Layer]]:
+    """Its default is not always its best, so this gives each setting that wins on some shape."""
+    from humming.kernel.humming import HummingKernel
+    from humming.tune import get_heuristics_config
+
+    layers, dense = [humming_layer(kind, q) for _ in copies_for(q)], {"gemm_type": "dense"}
+    config = layers[0].humming_config
+    usual = get_heuristics_config(config, tokens, **dense)
+    changes: list[dict[str, Any]] = [{}]
+    if usual["mma_type"] == "wgmma":
+        changes.append({"wgmma_split_issue_wait": True})
+    elif tokens <= 16 and config.shape_k % 256 == 0:
+        m = usual["block_shape"][0]
+        shapes = {"block_shape": (m, 64, 256), "warp_shape": (m, 64, 32)}
+        changes.append(shapes | {"num_ctas_per_sm": 1, "use_stream_k": False})
+        changes.append({"use_warp_spec": True, "use_tma": True})
+    settings = [usual | each | {"use_pdl": pdl} for each in changes for pdl in (False, True)]
+    table = json.dumps([(0, 2**30, each) for each in settings])
+    HummingKernel.prepare_kernels(config.to_str(), dense, table)  # compiles them side by side
+    return {
+        text: [functools.partial(x, compute_config=dense, tuning_config=text) for x in layers]
+        for text in map(json.dumps, settings)
+    }
+
+
+def replay_us(graph: Any, calls: int) -> float:
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    graph.replay()  # the timed one is queued behind it, and so never waits for the host
+    start.record()
+    graph.replay()
+    stop.record()
+    stop.synchronize()
+    return 1e3 * float(start.elapsed_time(stop)) / calls
+
+
+def graphed(run: Callable[[], object], calls: int) -> Callable[[], float]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        run()
+    return functools.partial(replay_us, graph, calls)
+
+
+def times_us(cases: dict[str, list[Layer]], x: Tensor, values: Tensor) -> dict[str, float]:
+    expected, calls = x.float() @ values.T, max(48, *map(len, cases.values()))
+    for name, layers in cases.items():
+        for layer in layers:
+            if not (error := float((layer(x) - expected).norm() / expected.norm())) < 0.015:
+                raise ArithmeticError(f"{name} is off by {error:.1%}")
+
+    def rotate(layers: list[Layer]) -> None:
+        for call in range(calls):
+            layers[call % len(layers)](x)
+
+    runs = {name: graphed(functools.partial(rotate, each), calls) for name, each in cases.items()}
+    return in_turns(runs, 20 if len(x) <= 256 else 3)
+
+
+@functools.cache
+def read_us(size: int) -> float:
+    result = perclock.measure(f"read,bytes={size}", regime="interleaved", budget=0.1)
+    return 1e6 * float(result.measurement().time_s or "nan")
+
+
+def cell(kind: str, m: int, n: int, k: int) -> tuple[float, str]:
+    q = FORMATS[kind].quantize(randn(n, k))
+    cases = {"ours": ours(kind, q)} | humming(kind, q, m)
+    found = times_us(cases, randn(m, k), FORMATS[kind].dequantize(q))
+    own, best = found.pop("ours"), min(found.values())
+    share = read_us(q.codes.nbytes + q.scales.nbytes) / own
+    return best / own, f"{kind} {m}x{n}x{k}: {own:.2f} µs, {best / own:.2f}×, {share:.0%} of a read"
+
+
+def against_humming(tokens: tuple[int, ...], least: float, bar: float) -> Iterator[Figure]:
+    for kind in FORMATS:
+        gains = []
+        for gain, text in (cell(kind, m, n, k) for m in tokens for n, k in SHAPES):
+            gains.append(gain)
+            yield text, gain >= least
+        yield f"{kind}, M={tokens}: {geometric_mean(gains):.2f}×", geometric_mean(gains) >= bar
+
+
+def few_tokens(_: None) -> Iterator[Figure]:
+    return against_humming((1, 16), 1.05, 1.25)
+
+
+def more_tokens(_: None) -> Iterator[Figure]:
+    return against_humming((64, 256), 0, 1.35)
+
+
+def untuned(_: None) -> Iterator[Figure]:
+    for gain, text in (cell("nvfp4", *shape) for shape in UNTUNED):
+        yield text, gain >= 1 / 1.05
+
+
+def through(blocks: list[list[Any]], x: Tensor) -> None:
+    for block in blocks:
+        for weights in block:
+            x = perclock.nvfp4.linear(x[:, : weights.shape[1]], weights)
+
+
+def chain(_: None) -> Iterator[Figure]:
+    """The four linears of 32 blocks of Llama-3.1-8B, each of which reads the one before."""
+    blocks, reads = {}, {}
+    for kind, module in FORMATS.items():
+        block = [module.quantize(randn(n, k)) for n, k in LLAMA_BLOCK]
+        blocks[kind] = [[module.prepare(q) for q in block] for _ in range(32)]
+        reads[kind] = sum(read_us(q.codes.nbytes + q.scales.nbytes) for q in block)
+    for tokens, bar in (1, 1.0), (16, 1.1), (128, 1.8):
+        x = randn(tokens, 4096)
+        runs = {kind: graphed(functools.partial(through, blocks[kind], x), 32) for kind in FORMATS}
+        found = in_turns(runs, 20)
+        for kind, us in found.items():
+            text = f"{kind}, M={tokens}: {us:.1f} µs a block, {us / reads[kind]:.2f}× a read"
+            yield text, us <= bar * reads[kind] and us <= found["nvfp4"]
+
+
+CHECKS = few_tokens, more_tokens, chain, untuned
+
+
+def main() -> int:
+    args = parser_for(__doc__, CHECKS).parse_args()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    return hold(args.checks or CHECKS, None)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
