@@ -132,7 +132,7 @@ def test_bad_input_is_refused_before_anything_changes():
     model.model.layers[1].mlp.up_proj.weight.data[3, 5] = float("inf")
     before = copy.deepcopy(model.state_dict())
     for arguments, options, message in (
-        ((model, "int4"), {}, 'expected "nvfp4" or "lossless"'),
+        ((model, "int4"), {}, 'expected "nvfp4", "mxfp4" or "lossless"'),
         ((model, "nvfp4"), {"skip": ["down"]}, "'down' matches no layer"),
         ((model, "nvfp4"), {}, r"layers\.1\.mlp\.up_proj\.weight: it holds NaN or infinity"),
         ((tiny(dtype=torch.float32), "lossless"), {}, "it is float32, and lossless packs bfloat16"),

@@ -29,10 +29,10 @@ def assert_right(layer, x, values, run=None):
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad, torch.inference_mode])
 def test_any_batch(kind, bias, mode):
-    layer, values = make(kind, n=161, k=1040, bias=bias)
+    layer, values = make(kind, n=161, k=1056 if kind == "mxfp4" else 1040, bias=bias)
     with mode():
         for batch in (), (0,), (1,), (3, 5), (40,), (700,):
-            assert_right(layer, tokens(*batch, k=1040), values)
+            assert_right(layer, tokens(*batch, k=layer.in_features), values)
 
 
 @pytest.mark.parametrize("kind", ["nvfp4", "nvfp4 by rows"])
