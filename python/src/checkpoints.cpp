@@ -60,7 +60,8 @@ class CheckpointHandle {
       std::vector<std::string> tensors;
       for (const StoredTensor* const tensor : each.tensors) tensors.push_back(tensor->name);
       all.append(nb::make_tuple(each.name, std::string(name_of(each.format)), each.shape, tensors,
-                                each.faults, each.scales ? nb::cast(each.scales->name) : nb::none(),
+                                each.faults,
+                                each.scales != nullptr ? nb::cast(each.scales->name) : nb::none(),
                                 each.pre_quant_scale != nullptr));
     }
     return all;

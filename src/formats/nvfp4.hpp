@@ -38,7 +38,7 @@ __host__ __device__ inline std::uint8_t nvfp4_searched_scale(const float* values
   const int usual = nvfp4_block_scale(amax, global_scale);
   const auto code_of = [usual](int candidate) {
     const int code = candidate == count - 1 ? usual - 1 : usual + candidate;
-    return static_cast<std::uint8_t>(code < 1 || code >= e4m3_nan ? usual : code);
+    return static_cast<std::uint8_t>(code < 1 || code >= int{e4m3_nan} ? usual : code);
   };
   cuda::std::array<float, count> scales{};
   cuda::std::array<float, count> reciprocals{};

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/units.hpp"
 #include "kernels/fp4/device_caps.hpp"
 #include "kernels/gemm/tiles.hpp"
 

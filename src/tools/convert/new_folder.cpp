@@ -74,7 +74,9 @@ ShardWriter::ShardWriter(fs::path path, std::vector<StoredTensor> tensors)
   const auto width = [](const StoredTensor& x) {
     return x.bytes / std::max<std::uint64_t>(product(x.shape), 1);
   };
-  std::ranges::stable_sort(tensors, std::greater(), width);
+  std::ranges::sort(tensors, [&](const StoredTensor& a, const StoredTensor& b) {
+    return width(a) != width(b) ? width(a) > width(b) : a.name < b.name;
+  });
   nlohmann::ordered_json entries{{"__metadata__", {{"format", "pt"}}}};
   for (std::uint64_t offset = 0; const StoredTensor& each : tensors) {
     entries[each.name] = {{"dtype", each.dtype},

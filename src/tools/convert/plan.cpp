@@ -83,8 +83,8 @@ class Planner {
       return request_.target != WeightFormat::bf16 ? x.makes_fp4() : x.action == Action::to_bf16;
     };
     if (std::ranges::none_of(plan_.steps, changes)) throw nothing_to_convert();
-    std::ranges::stable_sort(plan_.steps, {},
-                             [](const ConvertStep& x) { return std::string_view(x.tensor->name); });
+    std::ranges::sort(plan_.steps, {},
+                      [](const ConvertStep& x) { return std::string_view(x.tensor->name); });
     // A head that is tied to the embeddings has no tensor of its own.
     if (checkpoint_.starting_with("lm_head.").empty()) plan_.ignored.emplace_back("lm_head");
     ignore_under_other_names();
@@ -170,12 +170,11 @@ class Planner {
       std::optional<std::string> reason =
           weight.format == plan_.target ? std::nullopt : why_not_quantized(step);
       if (is_skipped(weight)) reason = "--skip";
-      if (!reason) return add_fp4(std::move(step));
-      if (weight.shape.size() == 2 && weight.name.ends_with(".weight"))
-        plan_.ignored.push_back(step.layer());
-      if (is_quantized) *reason += formatted(", and its {} became BF16", name_of(weight.format));
-      plan_.left_out.push_back(
-          {weight.name, is_quantized ? 2 * product(weight.shape) : weight.codes->bytes, *reason});
+      if (!reason) {
+        add_fp4(std::move(step));
+        return;
+      }
+      leave_out(step, *reason, is_quantized);
       if (!is_quantized) return;
     } else if (!is_quantized && (weight.format == WeightFormat::bf16 || is_skipped(weight))) {
       return;
@@ -185,6 +184,15 @@ class Planner {
     if (step.transposes) std::ranges::reverse(shape);
     step.made = {new_tensor(weight.name, "BF16", shape, 2)};
     take(std::move(step));
+  }
+
+  void leave_out(const ConvertStep& step, std::string reason, bool is_quantized) {
+    const Weight& weight = step.weight;
+    if (weight.shape.size() == 2 && weight.name.ends_with(".weight"))
+      plan_.ignored.push_back(step.layer());
+    if (is_quantized) reason += formatted(", and its {} became BF16", name_of(weight.format));
+    plan_.left_out.push_back(
+        {weight.name, is_quantized ? 2 * product(weight.shape) : weight.codes->bytes, reason});
   }
 
   void add_fp4(ConvertStep step) {

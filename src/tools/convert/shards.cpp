@@ -64,10 +64,10 @@ class StepWriter {
   void write(const ConvertStep& step, ShardWriter& shard) {
     shard_ = &shard;
     switch (step.action) {
-      case ConvertStep::Action::copy: return copy(step);
-      case ConvertStep::Action::quantize: return quantize(step);
-      case ConvertStep::Action::keep_fp4: return keep_fp4(step);
-      case ConvertStep::Action::to_bf16: return to_bf16(step);
+      case ConvertStep::Action::copy: copy(step); break;
+      case ConvertStep::Action::quantize: quantize(step); break;
+      case ConvertStep::Action::keep_fp4: keep_fp4(step); break;
+      case ConvertStep::Action::to_bf16: to_bf16(step); break;
     }
   }
 
