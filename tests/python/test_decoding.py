@@ -1,5 +1,6 @@
 """With a static cache, generate runs ahead of its stop check, and gives what transformers does."""
 
+import copy
 from unittest import mock
 
 import pytest
@@ -81,6 +82,62 @@ def test_other_kinds_of_generation_take_the_usual_loop():
     assert torch.equal(model.generate(ids, **beams), type(model).generate(model, ids, **beams))
     out = model.generate(input_ids=ids, return_dict_in_generate=True, output_scores=True, **options)
     assert len(out.scores) == out.sequences.shape[1] - 3
+
+
+def compiled_and_plain_tokens(model):
+    config = transformers.CompileConfig(backend="eager", mode=None)
+    config._compile_all_devices = True
+    ids, options = torch.tensor([[5, 6, 7]]), {"max_new_tokens": 6, "eos_token_id": None}
+    compiled = model.generate(ids, cache_implementation="static", compile_config=config, **options)
+    return compiled.tolist(), model.generate(ids, **options).tolist()
+
+
+def test_a_deep_copy_decodes_with_its_own_weights():
+    perclock.convert(model := tiny(), "nvfp4")
+    torch.compiler.reset()
+    first, _ = compiled_and_plain_tokens(model)
+    step = model._compiled_call
+    assert compiled_and_plain_tokens(model)[0] == first
+    assert model._compiled_call is step
+
+    other = copy.deepcopy(model)
+    other.model.norm.weight.data.neg_()
+    compiled, plain = compiled_and_plain_tokens(other)
+    assert compiled == plain != first
+
+
+def test_a_hook_that_is_added_later_sees_every_step():
+    perclock.convert(model := tiny(), "nvfp4")
+    torch.compiler.reset()
+    model.model.layers[0].register_forward_hook(lambda *_: None)
+    first, _ = compiled_and_plain_tokens(model)
+    model.model.norm.register_forward_hook(lambda _module, _inputs, output: -output)
+    compiled, plain = compiled_and_plain_tokens(model)
+    assert compiled == plain != first
+
+
+def test_a_streamer_switches_adapters_for_the_very_next_step():
+    peft = pytest.importorskip("peft")
+    perclock.convert(model := tiny(), "nvfp4")
+    model.add_adapter(peft.LoraConfig(target_modules=["o_proj"], init_lora_weights=False))
+    adapted, is_off = model.model.layers[0].self_attn.o_proj, []
+    adapted.register_forward_hook(lambda module, *_: is_off.append(module.disable_adapters))
+
+    class Switch(Streamer):
+        def put(self, tokens):
+            super().put(tokens)
+            if len(self.seen) == 3:  # the prompt and two tokens
+                model.disable_adapters()
+
+    model.generate(
+        torch.tensor([[5, 6, 7]]),
+        max_new_tokens=4,
+        eos_token_id=None,
+        cache_implementation="static",
+        disable_compile=True,
+        streamer=Switch(),
+    )
+    assert is_off == [False, False, True, True]
 
 
 def is_replayed(model):

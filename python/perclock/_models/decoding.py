@@ -6,6 +6,7 @@ and lacks the methods that `install` looks for.
 """
 
 import functools
+import inspect
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
@@ -22,11 +23,13 @@ _FOR_THE_USUAL_LOOP = (
     "synced_gpus",
     "tokenizer",
 )
+_CALLBACKS = ("logits_processor", "prefix_allowed_tokens_fn", "stopping_criteria", "streamer")
 
 
 def install(model: Any) -> None:
     from transformers import GenerationMixin
 
+    _forget_the_original(model)
     kind = type(model)
     is_usual = all(
         getattr(kind, x, None) is getattr(GenerationMixin, x) for x in ("generate", "_sample")
@@ -39,14 +42,24 @@ def generate(
     model: Any, inputs: Any = None, generation_config: Any = None, *args: Any, **options: Any
 ) -> Any:
     """transformers' own. With a static cache, greedy search and sampling run in the faster loop."""
+    _forget_the_original(model)
     if not args and _can_run_ahead(model, generation_config, options):
         options["custom_generate"] = functools.partial(_decode, streamer=options.get("streamer"))
     return type(model).generate(model, inputs, generation_config, *args, **options)
 
 
+def _forget_the_original(model: Any) -> None:
+    """A deep copy keeps the original's compiled step, which runs the original's weights."""
+    step = vars(model).get("_compiled_call")
+    if step is not None and getattr(inspect.unwrap(step), "__self__", None) is not model:
+        del model._compiled_call
+
+
 def _can_run_ahead(model: Any, given: Any, options: dict[str, Any]) -> bool:
     if any(options.get(name) is not None for name in _FOR_THE_USUAL_LOOP):
         return False
+    if hasattr(model, "peft_config") and any(options.get(x) is not None for x in _CALLBACKS):
+        return False  # one may switch adapters between two steps
     caches = (
         getattr(each, "cache_implementation", None) for each in (given, model.generation_config)
     )
@@ -78,11 +91,20 @@ class _Step:
         return not self._values[-1]
 
 
+def _has_users_hooks(model: Any) -> bool:
+    """Compiled code does not notice a hook that is added later."""
+    return any(
+        str(getattr(hook, "__module__", "")).partition(".")[0] not in ("perclock", "transformers")
+        for module in model.modules()
+        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+    )
+
+
 def _step_of(model: Any, config: Any, state: dict[str, Any]) -> AbstractContextManager[Any]:
     """The fastest forward pass that the model allows, once the prompt has filled the cache."""
     from perclock._models.step_graph import StepGraph, can_replay
 
-    if not model._valid_auto_compile_criteria(state, config):
+    if not model._valid_auto_compile_criteria(state, config) or _has_users_hooks(model):
         return nullcontext(model)
     is_free_to_choose = config.compile_config is None and model.device.type == "cuda"
     if is_free_to_choose and can_replay(model, state.get("past_key_values")):
