@@ -32,10 +32,12 @@ __host__ __device__ inline Mxfp4Block encode_mxfp4(const MxValues& values,
   for (int lower = 0; lower <= static_cast<int>(searches); ++lower) {
     Mxfp4Block block{{}, static_cast<std::uint8_t>(usual - lower)};
     const float reciprocal = decode_e8m0(2 * e8m0_bias - block.scale);
+    // Under the scale 2^126, a code above 3 would decode to infinity.
+    const float largest = block.scale == e8m0_bias + 126 ? 3 : e2m1_largest;
     float squares = 0;
     for (int i = 0; i < mx_block; ++i) {
       const float exact = unfused_product(values[i], reciprocal);
-      const std::uint32_t code = encode_e2m1(exact);
+      const std::uint32_t code = encode_e2m1(fminf(fmaxf(exact, -largest), largest));
       block.codes[i / 8] |= code << (i % 8 * 4);
       const float error = decode_e2m1(code) - exact;
       squares += unfused_product(error, error);

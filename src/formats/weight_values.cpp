@@ -225,7 +225,16 @@ Mxfp4Weight load_as_mxfp4(const Checkpoint& checkpoint, const Weight& weight,
   if (weight.format == WeightFormat::mxfp4 && !is_smoothed)
     return {read_codes(weight), read_block_scales(weight)};
   const auto is_fp4 = [](const Weight& x) { return x.element == DType::e2m1; };
-  if (quantize ? !*quantize : std::ranges::any_of(weights_of(checkpoint).known, is_fp4)) {
+  const auto names_codes = [](const std::string& name) {
+    return name.ends_with("_blocks") || name.ends_with("weight_packed");
+  };
+  // A fresh scan lacks the caller's layout, and so may not know this weight.
+  const auto has_fp4 = [&] {
+    return is_fp4(weight) || holds_nvfp4(checkpoint) ||
+           std::ranges::any_of(checkpoint.in_other_shards(""), names_codes) ||
+           std::ranges::any_of(weights_of(checkpoint).known, is_fp4);
+  };
+  if (quantize ? !*quantize : has_fp4()) {
     throw weight_refusal(
         weight,
         formatted("its checkpoint keeps it in {}{}; pass quantize=True to round it to MXFP4",

@@ -18,7 +18,7 @@ from checkpoints import (
     write,
 )
 
-from perclock import InputError
+from perclock import InputError, mxfp4
 from perclock.nvfp4 import Quantized, dequantize, load, quantize
 
 DOWN = "model.layers.0.mlp.down_proj"
@@ -184,6 +184,8 @@ def test_a_marker_that_writers_of_both_nibble_orders_use_needs_the_order(percloc
     path = model(tensors, metadata=MARKED)
     assert_refused(perclock, path, "whole", "pass nibble_order=")
     np.testing.assert_array_equal(dequantize(load(path, "whole", nibble_order=order)), expected)
+    with pytest.raises(InputError, match="keeps it in nvfp4; pass quantize=True"):
+        mxfp4.load(path, "whole", nibble_order=order)
     path = model(tensors, {"swap_weight_nibbles": order == "high_first"}, MARKED)
     assert_read(perclock, path, "whole", expected, "nvfp4")
 

@@ -52,6 +52,13 @@ def test_the_search_finds_the_best_of_all_scales_on_any_device(dtype):
 
 
 @anywhere
+@pytest.mark.parametrize("search", [False, True])
+def test_the_largest_values_stay_finite(search):
+    x = torch.tensor([[1.0, -1.0] * 16]) * torch.finfo(torch.bfloat16).max
+    assert_same(mxfp4.dequantize(mxfp4.quantize(x, search=search)), x.sign() * 1.5 * 2.0**127)
+
+
+@anywhere
 def test_a_layer_keeps_every_scale_in_any_row():
     scales = torch.randint(256, (70, 90), dtype=torch.uint8)
     codes = torch.randint(256, (70, 1440), dtype=torch.uint8)
@@ -109,6 +116,17 @@ def test_each_mistake_is_named():
     exact = nvfp4.dequantize(nvfp4.load(EXPORTS / "modelopt", name))
     rounded = mxfp4.load(EXPORTS / "modelopt", name, quantize=True)
     np.testing.assert_array_equal(rounded.codes, mxfp4.quantize(exact).codes)
+
+
+@pytest.mark.parametrize("name", ["a.weight_scale_2", "a.weight_packed", "a.down_proj_blocks"])
+def test_a_lone_shard_of_an_fp4_checkpoint_is_not_rounded_unasked(tmp_path, name):
+    shard = tmp_path / "model-00002-of-00002.safetensors"
+    safetensors.save_file({"lm_head.weight": torch.ones(4, 32, device="cpu").bfloat16()}, shard)
+    assert (mxfp4.dequantize(mxfp4.load(shard, "lm_head")) == 1).all()
+    index = {"lm_head.weight": shard.name, name: "model-00001-of-00002.safetensors"}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+    with pytest.raises(InputError, match="pass quantize=True"):
+        mxfp4.load(shard, "lm_head")
 
 
 @pytest.mark.filterwarnings("ignore:plain transformers would", "ignore:.*could not be converted")
