@@ -39,6 +39,15 @@ def hold(checks: Sequence[Check[Context]], context: Context) -> int:
     return 1 if missed else 0
 
 
+def hold_with_pytorch(about: str, checks: Sequence[Check[None]]) -> int:
+    """For checks without options. It first names the card and PyTorch's version."""
+    args = parser_for(about, checks).parse_args()
+    import torch
+
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    return hold(args.checks or checks, None)
+
+
 def hold_and_keep(
     parser: argparse.ArgumentParser, checks: Sequence[Check[argparse.Namespace]]
 ) -> int:

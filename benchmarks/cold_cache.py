@@ -15,7 +15,7 @@ from statistics import median
 import torch
 import triton
 import triton.language as tl
-from bars import Figure, hold, parser_for
+from bars import Figure, hold_with_pytorch
 
 import perclock
 
@@ -197,11 +197,5 @@ def against_itself(_: None) -> Iterator[Figure]:
 CHECKS = (writers, readers_and_gemms, persisting, against_itself, beside_a_rival)
 
 
-def main() -> int:
-    args = parser_for(__doc__, CHECKS).parse_args()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    return hold(args.checks or CHECKS, None)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(hold_with_pytorch(__doc__, CHECKS))

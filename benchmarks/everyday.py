@@ -19,7 +19,7 @@ from unittest import mock
 import torch
 import triton
 import triton.language as tl
-from bars import Figure, hold, parser_for
+from bars import Figure, hold_with_pytorch
 from cold_cache import WIDTH, kernel, randn, rms_norm
 from own_kernels import chain, gemm, twice
 
@@ -236,11 +236,5 @@ CHECKS = (
 )
 
 
-def main() -> int:
-    args = parser_for(__doc__, CHECKS).parse_args()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    return hold(args.checks or CHECKS, None)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(hold_with_pytorch(__doc__, CHECKS))

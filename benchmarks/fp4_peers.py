@@ -4,6 +4,7 @@
 
 `few_tokens`, `more_tokens` and `untuned` need `pip install humming-kernels==0.1.21.post1`. Each
 GEMM is replayed from a graph that rotates through copies of its weights, so that they are cold.
+This script has not yet run on a GPU.
 """
 
 import functools
@@ -15,7 +16,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import torch
-from bars import Figure, hold, parser_for
+from bars import Figure, hold_with_pytorch
 from fp4_linear import SHAPES, UNTUNED
 from layers import in_turns
 from torch import Tensor
@@ -175,11 +176,5 @@ def chain(_: None) -> Iterator[Figure]:
 CHECKS = few_tokens, more_tokens, chain, untuned
 
 
-def main() -> int:
-    args = parser_for(__doc__, CHECKS).parse_args()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    return hold(args.checks or CHECKS, None)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(hold_with_pytorch(__doc__, CHECKS))

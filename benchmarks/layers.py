@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 import transformers
-from bars import Figure, hold, parser_for
+from bars import Figure, hold_with_pytorch
 
 import perclock
 from perclock import lossless, nvfp4
@@ -165,11 +165,5 @@ def full_card(_: None) -> Iterator[Figure]:
 CHECKS = (host_time, gpu_time, whole_model, full_card)
 
 
-def main() -> int:
-    args = parser_for(__doc__, CHECKS).parse_args()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    return hold(args.checks or CHECKS, None)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(hold_with_pytorch(__doc__, CHECKS))
