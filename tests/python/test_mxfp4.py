@@ -80,6 +80,14 @@ def test_one_tiny_block_loses_nothing(dtype, tiny_scale):
     assert_within_bound(mxfp4.Linear(q)(x), x, values_of(q.codes, q.scales))
 
 
+def test_weights_beyond_fp32_give_a_finite_product():
+    on_gpu("torch")
+    codes = torch.tensor([[0x77] * 16 + [0x22] * 16] * 8, dtype=torch.uint8, device="cuda")
+    scales = torch.tensor([[254, 127]] * 8, dtype=torch.uint8, device="cuda")
+    x = torch.tensor([[0] * 32 + [1] * 32], dtype=torch.bfloat16, device="cuda")
+    assert mxfp4.linear(x, mxfp4.prepare(mxfp4.Quantized(codes, scales))).tolist() == [[32] * 8]
+
+
 @anywhere
 def test_gpt_oss_is_decoded_exactly():
     q = mxfp4.load(FIXTURES / "gpt_oss.safetensors", "experts.down_proj")

@@ -1,6 +1,7 @@
 #pragma once
 
-// A slow GEMM in FP32, for weights that no 16-bit type holds. A warp takes a row of them.
+// A slow GEMM for weights that no 16-bit type holds. A warp takes a row of them. It sums in FP64,
+// since a code times its scale can overflow FP32.
 
 #include <algorithm>
 
@@ -31,34 +32,33 @@ __global__ __launch_bounds__(32 * warps) void fma_kernel(TileParams params) {
 
   for (std::int64_t first = std::int64_t{blockIdx.y} * tokens_at_once; first < params.tokens;
        first += std::int64_t{gridDim.y} * tokens_at_once) {
-    cuda::std::array<float, tokens_at_once> sums{};
+    cuda::std::array<double, tokens_at_once> sums{};
     for (int column = lane * block_columns; column < weights.columns;
          column += 32 * block_columns) {
       const typename Format::Block block =
           Format::read_block(weights.tile(row, column / tile_columns), row % tile_rows,
                              column % tile_columns / step_columns);
-      const float scale = Format::whole_scale(block.scale, row_scale);
+      const double scale = Format::whole_scale(block.scale, row_scale);
       const Input* x = static_cast<const Input*>(params.x) + first * params.x_stride + column;
       for (std::uint64_t codes : block.codes) {
 #pragma unroll 1
         for (int i = 0; i < step_columns; ++i, ++x, codes >>= 4U) {
-          const float weight = decode_e2m1(static_cast<std::uint32_t>(codes)) * scale;
+          const double weight = decode_e2m1(static_cast<std::uint32_t>(codes)) * scale;
 #pragma unroll
           for (int token = 0; token < tokens_at_once; ++token) {
             if (first + token < params.tokens)
-              sums[token] =
-                  fmaf(static_cast<float>(x[token * params.x_stride]), weight, sums[token]);
+              sums[token] += static_cast<float>(x[token * params.x_stride]) * weight;
           }
         }
       }
     }
 #pragma unroll
     for (int token = 0; token < tokens_at_once; ++token) {
-      float sum = sums[token];
+      double sum = sums[token];
       for (int apart = 16; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0U, sum, apart);
       if (lane == 0 && first + token < params.tokens) {
         static_cast<std::uint16_t*>(params.y)[(first + token) * weights.rows + row] =
-            round_pair(fmaf(sum, scale_bias.scale, scale_bias.bias), 0, params.y_type);
+            round_pair(fmaf(static_cast<float>(sum), scale_bias.scale, scale_bias.bias), 0, params.y_type);
       }
     }
   }
