@@ -57,8 +57,8 @@ __global__ __launch_bounds__(32 * warps) void fma_kernel(TileParams params) {
       double sum = sums[token];
       for (int apart = 16; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0U, sum, apart);
       if (lane == 0 && first + token < params.tokens) {
-        static_cast<std::uint16_t*>(params.y)[(first + token) * weights.rows + row] =
-            round_pair(fmaf(static_cast<float>(sum), scale_bias.scale, scale_bias.bias), 0, params.y_type);
+        static_cast<std::uint16_t*>(params.y)[(first + token) * weights.rows + row] = round_pair(
+            fmaf(static_cast<float>(sum), scale_bias.scale, scale_bias.bias), 0, params.y_type);
       }
     }
   }
