@@ -18,7 +18,7 @@ enum class Variant : std::uint8_t {
   wgmma256,
   wgmma320,
   expand,  ///< dequantizes the weights into the workspace, and calls cuBLASLt
-  fma,     ///< in FP32 and slow, for MXFP4 with any scales
+  fma,     ///< in FP64 and slow, for MXFP4 with any scales
   cublaslt,
   sm120_pingpong,
   sm120_cooperative,
