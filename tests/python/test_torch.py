@@ -265,23 +265,6 @@ def test_1000_measurements_leak_no_gpu_memory():
     assert free_after(4) <= free_after(1000)
 
 
-def test_pytorchs_profiler_keeps_its_records_and_works_afterwards(gemm):
-    def kernels_seen(action):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            returned = action()
-            gemm.out.cos_()
-            torch.cuda.synchronize()
-        return returned, [event.name for event in profile.events()]
-
-    assert perclock.measure(gemm, **QUICK).measurement().kernels
-    for _ in range(2):
-        result, names = kernels_seen(lambda: perclock.measure(gemm, calls=4))
-        assert "another profiler" in result.measurement().unknown["kernels"]
-        assert any("cos" in name for name in names)
-        assert perclock.measure(gemm, **QUICK).measurement().time_s
-    assert any("cos" in name for name in kernels_seen(gemm)[1])
-
-
 def test_do_bench_has_tritons_signature_and_return_values(gemm):
     def defaults(function):
         return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]

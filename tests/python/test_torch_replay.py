@@ -219,6 +219,29 @@ def test_traps_are_still_named_once_pytorchs_profiler_holds_cupti():
     in_a_new_process(named_without_a_trace, "with torch.profiler.profile(): randn(8).neg_()")
 
 
+def beside_pytorchs_profiler():
+    gemm = Gemm()
+
+    def kernels_seen(action):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            returned = action()
+            gemm.out.cos_()
+            torch.cuda.synchronize()
+        return returned, [event.name for event in profile.events()]
+
+    assert perclock.measure(gemm, **QUICK).measurement().kernels
+    for _ in range(2):
+        result, names = kernels_seen(lambda: perclock.measure(gemm, calls=4))
+        assert "another profiler" in result.measurement().unknown["kernels"]
+        assert any("cos" in name for name in names)
+        assert perclock.measure(gemm, **QUICK).measurement().time_s
+    assert any("cos" in name for name in kernels_seen(gemm)[1])
+
+
+def test_pytorchs_profiler_keeps_its_records_and_works_afterwards():
+    in_a_new_process(beside_pytorchs_profiler)  # it holds CUPTI until its process ends
+
+
 def under_another_allocator():
     x = randn(1024, 1024)
     expected = x * 2

@@ -41,5 +41,5 @@ def test_the_dispatcher_follows_what_tune_entered(gpu):
 
     table["entries"][0]["variant"] = "expand"  # which no tuning would pick here
     (gpu.folder / "mine.json").write_text(json.dumps(table))
-    done = gpu.run("measure", work, *QUICK)
+    done = gpu.run("measure", work, "--details", *QUICK)
     assert "ran as expand, because mine.json has this shape" in done.stdout
