@@ -47,8 +47,12 @@ FakeGpu::FakeGpu(const Datasheet& card) : timer_step_ns_(card.timer_step_ns) {
 CallTimes FakeGpu::run_once(Workload& workload, int copy) {
   const KernelModel& model = model_of(workload);
   const double busy_s = run({.workload = &workload, .first_copy = copy}).elapsed_s;
-  return {.host_s = model.host_s + (model.waits ? busy_s : 0),
+  return {.host_s = host_s_of(model) + (model.waits ? busy_s : 0),
           .overrun_s = model.escapes ? busy_s : 2e-6};
+}
+
+double FakeGpu::host_s_of(const KernelModel& model) const {
+  return model.host_s * (now_s_ < host_slows_from_s ? 1 : 1.5);
 }
 
 int FakeGpu::try_capture(Workload& workload, std::optional<int> /*operations*/) {
@@ -99,7 +103,7 @@ Timing FakeGpu::run(const WindowPlan& plan, double extra_cycles) {
     model.memory_s = std::max(model.memory_s, model.read_s + evicted_s);
     dirty_s += plan.calls * (model.write_s - evicted_s);
 
-    if (plan.launch != Launch::graph) timing.host_s = model.host_s * plan.calls;
+    if (plan.launch != Launch::graph) timing.host_s = host_s_of(model) * plan.calls;
     timing.gate_timed_out = plan.launch == Launch::gated && model.waits;
     if (timing.gate_timed_out) idle(plan.blocking_timeout_s);
     if (plan.launch == Launch::gated && kernel->description().user_code) idle(model.host_s);

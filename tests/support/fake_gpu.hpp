@@ -45,6 +45,7 @@ class FakeGpu : public Device {
   double host_s_per_call = 0;  ///< the time behind a blocking kernel for each call of a window
   double fails_at_s = std::numeric_limits<double>::infinity();
   double crowded_from_s = std::numeric_limits<double>::infinity();  ///< stamps then miss at times
+  double host_slows_from_s = std::numeric_limits<double>::infinity();  ///< by half
   bool has_cupti = true;
   std::optional<OtherWork> other_work;
   int lone_flushes = 0;  ///< those in a window of no workload
@@ -59,6 +60,7 @@ class FakeGpu : public Device {
   DeviceInfo info_;
 
  private:
+  double host_s_of(const KernelModel& model) const;
   Timing run(const WindowPlan& plan, double extra_cycles = 0);
   void crowd_at_times(Timing& timing);
   Timing as_the_timer_reads(const Timing& exact);

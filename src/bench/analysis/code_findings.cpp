@@ -27,7 +27,9 @@ bool has_host_overhead(const Case& each, double gpu_s) {
       each.trace ? operations_in(*each.trace) : each.eager->graph_nodes;
   // A model's step often keeps the host about as busy as the GPU.
   if (!launches) return host_s > std::max(per_call_s + per_launch_s, 2 * gpu_s);
-  return host_s > std::max(per_call_s + per_launch_s * *launches, gpu_s / 10);
+  // A slow host takes twice as long to launch, which is no fault while it about keeps up.
+  const double launching_s = (per_call_s + per_launch_s * *launches) * (host_s > 2 * gpu_s ? 1 : 2);
+  return host_s > std::max(launching_s, gpu_s / 10);
 }
 
 std::optional<Finding> host_in_the_call(const Result& result, std::size_t index) {

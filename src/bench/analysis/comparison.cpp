@@ -155,10 +155,9 @@ Verdict verdict_of(const Estimate& speedup, double margin) {
 }
 
 bool host_reverses(const Comparison& c) {
-  constexpr double clear_gap = 1.25;  // a host's time is known only roughly
   if (!c.loop_speedup) return false;
-  if (*c.loop_speedup > clear_gap) return c.verdict == Verdict::slower;
-  return *c.loop_speedup < 1 / clear_gap && c.verdict == Verdict::faster;
+  if (*c.loop_speedup > clear_host_gap) return c.verdict == Verdict::slower;
+  return *c.loop_speedup < 1 / clear_host_gap && c.verdict == Verdict::faster;
 }
 
 bool is_invalid(const Recording& recording, std::size_t case_index) {

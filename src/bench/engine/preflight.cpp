@@ -68,11 +68,10 @@ Launch plain_launch(const Case& each) {
   return escapes(each) || outlasts_blocking(each) ? Launch::direct : Launch::gated;
 }
 
-void preflight_on_gpu(Session& session, std::size_t index) {
+// `plain` is the cost of a gated call, if that is short.
+void choose_launch(Session& session, std::size_t index, const std::optional<CallCost>& plain) {
   Recording& recording = session.recording();
   Case& each = recording.cases[index];
-  const std::optional<CallCost> plain =
-      each.description.user_code ? watch_case(session, index) : std::nullopt;
   each.launch = plain_launch(each);
   // A capture attempt makes a varying number of calls.
   const bool counts_calls = recording.settings.calls && each.description.user_code;
@@ -112,6 +111,7 @@ void run_preflight(Session& session, bool lean) {
   Device& device = session.device();
   std::vector<Case>& cases = session.recording().cases;
   if (!lean) watch_for_other_work(session);
+  std::vector<std::size_t> short_calls;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     session.observer().on_case(i);
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
@@ -123,11 +123,15 @@ void run_preflight(Session& session, bool lean) {
       cases[i].trace = Unknown{"an autotuner's candidates are not traced"};
       cases[i].launch = outlasts_blocking(cases[i]) ? Launch::direct : Launch::gated;
     } else if (device.info().kind == DeviceKind::cuda) {
-      preflight_on_gpu(session, i);
+      const std::optional<CallCost> plain =
+          cases[i].description.user_code ? watch_case(session, i) : std::nullopt;
+      choose_launch(session, i, plain);
+      if (plain && is_queued(cases[i].launch)) short_calls.push_back(i);
     }
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
   session.observer().on_case(std::nullopt);
+  compare_host_times(session, short_calls);
   note_unpoisoned_checks(session.recording());
   // Kernels' own durations leave out the gaps between them, so if one case needs those, all do.
   if (std::ranges::count(cases, Launch::traced, &Case::launch) > 0) {

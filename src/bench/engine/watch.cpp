@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "bench/model/method.hpp"
 #include "bench/model/recording.hpp"
+#include "bench/stats/interval.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -112,6 +114,34 @@ std::optional<CallCost> watch_case(Session& session, std::size_t index) {
   each.trace = trace_case(session, index);
   if (!recording.settings.calls && (!is_short || outlasts_blocking(each))) return std::nullopt;
   return watch_in_a_row(session, index);
+}
+
+void compare_host_times(Session& session, std::vector<std::size_t> watched) {
+  std::vector<Case>& cases = session.recording().cases;
+  if (watched.empty() || session.recording().settings.calls) return;
+  const auto host_s = [&](std::size_t index) { return cases[index].eager->host_s; };
+  const auto [quickest, slowest] = std::ranges::minmax(watched, {}, host_s);
+  if (host_s(slowest) <= clear_host_gap * host_s(quickest)) return;
+
+  Device& device = session.device();
+  std::vector<std::size_t> turns;
+  for (int round = 0; round < 2 * tries; ++round, std::ranges::reverse(watched))
+    turns.insert(turns.end(), watched.begin(), watched.end());
+  for (const std::size_t index : turns) {
+    device.prepare({.workload = &session.workload(index),
+                    .launch = Launch::gated,
+                    .blocking_timeout_s = short_blocking_timeout_s(host_s(index))})();
+  }
+  std::map<std::size_t, std::vector<double>> taken_s;
+  for (std::size_t turn = 0; const Timing& timing : device.collect()) {
+    const std::size_t index = turns[turn++];
+    taken_s[index].push_back(timing.host_s.value_or(host_s(index)));
+  }
+  for (const auto& [index, seconds] : taken_s) {
+    EagerPass pass = *cases[index].eager;
+    pass.host_s = median(seconds);
+    cases[index].eager = pass;
+  }
 }
 
 Known<Trace> trace_case(Session& session, std::size_t index) {

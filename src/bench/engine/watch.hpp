@@ -12,6 +12,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <vector>
 
 #include "bench/engine/session.hpp"
 
@@ -28,6 +29,10 @@ double watch_for_waits(Session& session, std::size_t index);
 
 /// Sets the case's `eager` and `trace`. Returns the cost of a gated call, if it is short.
 std::optional<CallCost> watch_case(Session& session, std::size_t index);
+
+/// A host's speed drifts by tens of percent within a second. So if these cases' host times differ
+/// by that much, this takes them again, in turns. Their calls must be short, and must not wait.
+void compare_host_times(Session& session, std::vector<std::size_t> watched);
 
 /// What one call of a case puts on the GPU.
 Known<Trace> trace_case(Session& session, std::size_t index);

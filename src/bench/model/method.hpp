@@ -24,6 +24,9 @@ inline constexpr double settled_tolerance = 0.01;
 /// A load under this share of the power limit stays under it as the chip warms, by some 3%.
 inline constexpr double unthrottled_power_share = 0.95;
 
+/// A host's time is known only roughly, so a smaller ratio of two says nothing.
+inline constexpr double clear_host_gap = 1.25;
+
 /// NVML's power and energy follow a new load within this time.
 inline constexpr double sensor_lag_s = 0.1;
 

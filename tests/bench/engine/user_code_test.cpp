@@ -196,6 +196,28 @@ TEST(UserCode, TheHeadlineSaysWhenHostTimeReversesTheRanking) {
               IsEmpty());
 }
 
+TEST(UserCode, AHostThatSlowsDownBetweenTwoCasesReversesNoRanking) {
+  for (double from_s = 1e-4; from_s < 0.1; from_s *= 1.2) {
+    FakeKernel slower({.cycles = 6600, .draw = 0.1, .host_s = 17e-6}, callable());
+    FakeKernel faster({.cycles = 6000, .draw = 0.1, .host_s = 17e-6}, callable());
+    SimulatedGpu gpu(1);
+    gpu.host_slows_from_s = from_s;
+    const Result result = run_workloads(gpu, {&slower, &faster}, quick);
+    EXPECT_EQ(result.comparisons[0].verdict, Verdict::faster);
+    EXPECT_THAT(finding_codes(result), IsEmpty()) << from_s;
+  }
+}
+
+TEST(UserCode, ASlowHostThatKeepsUpWithAStepIsNoFinding) {
+  const auto codes = [](double cycles, double host_s) {
+    const KernelModel model{.cycles = cycles, .draw = 0.1, .host_s = host_s, .launches = 12};
+    return finding_codes(run_callables({model}, quick, callable(), /*has_cupti=*/false));
+  };
+  EXPECT_THAT(codes(1.6e6, 900e-6), IsEmpty());
+  EXPECT_THAT(codes(1.6e6, 1500e-6), ElementsAre("host_bound"));
+  EXPECT_THAT(codes(1e5, 900e-6), ElementsAre("host_bound"));
+}
+
 TEST(UserCode, ACallThatWaitsIsHostBoundAndIsTimedWithoutABlockingKernel) {
   const Result result = run_callables({honest_but([](auto& m) { m.waits = true; })});
   EXPECT_THAT(finding_codes(result), ElementsAre("host_bound"));
