@@ -211,7 +211,7 @@ class Inputs:
             if self._is_cold and moved:
                 # Slices can take far more memory than they hold. No rotation needs over 2 GiB.
                 affordable = max(1, (2 << 30) // max(cloner.footprint(), 1))
-                needed = _native.copies_to_fill_cache(self._device, moved)
+                needed = _native.clones_for(self._device, moved)
                 count = min(needed, _MOST_CLONES, affordable)
             self._rotation = [cloner.clone(self._reference.blanks) for _ in range(count)]
         return self._rotation
