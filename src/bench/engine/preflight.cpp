@@ -111,7 +111,7 @@ void run_preflight(Session& session, bool lean) {
   Device& device = session.device();
   std::vector<Case>& cases = session.recording().cases;
   if (!lean) watch_for_other_work(session);
-  std::vector<std::size_t> short_calls;
+  std::vector<std::size_t> host_bound;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     session.observer().on_case(i);
     cases[i].eager = Unknown{"only the user's code on a GPU is watched"};
@@ -126,12 +126,13 @@ void run_preflight(Session& session, bool lean) {
       const std::optional<CallCost> plain =
           cases[i].description.user_code ? watch_case(session, i) : std::nullopt;
       choose_launch(session, i, plain);
-      if (plain && is_queued(cases[i].launch)) short_calls.push_back(i);
+      if (plain && is_queued(cases[i].launch) && cases[i].eager->host_s > plain->time_s)
+        host_bound.push_back(i);
     }
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }
   session.observer().on_case(std::nullopt);
-  compare_host_times(session, short_calls);
+  compare_host_times(session, host_bound);
   note_unpoisoned_checks(session.recording());
   // Kernels' own durations leave out the gaps between them, so if one case needs those, all do.
   if (std::ranges::count(cases, Launch::traced, &Case::launch) > 0) {

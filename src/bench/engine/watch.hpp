@@ -31,7 +31,8 @@ double watch_for_waits(Session& session, std::size_t index);
 std::optional<CallCost> watch_case(Session& session, std::size_t index);
 
 /// A host's speed drifts by tens of percent within a second. So if these cases' host times differ
-/// by that much, this takes them again, in turns. Their calls must be short, and must not wait.
+/// by that much, this takes them again, in turns. Their calls must not wait, and must take the GPU
+/// less time than the host, so that no launch waits for a full queue.
 void compare_host_times(Session& session, std::vector<std::size_t> watched);
 
 /// What one call of a case puts on the GPU.
