@@ -169,21 +169,18 @@ std::string comparison_to_json(const Outcome& self, const std::string& name, con
   return pair_to_json(self.study, row, pair);
 }
 
-// Enough to keep the cache cold. Where its buffers lie moves a memory-bound kernel's time, so on a
-// GPU with memory to spare they also take enough places to average that out.
-int clones_for(const std::string& device, std::uint64_t bytes) {
-  constexpr std::uint64_t places = 12;
-  constexpr std::size_t most_bytes = std::size_t{1} << 30U;
+int copies_to_fill_cache(const std::string& device, std::uint64_t bytes) {
   const DeviceChoice chosen = request_from(Job::measure, {.device = device}).device;
   const DeviceInfo info =
       chosen.gpu ? describe_gpu(gpu_index(*chosen.gpu)) : open_device(chosen)->info();
-  const int to_fill_cache = copies_for(bytes, info.cache_bytes, Cache::cold);
-  if (!chosen.gpu) return to_fill_cache;
+  return copies_for(bytes, info.cache_bytes, Cache::cold);
+}
+
+std::size_t free_gpu_bytes() {
   std::size_t free = 0;
   std::size_t total = 0;
   check_cuda(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
-  const std::uint64_t affordable = std::min(free / 8, most_bytes) / bytes;
-  return std::max(to_fill_cache, static_cast<int>(std::min(places, affordable)));
+  return free;
 }
 
 void bind_outcome(nb::module_& module) {
@@ -249,7 +246,8 @@ void bind(nb::module_& module) {
              nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("command_line", command_line);
   module.def("gpu_index", index_of);
-  module.def("clones_for", clones_for);
+  module.def("copies_to_fill_cache", copies_to_fill_cache);
+  module.def("free_gpu_bytes", free_gpu_bytes);
   module.def("short_kernel_name",
              [](const std::string& name) { return printable(short_name({name})); });
   module.def("parse_seconds", [](const std::string& text) { return parse_seconds(text); });

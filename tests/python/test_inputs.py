@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import perclock
+from perclock._bench.inputs import clone_count
 
 HOST = {"device": "host", "calls": 8}
 
@@ -407,3 +408,21 @@ def test_a_tuning_drops_a_candidate_with_another_result():
 def test_bad_options_are_refused(options, error, cause):
     with pytest.raises(error, match=cause):
         perclock.compare([abs, abs], **options, **HOST)
+
+
+@pytest.mark.parametrize(
+    ("to_fill_cache", "moved_mib", "footprint_mib", "spare_mib", "count"),
+    [
+        (3, 64, 32, 10_000, 12),
+        (3, 64, 32, 0, 3),
+        (1, 400, 200, 10_000, 2),
+        (4, 40, 170, 512, 4),
+        (2048, 1, 1, 10_000, 256),
+        (64, 1, 1024, 10_000, 2),
+    ],
+)
+def test_clones_fill_the_cache_and_take_more_places_only_from_spare_memory(
+    to_fill_cache, moved_mib, footprint_mib, spare_mib, count
+):
+    sizes = (mib << 20 for mib in (moved_mib, footprint_mib, spare_mib))
+    assert clone_count(to_fill_cache, *sizes) == count

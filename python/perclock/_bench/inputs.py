@@ -28,6 +28,9 @@ from perclock._errors import InputError
 # Each costs a Python call in every graph. Where so many do not fill the cache, flushes help.
 _MOST_CLONES = 256
 
+# Where its buffers lie moves a memory-bound kernel's time. So many places average that out.
+_PLACES = 12
+
 # A float32 product may or may not use TF32, so its peak is not implied.
 _PEAK_TYPES = {"bfloat16", "float16", "float64", "float8_e4m3fn", "float8_e5m2"}
 
@@ -56,6 +59,13 @@ def arguments_of(given: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if is_array(given):
         return (given,), {}
     raise wrong_type("inputs", "a tuple of arguments, or a function that returns one", given)
+
+
+def clone_count(to_fill_cache: int, moved: int, footprint: int, spare: int) -> int:
+    """Slices can take a far larger `footprint` than they hold. Only places use `spare` bytes."""
+    affordable = max(1, (2 << 30) // max(footprint, 1))
+    places = min(_PLACES, min(spare, 1 << 30) // max(moved, footprint))
+    return max(min(to_fill_cache, _MOST_CLONES, affordable), places)
 
 
 class Inputs:
@@ -124,7 +134,8 @@ class Inputs:
         elif outputs <= {*reference.blanks}:
             clones = self._shared_clones()
         else:  # it writes what the others read
-            clones = [trials.cloner.clone(reference.blanks) for _ in self._shared_clones()]
+            count = self._clone_count(spare=0)
+            clones = [trials.cloner.clone(reference.blanks) for _ in range(count)]
         arrays = clones[-1][1]
         saved = trials.cloner.clone(reference.blanks)[1] if restored else []
 
@@ -206,15 +217,18 @@ class Inputs:
         """All cases use the same, because where a buffer lies affects its speed."""
         if not self._rotation:
             assert self._reference is not None
-            cloner, moved = self._trials.cloner, self._reference.bytes
-            count = 1
-            if self._is_cold and moved:
-                # Slices can take far more memory than they hold. No rotation needs over 2 GiB.
-                affordable = max(1, (2 << 30) // max(cloner.footprint(), 1))
-                needed = _native.clones_for(self._device, moved)
-                count = min(needed, _MOST_CLONES, affordable)
-            self._rotation = [cloner.clone(self._reference.blanks) for _ in range(count)]
+            count = self._clone_count(spare=0 if self._on_host else _native.free_gpu_bytes() // 8)
+            clone = self._trials.cloner.clone
+            self._rotation = [clone(self._reference.blanks) for _ in range(count)]
         return self._rotation
+
+    def _clone_count(self, spare: int) -> int:
+        assert self._reference is not None
+        moved = self._reference.bytes
+        if not (self._is_cold and moved):
+            return 1
+        needed = _native.copies_to_fill_cache(self._device, moved)
+        return clone_count(needed, moved, self._trials.cloner.footprint(), spare)
 
     def _peak_type(self) -> object:
         floats = [each for each in self._trials.cloner.originals if is_floating(each)]
