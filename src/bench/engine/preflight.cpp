@@ -89,6 +89,15 @@ void choose_launch(Session& session, std::size_t index, const std::optional<Call
   each.launch = Launch::graph;
 }
 
+// Returns whether the case's calls are short, and take the host longer than the GPU.
+bool preflight_on_gpu(Session& session, std::size_t index) {
+  const Case& each = session.recording().cases[index];
+  const std::optional<CallCost> plain =
+      each.description.user_code ? watch_case(session, index) : std::nullopt;
+  choose_launch(session, index, plain);
+  return plain && is_queued(each.launch) && each.eager->host_s > plain->time_s;
+}
+
 void measure_stamp_costs(Session& session) {
   std::map<Launch, double> costs_s{{Launch::traced, 0}};
   for (Case& each : session.recording().cases) {
@@ -123,11 +132,7 @@ void run_preflight(Session& session, bool lean) {
       cases[i].trace = Unknown{"an autotuner's candidates are not traced"};
       cases[i].launch = outlasts_blocking(cases[i]) ? Launch::direct : Launch::gated;
     } else if (device.info().kind == DeviceKind::cuda) {
-      const std::optional<CallCost> plain =
-          cases[i].description.user_code ? watch_case(session, i) : std::nullopt;
-      choose_launch(session, i, plain);
-      if (plain && is_queued(cases[i].launch) && cases[i].eager->host_s > plain->time_s)
-        host_bound.push_back(i);
+      if (preflight_on_gpu(session, i)) host_bound.push_back(i);
     }
     if (cases[i].description.user_code) session.collect();  // it may have compiled for minutes
   }

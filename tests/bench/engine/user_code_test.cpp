@@ -1,6 +1,7 @@
 // How the engine treats code that it knows nothing of, on the simulated GPU.
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <random>
 
@@ -197,7 +198,8 @@ TEST(UserCode, TheHeadlineSaysWhenHostTimeReversesTheRanking) {
 }
 
 TEST(UserCode, AHostThatSlowsDownBetweenTwoCasesReversesNoRanking) {
-  for (double from_s = 1e-4; from_s < 0.1; from_s *= 1.2) {
+  for (int step = 0; step < 38; ++step) {
+    const double from_s = 1e-4 * std::pow(1.2, step);
     FakeKernel slower({.cycles = 6600, .draw = 0.1, .host_s = 17e-6}, callable());
     FakeKernel faster({.cycles = 6000, .draw = 0.1, .host_s = 17e-6}, callable());
     SimulatedGpu gpu(1);
