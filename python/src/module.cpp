@@ -11,7 +11,6 @@
 #include <cstdint>
 #include <system_error>
 
-#include "base/cuda/runtime.hpp"
 #include "base/units.hpp"
 #include "bench/analysis/blocks.hpp"
 #include "bench/analysis/lookup.hpp"
@@ -24,6 +23,7 @@
 #include "bench/run/options.hpp"
 #include "bench/run/provenance.hpp"
 #include "bench/store/study_json.hpp"
+#include "bench/workloads/buffer.hpp"
 #include "checkpoints.hpp"
 #include "cli/command_line.hpp"
 #include "fp4.hpp"
@@ -176,13 +176,6 @@ int copies_to_fill_cache(const std::string& device, std::uint64_t bytes) {
   return copies_for(bytes, info.cache_bytes, Cache::cold);
 }
 
-std::size_t free_gpu_bytes() {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  check_cuda(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
-  return free;
-}
-
 void bind_outcome(nb::module_& module) {
   nb::class_<Outcome> outcome(module, "Outcome");
   bind_regression_check(module, outcome);
@@ -247,7 +240,7 @@ void bind(nb::module_& module) {
   module.def("command_line", command_line);
   module.def("gpu_index", index_of);
   module.def("copies_to_fill_cache", copies_to_fill_cache);
-  module.def("free_gpu_bytes", free_gpu_bytes);
+  module.def("free_gpu_bytes", [] { return free_bytes(DeviceKind::cuda); });
   module.def("short_kernel_name",
              [](const std::string& name) { return printable(short_name({name})); });
   module.def("parse_seconds", [](const std::string& text) { return parse_seconds(text); });

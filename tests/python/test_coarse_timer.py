@@ -20,9 +20,8 @@ def test_a_short_call_and_a_small_gap_read_the_same(monkeypatch, out, launch):  
     assert coarse.to_dict()["environment"]["device"]["timer_step_s"] == pytest.approx(1024e-9)
     assert codes(coarse) == codes(own)
     for a, b in zip(own.measurements, coarse.measurements, strict=True):
-        # Cycles do not depend on the timer, so the clock shows any error in the time. The time
-        # itself differs from run to run: within its interval in a graph, and by more when gated.
+        # Cycles do not depend on the timer, so the clock shows any error in the time. The gaps
+        # between gated launches themselves differ by some percent from run to run.
         assert b.clock_hz.value == pytest.approx(a.clock_hz.value, rel=0.01)
-        overlaps = a.time_s.low <= b.time_s.high and b.time_s.low <= a.time_s.high
-        assert launch == "gated" or overlaps
+        assert launch == "gated" or b.time_s.value == pytest.approx(a.time_s.value, rel=0.01)
         assert len(b.kernels) == len(a.kernels)

@@ -421,7 +421,7 @@ def test_bad_options_are_refused(options, error, cause):
         (64, 1, 1024, 10_000, 2),
     ],
 )
-def test_clones_fill_the_cache_and_take_more_places_only_from_spare_memory(
+def test_clones_fill_the_cache_and_more_are_made_only_from_spare_memory(
     to_fill_cache, moved_mib, footprint_mib, spare_mib, count
 ):
     sizes = (mib << 20 for mib in (moved_mib, footprint_mib, spare_mib))

@@ -28,8 +28,8 @@ from perclock._errors import InputError
 # Each costs a Python call in every graph. Where so many do not fill the cache, flushes help.
 _MOST_CLONES = 256
 
-# Where its buffers lie moves a memory-bound kernel's time. So many places average that out.
-_PLACES = 12
+# A memory-bound kernel's time depends on its buffers' addresses. So many clones average that out.
+_CLONES_TO_AVERAGE = 12
 
 # A float32 product may or may not use TF32, so its peak is not implied.
 _PEAK_TYPES = {"bfloat16", "float16", "float64", "float8_e4m3fn", "float8_e5m2"}
@@ -62,10 +62,10 @@ def arguments_of(given: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 def clone_count(to_fill_cache: int, moved: int, footprint: int, spare: int) -> int:
-    """Slices can take a far larger `footprint` than they hold. Only places use `spare` bytes."""
+    """More than fill the cache must fit in `spare` bytes. A slice's `footprint` can be huge."""
     affordable = max(1, (2 << 30) // max(footprint, 1))
-    places = min(_PLACES, min(spare, 1 << 30) // max(moved, footprint))
-    return max(min(to_fill_cache, _MOST_CLONES, affordable), places)
+    to_average = min(_CLONES_TO_AVERAGE, min(spare, 1 << 30) // max(moved, footprint))
+    return max(min(to_fill_cache, _MOST_CLONES, affordable), to_average)
 
 
 class Inputs:

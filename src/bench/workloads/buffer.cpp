@@ -112,15 +112,18 @@ void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes
   wait_for_device("copying a buffer");
 }
 
-void require_memory(DeviceKind device, double bytes) {
-  std::size_t free = 0;
+std::size_t free_bytes(DeviceKind device) {
   // Of memory that a GPU shares with the host, CUDA counts the page cache as taken.
-  if (device == DeviceKind::host || device_attribute(cudaDevAttrIntegrated) != 0) {
-    free = available_memory_bytes();
-  } else {
-    std::size_t total = 0;
-    check_cuda(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
-  }
+  if (device == DeviceKind::host || device_attribute(cudaDevAttrIntegrated) != 0)
+    return available_memory_bytes();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check_cuda(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
+  return free;
+}
+
+void require_memory(DeviceKind device, double bytes) {
+  const std::size_t free = free_bytes(device);
   if (bytes <= static_cast<double>(free)) return;
   throw OutOfMemory(
       formatted("too little memory: it needs {} and the {} has {} free; make it "

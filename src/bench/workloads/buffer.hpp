@@ -57,6 +57,9 @@ class Buffer {
 /// Copies between any of the host's memory and the device's, once the device is idle.
 void move_bytes(DeviceKind device, void* to, const void* from, std::size_t bytes);
 
+/// Of the host, or of the current GPU.
+std::size_t free_bytes(DeviceKind device);
+
 /// Throws DeviceError, at once, if the device has less than `bytes` free.
 void require_memory(DeviceKind device, double bytes);
 
