@@ -174,18 +174,21 @@ def test_clones_keep_strides_alignment_aliasing_and_gradients(torch):
 
 
 def test_a_cold_run_rotates_over_clones_and_a_warm_one_does_not():
-    addresses = {"cold": set(), "warm": set()}
-    for cache, seen in addresses.items():
+    device = perclock.measure(lambda: None, **HOST).to_dict()["environment"]["device"]
+    x = np.ones(device["cache_bytes"] // 4, "u1")
+
+    def last_addresses(cache):
+        seen = []
         result = perclock.measure(
-            lambda x, seen=seen: seen.add(x.ctypes.data),
-            inputs=(normal(4096),),
-            cache=cache,
-            device="host",
-            budget=0.02,
+            lambda x: seen.append(x.ctypes.data), inputs=x, cache=cache, device="host", calls=40
         )
         assert result.measurement().cache == cache
-    assert len(addresses["cold"]) >= 256
-    assert len(addresses["warm"]) <= 4  # the untimed trials have their own
+        return seen[-24:]
+
+    cold = last_addresses("cold")
+    assert len(set(cold)) == 12  # they fill the cache three times
+    assert cold[:12] == cold[12:]
+    assert len(set(last_addresses("warm"))) == 1
 
 
 def test_bytes_and_operands_come_from_the_inputs():
