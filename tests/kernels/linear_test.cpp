@@ -213,10 +213,20 @@ TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
         {weights->image().column_scales(), 1, x.data, bf16, tokens + 3, x.strides[0], nullptr,
          it.y.data, bf16, it.options.bias.value_or(Array{}).data},
         weights->image().tiles()};
-    for (int i = 0; i < WgmmaPlan::max_panels(tokens) * WgmmaPlan::max_split; ++i) {
-      const WgmmaPlan plan{tokens, 1 + i / WgmmaPlan::max_split, 1 + i % WgmmaPlan::max_split, 3};
+    std::vector<WgmmaPlan> plans;
+    for (int panels = 1; panels <= WgmmaPlan::max_panels(tokens); ++panels) {
+      for (const int split : {1, 2, 3, 4, 6}) plans.push_back({tokens, panels, split, 3});
+      for (const int blocks : {1, 3, 7, 100}) {
+        for (int waves = 0; waves <= 2; ++waves)
+          plans.push_back({tokens, panels, 1, 3, 0, blocks, waves});
+      }
+    }
+    for (const WgmmaPlan& plan : plans) {
+      const DeviceMemory workspace = allocate_on_device(plan.workspace_bytes() + 1);
+      check_cuda(cudaMemset(workspace.get(), 0xFF, plan.workspace_bytes()), "");
       it.poison();
-      launch_wgmma(nvfp4_format(), product, plan, nullptr);
+      launch_wgmma(nvfp4_format(), product, plan, static_cast<std::byte*>(workspace.get()),
+                   nullptr);
       EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
     }
   }
@@ -242,9 +252,10 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
         CudaGraph ready = upload_graph(graph, stream.get());
         return std::tuple(std::move(ready), std::move(stream), std::move(workspace));
       };
-      nvfp4::linear(cases[0].x, weights, cases[0].y, nullptr, {cases[0].options.bias, variant});
-      const std::vector<std::uint16_t> first = cases[0].bits();
       const std::array graphs{replay(cases[0]), replay(cases[1]), replay(cases[2])};
+      check_cuda(cudaDeviceSynchronize(), "");
+      check_cuda(cudaGraphLaunch(std::get<0>(graphs[0]).get(), nullptr), "");
+      const std::vector<std::uint16_t> first = cases[0].bits();
       for (const LinearCase& it : cases) it.poison();
       for (int i = 0; i < 30; ++i) {
         const auto& [graph, stream, workspace] = graphs.at(i % 3);
@@ -252,6 +263,51 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
       }
       for (const LinearCase& it : cases) EXPECT_TRUE(it.bits() == first) << variant;
     }
+  }
+}
+
+// The first GEMM's output is the second one's weights, x and bias. Both run again and again, on
+// inputs that alternate, so that anything read early or from a stale cache is the other's.
+TEST_F(CudaLinear, ADependentLaunchSeesAllThatTheKernelBeforeWrote) {
+  constexpr int tokens = 8;
+  constexpr int size = 4096;
+  const std::array sources{LinearCase(random_inputs(64, 4608, size, bf16, bf16, false, random_)),
+                           LinearCase(random_inputs(64, 4608, size, bf16, bf16, false, random_))};
+  const std::array weights{sources[0].prepare(), sources[1].prepare()};
+  const Array& written = sources[0].y;
+  const packed::Weights tiles =
+      nvfp4_format().weights(static_cast<std::byte*>(written.data), 256, size);
+  ASSERT_EQ(tiles.bytes(), 64 * 4608 * 2);
+  constexpr std::size_t outputs = std::size_t{tokens} * 256;
+  const DeviceMemory y = allocate_on_device(outputs * 2 * 20);
+
+  for (const bool is_wgmma : {false, true}) {
+    if (is_wgmma && current_device_caps(true)->unavailable.contains(Variant::wgmma)) continue;
+    const auto run = [&](bool dependent) {
+      for (std::size_t i = 0; i < 20; ++i) {
+        nvfp4::linear(sources.at(i % 2).x, weights.at(i % 2), written, nullptr,
+                      {.dependent_launch = dependent});
+        const TileParams params{{.x = written.data,
+                                 .tokens = tokens,
+                                 .x_stride = size,
+                                 .y = static_cast<std::uint16_t*>(y.get()) + i * outputs,
+                                 .bias = written.data,
+                                 .dependent_launch = dependent},
+                                tiles};
+        if (is_wgmma) {
+          launch_wgmma(nvfp4_format(), params, {tokens, 1, 4, 3}, nullptr, nullptr);
+        } else {
+          launch_mma(nvfp4_format(), params, {}, nullptr);
+        }
+      }
+      std::vector<std::uint16_t> bits(outputs * 20);
+      check_cuda(cudaMemcpy(bits.data(), y.get(), 2 * bits.size(), cudaMemcpyDefault), "");
+      return bits;
+    };
+    const std::vector<std::uint16_t> expected = run(false);
+    ASSERT_FALSE(
+        std::equal(expected.begin(), expected.begin() + outputs, expected.begin() + outputs));
+    EXPECT_TRUE(run(true) == expected) << (is_wgmma ? "wgmma" : "mma");
   }
 }
 

@@ -48,6 +48,8 @@ class Fp4Gemm final : public CheckedGemm {
       workspace_ = pool.scratch(choice.workspace_bytes);
       options_.workspace = workspace_->data(0);
       options_.workspace_bytes = choice.workspace_bytes;
+    }
+    if (choice.plan.empty()) {
       pool.software()["cublaslt"] =
           weights_[0]->caps().cublaslt_handle ? cublaslt_version() : "none";
     }
