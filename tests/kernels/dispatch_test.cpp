@@ -147,7 +147,7 @@ TEST_F(TableFile, NamesWhatIsWrong) {
 }
 
 TEST(Dispatch, GivesWeightsWithWideScalesToTheOneVariantThatHoldsThem) {
-  LinearProblem problem{.m = 16, .n = 4096, .k = 4096, .kind = Fp4Kind::mxfp4};
+  LinearProblem problem{.m = 1, .n = 4096, .k = 4096, .kind = Fp4Kind::mxfp4};
   EXPECT_EQ(dispatch(problem, "sm_90", {}, tuning_tables()).variant, mma);
   problem.has_wide_scales = true;
   EXPECT_EQ(dispatch(problem, "sm_90", {}, tuning_tables()).variant, Variant::fma);
@@ -189,8 +189,7 @@ TEST(Plans, FitTheCardForAnyShape) {
 }
 
 TEST(Plans, SplitKWhereTheRowsAloneWouldLeaveSmsIdle) {
-  const WgmmaPlan plan = plan_wgmma({16, 1024, 16384}, h200());
-  EXPECT_GE(1024 / 64 / plan.panels * plan.split, 80);
+  EXPECT_GE(plan_wgmma({16, 1024, 16384}, h200()).schedule(16, 1024, 16384).blocks, 80);
   EXPECT_EQ(plan_wgmma({4096, 8192, 8192}, h200()).split, 1);
   EXPECT_GE(plan_wgmma({16, 5120, 17408}, h200()).schedule(16, 5120, 17408).blocks, 130);
   EXPECT_EQ(plan_wgmma({.m = 16, .n = 5120, .k = 17408, .has_workspace = false}, h200())

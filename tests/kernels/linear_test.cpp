@@ -271,8 +271,12 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
 TEST_F(CudaLinear, ADependentLaunchSeesAllThatTheKernelBeforeWrote) {
   constexpr int tokens = 8;
   constexpr int size = 4096;
-  const std::array sources{LinearCase(random_inputs(64, 4608, size, bf16, bf16, false, random_)),
-                           LinearCase(random_inputs(64, 4608, size, bf16, bf16, false, random_))};
+  const auto source = [&] {
+    LinearInputs inputs = random_inputs(64, 4608, size, bf16, bf16, false, random_);
+    std::ranges::fill(inputs.bias, 256);  // outputs near it are finite scales too, read as tiles
+    return LinearCase(inputs);
+  };
+  const std::array sources{source(), source()};
   const std::array weights{sources[0].prepare(), sources[1].prepare()};
   const Array& written = sources[0].y;
   const packed::Weights tiles =
@@ -286,7 +290,7 @@ TEST_F(CudaLinear, ADependentLaunchSeesAllThatTheKernelBeforeWrote) {
     const auto run = [&](bool dependent) {
       for (std::size_t i = 0; i < 20; ++i) {
         nvfp4::linear(sources.at(i % 2).x, weights.at(i % 2), written, nullptr,
-                      {.dependent_launch = dependent});
+                      {.bias = sources[0].options.bias, .dependent_launch = dependent});
         const TileParams params{{.x = written.data,
                                  .tokens = tokens,
                                  .x_stride = size,

@@ -77,7 +77,9 @@ std::vector<WgmmaPlan> schedules_of(const WgmmaPlan& tiling, const LinearProblem
     if (ceil_div(plain.k_tiles, ceil_div(plain.k_tiles, split)) == split)
       plans.emplace_back(tiling).split = split;
   }
-  for (int waves = 0; waves <= (problem.has_workspace ? 2 : 0); ++waves) {
+  // Stream-K puts blocks at different k-tiles, so a large x would come from DRAM again and again.
+  const int most_waves = plain.token_tiles < plain.band ? 2 : 1;
+  for (int waves = 0; waves <= (problem.has_workspace ? most_waves : 0); ++waves) {
     WgmmaPlan& plan = plans.emplace_back(tiling);
     plan.blocks = sms;
     plan.streamed_waves = waves;
