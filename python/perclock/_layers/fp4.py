@@ -189,8 +189,10 @@ def _launch(
     shape = (*x.shape[:-1], weights.shape[0])
     with home.current():
         choice = _choose(x, weights, bias, y_type, variant)
-        is_optional = workspace is not None and choice.variant.startswith("wgmma")
-        needed = 0 if is_optional else choice.workspace_bytes
+        # Stream-K's workspace is optional, so whoever gives their own memory gets no allocation.
+        is_optional = choice.variant.startswith("wgmma") and not isinstance(x, Fp4Tensor)
+        allocates = out is None and workspace is None
+        needed = choice.workspace_bytes if allocates or not is_optional else 0
         outputs = outputs_of(home, shape, y_type, out, bias, workspace, needed)
         # It must live until its address has been used.
         kept = (_dense_of if isinstance(x, Fp4Tensor) else rows_of)(x, home, out is None)

@@ -11,8 +11,6 @@
 namespace perclock::internal {
 namespace {
 
-constexpr int ceil_div(int whole, int part) { return (whole + part - 1) / part; }
-
 // An SM's register file has four partitions, and a thread's registers are allocated in eights.
 int blocks_by_registers(const WgmmaPlan& plan, int registers) {
   const int warps_per_partition = 16384 / (32 * 8 * ceil_div(registers, 8));

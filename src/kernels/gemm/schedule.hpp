@@ -14,6 +14,10 @@
 
 namespace perclock::internal {
 
+__host__ __device__ constexpr int ceil_div(int whole, int part) {
+  return (whole + part - 1) / part;
+}
+
 struct Piece {
   int tile = 0;
   int first_k_tile = 0;
@@ -51,7 +55,7 @@ struct Schedule {
 
   /// Of a piece that ends a tile: how many blocks just below its own hold the rest.
   __host__ __device__ int peers_of(const Piece& piece) const {
-    return piece.first_k_tile == 0 ? 0 : (piece.first_k_tile + share - 1) / share;
+    return piece.first_k_tile == 0 ? 0 : ceil_div(piece.first_k_tile, share);
   }
 };
 

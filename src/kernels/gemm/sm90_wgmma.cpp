@@ -45,24 +45,23 @@ WgmmaOccupancy load_wgmma_kernels(const TileFormat& format) {
 
 Schedule WgmmaPlan::schedule(int m, int n, int k) const {
   constexpr int band_tokens = 1024;
-  const auto parts = [](int whole, int part) { return static_cast<int>(divide_up(whole, part)); };
-  Schedule made{.token_tiles = parts(m, tokens),
-                .row_tiles = parts(n, panels * packed::panel_rows),
-                .k_tiles = parts(k, packed::tile_columns),
+  Schedule made{.token_tiles = ceil_div(m, tokens),
+                .row_tiles = ceil_div(n, panels * packed::panel_rows),
+                .k_tiles = ceil_div(k, packed::tile_columns),
                 .band = band_tokens / tokens,
                 .split = split};
   const int tiles = made.tiles();
   if (split > 1) {
     made.blocks = tiles * split;
-    made.share = parts(made.k_tiles, split);
+    made.share = ceil_div(made.k_tiles, split);
   } else if (streamed_waves == 0) {
     made.blocks = blocks == 0 ? tiles : std::min(blocks, tiles);
     made.whole_tiles = tiles;
   } else {
-    made.whole_tiles = std::max(parts(tiles, blocks) - streamed_waves, 0) * blocks;
+    made.whole_tiles = std::max(ceil_div(tiles, blocks) - streamed_waves, 0) * blocks;
     const int streamed = (tiles - made.whole_tiles) * made.k_tiles;
-    made.share = parts(streamed, blocks);
-    made.blocks = made.whole_tiles > 0 ? blocks : parts(streamed, made.share);
+    made.share = ceil_div(streamed, blocks);
+    made.blocks = made.whole_tiles > 0 ? blocks : ceil_div(streamed, made.share);
   }
   return made;
 }
