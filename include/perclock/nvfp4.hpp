@@ -100,11 +100,11 @@ struct LinearOptions {
   std::string variant = "auto";
 
   /// Scratch memory, for one stream at a time. It may be uninitialised. Without it, a variant
-  /// allocates what it needs from CUDA's stream-ordered pool, and `wgmma` does without stream-K.
+  /// allocates what it needs from CUDA's stream-ordered pool, and W4A16 does without stream-K.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
 
-  /// From sm_90: whether `mma` and `wgmma` start, and fetch weights into L2, before the kernel
+  /// From sm_90: whether `mma` and `wgmma` start, and may fetch weights into L2, before the kernel
   /// ahead of them has ended. It is always safe, but pays only if that kernel releases its
   /// dependents early. By default they do so in a graph, straight after another of these GEMMs.
   std::optional<bool> dependent_launch = {};

@@ -201,33 +201,55 @@ TEST_F(CudaLinear, AnInfinityOrANanInXSpoilsOnlyItsOwnRow) {
   expect_right(inputs, /*bound=*/false);
 }
 
-// Twelve slabs, the last ragged: the pipeline wraps, and split-K of 7 or 8 leaves blocks idle.
-TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExact) {
+std::vector<WgmmaPlan> every_plan_for(int tokens) {
+  std::vector<WgmmaPlan> plans;
+  for (int panels = 1; panels <= WgmmaPlan::max_panels(tokens); ++panels) {
+    for (int split = 1; split <= WgmmaPlan::max_split; ++split)
+      plans.push_back({tokens, panels, split, 3});
+    for (const int blocks : {1, 3, 7, 100}) {
+      for (int waves = 0; waves <= 2; ++waves)
+        plans.push_back({tokens, panels, 1, 3, 0, blocks, waves});
+    }
+  }
+  return plans;
+}
+
+TileParams params_of(const LinearCase& it, const PreparedWeights& weights) {
+  const auto& x = std::get<Array>(it.x);
+  return {{.column_scales = weights.image().column_scales(),
+           .x = x.data,
+           .tokens = static_cast<int>(x.shape[0]),
+           .x_stride = x.strides[0],
+           .y = it.y.data,
+           .bias = it.options.bias.value_or(Array{}).data,
+           .dependent_launch = true},
+          weights.image().tiles()};
+}
+
+// Each block of any cluster gets some of 31 slabs, the last ragged. Two products follow each other
+// on one workspace, so a flag that stayed set would pass the first one's sums to the second.
+TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExactOnAUsedWorkspace) {
   if (current_device_caps(true)->unavailable.contains(Variant::wgmma))
     GTEST_SKIP() << "this GPU has no wgmma";
+  constexpr std::size_t workspace_bytes = std::size_t{16} << 20U;
+  const DeviceMemory workspace = allocate_on_device(workspace_bytes);
+  check_cuda(cudaMemset(workspace.get(), 0xFF, workspace_bytes), "");
   for (const int tokens : WgmmaPlan::token_counts) {
-    const LinearCase it(random_inputs(tokens + 3, 331, 11 * 128 + 48, bf16, bf16, true, random_));
-    const auto weights = prepare_weights(it.weights, nullptr);
-    const auto& x = std::get<Array>(it.x);
-    const TileParams product{
-        {weights->image().column_scales(), 1, x.data, bf16, tokens + 3, x.strides[0], nullptr,
-         it.y.data, bf16, it.options.bias.value_or(Array{}).data},
-        weights->image().tiles()};
-    std::vector<WgmmaPlan> plans;
-    for (int panels = 1; panels <= WgmmaPlan::max_panels(tokens); ++panels) {
-      for (const int split : {1, 2, 3, 4, 6}) plans.push_back({tokens, panels, split, 3});
-      for (const int blocks : {1, 3, 7, 100}) {
-        for (int waves = 0; waves <= 2; ++waves)
-          plans.push_back({tokens, panels, 1, 3, 0, blocks, waves});
+    const auto random_case = [&] {
+      return LinearCase(random_inputs(tokens + 3, 331, 30 * 128 + 48, bf16, bf16, true, random_));
+    };
+    const std::array cases{random_case(), random_case()};
+    const std::array weights{prepare_weights(cases[0].weights, nullptr),
+                             prepare_weights(cases[1].weights, nullptr)};
+    for (const WgmmaPlan& plan : every_plan_for(tokens)) {
+      ASSERT_LE(plan.workspace_bytes(), workspace_bytes);
+      for (const LinearCase& it : cases) it.poison();
+      for (std::size_t i = 0; i < cases.size(); ++i) {
+        launch_wgmma(nvfp4_format(), params_of(cases.at(i), *weights.at(i)), plan,
+                     static_cast<std::byte*>(workspace.get()), nullptr);
       }
-    }
-    for (const WgmmaPlan& plan : plans) {
-      const DeviceMemory workspace = allocate_on_device(plan.workspace_bytes() + 1);
-      check_cuda(cudaMemset(workspace.get(), 0xFF, plan.workspace_bytes()), "");
-      it.poison();
-      launch_wgmma(nvfp4_format(), product, plan, static_cast<std::byte*>(workspace.get()),
-                   nullptr);
-      EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
+      for (const LinearCase& it : cases)
+        EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
     }
   }
 }

@@ -145,8 +145,8 @@ void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, 
                    const nvfp4::LinearOptions& options, Stream stream) {
   Call call(x, weights, out, options);
   if (call.problem.m == 0) return;
-  // An allocation would cost more than stream-K gains.
-  if (is_wgmma(call.kernel.decision.variant) &&
+  // An allocation would cost more than stream-K gains, but W4A4 makes one anyway.
+  if (is_wgmma(call.kernel.decision.variant) && !call.problem.is_w4a4() &&
       options.workspace_bytes < call.offsets.buffers.bytes)
     call = Call(x, weights, out, options, /*has_workspace=*/false);
   const Target target = target_of(weights.caps().device, stream);

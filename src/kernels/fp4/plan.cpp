@@ -72,8 +72,7 @@ std::vector<WgmmaPlan> schedules_of(const WgmmaPlan& tiling, const LinearProblem
   const Schedule plain = tiling.schedule(problem.m, problem.n, problem.k);
   std::vector plans{tiling};
   for (int split = 2; split <= WgmmaPlan::max_split && plain.tiles() <= 4 * sms; ++split) {
-    if (ceil_div(plain.k_tiles, ceil_div(plain.k_tiles, split)) == split)
-      plans.emplace_back(tiling).split = split;
+    if (WgmmaPlan::can_split(plain.k_tiles, split)) plans.emplace_back(tiling).split = split;
   }
   // Stream-K puts blocks at different k-tiles, so a large x would come from DRAM again and again.
   const int most_waves = plain.token_tiles < plain.band ? 2 : 1;

@@ -63,8 +63,8 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
 }
 
 // In stream-K, a block's partial sums wait in the workspace for the higher block that finishes the
-// tile. A block waits only for lower ones, which the GPU starts first, so this needs no more than
-// one block to be resident.
+// tile. A block waits only for lower ones. Like CUB's scan, this assumes that the GPU starts blocks
+// in order, and then needs only one of them to be resident.
 template <int Tokens>
 class Partials {
  public:

@@ -1,5 +1,7 @@
 #include "kernels/gemm/sm90_wgmma.hpp"
 
+#include <stdexcept>
+
 #include "base/cuda/runtime.hpp"
 #include "base/units.hpp"
 #include "kernels/gemm/launch.hpp"
@@ -52,6 +54,7 @@ Schedule WgmmaPlan::schedule(int m, int n, int k) const {
                 .split = split};
   const int tiles = made.tiles();
   if (split > 1) {
+    if (!can_split(made.k_tiles, split)) throw std::logic_error("K is too short for this split-K");
     made.blocks = tiles * split;
     made.share = ceil_div(made.k_tiles, split);
   } else if (streamed_waves == 0) {

@@ -62,7 +62,11 @@ struct WgmmaPlan {
     return streamed_waves == 0 ? 0 : static_cast<std::size_t>(blocks) * partial_bytes();
   }
 
-  /// A `split` must leave each block of a cluster some of K.
+  /// Whether each block of a cluster gets some of K. One without would hang the others.
+  static constexpr bool can_split(int k_tiles, int split) {
+    return (split - 1) * ceil_div(k_tiles, split) < k_tiles;
+  }
+
   Schedule schedule(int m, int n, int k) const;
 
   int shared_bytes() const {
