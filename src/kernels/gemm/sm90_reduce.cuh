@@ -77,7 +77,8 @@ class Partials {
   __device__ void send(const Accumulators<Tokens>& acc) const {
 #pragma unroll
     for (int b_frag = 0; b_frag < b_frags; ++b_frag)
-      __stcg(sums(0, b_frag), cuda::std::bit_cast<float4>(fragment_of<Tokens>(acc, b_frag)));
+      ptx::st_global_cg(sums(0, b_frag),
+                        cuda::std::bit_cast<float4>(fragment_of<Tokens>(acc, b_frag)));
     ptx::mbarrier_arrive(cta_.sent());
   }
 

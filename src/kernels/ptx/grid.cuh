@@ -22,6 +22,13 @@ __device__ inline void launch_next_grid() {
 #endif
 }
 
+/// To L2, past this SM's L1.
+__device__ inline void st_global_cg(float4* to, float4 value) {
+  asm volatile("st.global.cg.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(value.x), "f"(value.y),
+               "f"(value.z), "f"(value.w)
+               : "memory");
+}
+
 __device__ inline void st_release(std::uint64_t* to, std::uint64_t value) {
   asm volatile("st.release.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
