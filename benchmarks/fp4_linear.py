@@ -92,9 +92,7 @@ def pytorch(_: argparse.Namespace) -> Iterator[Figure]:
         cases = {
             "eager": partial(torch.nn.functional.linear, x, values),
             "compiled": partial(compiled, x, values),
-            "ours": partial(
-                perclock.nvfp4.linear, x, perclock.nvfp4.prepare(q), dependent_launch=False
-            ),
+            "ours": partial(perclock.nvfp4.linear, x, perclock.nvfp4.prepare(q)),
         }
         result = perclock.compare(cases, regime="interleaved", launch="graph", budget=1)
         for each in result.to_dict()["measurements"]:

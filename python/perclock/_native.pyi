@@ -170,11 +170,7 @@ class Plan:
     workspace_bytes: int
     def launch(
         self, x: int, weights: int, bias: int, y: int, workspace: int, stream: int, /
-    ) -> bool: ...
-
-class GraphLifetime:
-    has_ended: bool
-    def __init__(self, stream: int, /) -> None: ...
+    ) -> None: ...
 
 def fp4_plan(
     gpu: int, format: str, weights: _ImageShape, call: tuple[int, str, bool], quantizes_x: bool, /
@@ -203,7 +199,6 @@ class Fp4Weights:
         bias: int | None,
         workspace: tuple[int, int],
         variant: str,
-        dependent_launch: bool | None,
         stream: int,
         /,
     ) -> None: ...
