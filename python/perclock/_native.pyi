@@ -170,7 +170,11 @@ class Plan:
     workspace_bytes: int
     def launch(
         self, x: int, weights: int, bias: int, y: int, workspace: int, stream: int, /
-    ) -> None: ...
+    ) -> bool: ...
+
+class GraphLifetime:
+    has_ended: bool
+    def __init__(self, stream: int, /) -> None: ...
 
 def fp4_plan(
     gpu: int, format: str, weights: _ImageShape, call: tuple[int, str, bool], quantizes_x: bool, /

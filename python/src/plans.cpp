@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "base/cuda/context.hpp"
+#include "base/cuda/runtime.hpp"
 #include "images.hpp"
 #include "interpreter.hpp"
 #include "kernels/fp4/device_caps.hpp"
@@ -24,7 +25,8 @@ struct PlanHandle {
   int gpu;
   ShapePlan plan;
 
-  void launch(Address x, Address weights, Address bias, Address y, Address workspace,
+  // Returns whether a graph has captured the call.
+  bool launch(Address x, Address weights, Address bias, Address y, Address workspace,
               Address stream) const {
     if (weights == 0) throw InputError("packed_weight: its memory has been freed");
     const nb::gil_scoped_release unlocked;  // a full queue of launches blocks
@@ -33,7 +35,15 @@ struct PlanHandle {
         {std::bit_cast<void*>(x), std::bit_cast<std::byte*>(weights), std::bit_cast<void*>(bias),
          std::bit_cast<void*>(y), std::bit_cast<std::byte*>(workspace)},
         std::bit_cast<Stream>(stream));
+    return is_capturing(std::bit_cast<Stream>(stream));
   }
+};
+
+struct GraphLifetime {
+  explicit GraphLifetime(Address stream)
+      : token(lifetime_of_capture(std::bit_cast<Stream>(stream))) {}
+
+  std::weak_ptr<void> token;
 };
 
 }  // namespace
@@ -43,6 +53,9 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("workspace_bytes",
                    [](const PlanHandle& self) { return self.plan.workspace_bytes; })
       .def("launch", &PlanHandle::launch);
+  nb::class_<GraphLifetime>(module, "GraphLifetime")
+      .def(nb::init<Address>())
+      .def_prop_ro("has_ended", [](const GraphLifetime& self) { return self.token.expired(); });
   module.def("fp4_plan", [](int gpu, const std::string& format, const ImageShape& weights,
                             const CallView& call, bool quantizes_x) {
     const GpuSelection selection(gpu);

@@ -188,3 +188,15 @@ def test_replayed_steps_give_the_logits_of_one_pass_and_keep_no_memory(family):
                 assert relative_error(torch.stack(seen, 1)[row], expected) < 0.03
         reserved.append(torch.cuda.memory_reserved())
     assert reserved[-2] == reserved[-1]
+
+
+def test_a_finished_generate_holds_off_no_new_weights():
+    perclock.convert(model := tiny("llama"), "lossless")
+    if model.device.type != "cuda":
+        pytest.skip("it needs CUDA's graphs")
+    torch.compiler.reset()
+    ids, other = torch.randint(1, 96, (1, 5)), tiny("llama")
+    with torch.device("cpu"):
+        model.generate(ids, max_new_tokens=4, eos_token_id=None, cache_implementation="static")
+    model.load_state_dict(other.state_dict())
+    assert relative_error(model(ids).logits.detach(), other(ids).logits.detach()) < 0.03

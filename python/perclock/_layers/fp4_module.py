@@ -103,13 +103,8 @@ class Fp4Linear(PackedLinear):
         except InputError as error:
             raise InputError(f"weight: {error}") from None
 
-    def _replace(self, image: Tensor, in_place: bool) -> None:
-        """A graph that has captured the layer then sees the new weights."""
-        if in_place and image.shape == self.packed_weight.shape:
-            self.packed_weight.copy_(image)
-            self._share()  # accelerate moves each part's buffer apart
-        else:
-            super()._replace(image, in_place)
+    def _can_overwrite_with(self, image: Tensor) -> bool:
+        return bool(image.shape == self.packed_weight.shape)
 
 
 def _device_of(codes: Any) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.captures import UNSEEN_BY_GRAPH, is_captured
 from perclock._layers.fusion import Fusion, Tensors, joined
 from perclock._layers.operators import LOSSLESS, NVFP4_W4A4, compute, is_differentiated, linear
 from perclock._layers.weight_view import WeightView, refuse_writing
@@ -111,6 +112,9 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
 
     def _blank(self, device: torch.device) -> Tensors:
         """Stored tensors of the right shapes, for a layer that holds no values."""
+        raise NotImplementedError
+
+    def _can_overwrite_with(self, image: Tensor) -> bool:
         raise NotImplementedError
 
     def _names_with(self, weight: Tensor | None) -> tuple[str, ...]:
@@ -288,10 +292,15 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         except InputError as error:
             errors.append(f"{prefix}{error}")
             return
+        if not assigns and self._can_overwrite_with(image):
+            image = self.packed_weight.copy_(image)  # so a graph sees the new weights
+        elif not assigns and is_captured(self.packed_weight):
+            errors.append(f"{prefix}weight: {UNSEEN_BY_GRAPH}")
+            return
         self._arrived = {} if is_whole else {name: each.clone() for name, each in arrived.items()}
-        self._replace(image, in_place=not assigns)
+        self._replace(image)
 
-    def _replace(self, image: Tensor, in_place: bool) -> None:
+    def _replace(self, image: Tensor) -> None:
         self.packed_weight = image
         self._share()
         self._arrive()
@@ -335,7 +344,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
                 "save it without _use_new_zipfile_serialization=False"
             )
         stored = {name: data.view(dtype) for name, (data, dtype) in stored.items()}
-        self._replace(self._image_with(stored, marker.device), in_place=False)
+        self._replace(self._image_with(stored, marker.device))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PackedLinear":
         clone: PackedLinear = memo.setdefault(id(self), object.__new__(type(self)))

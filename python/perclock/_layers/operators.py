@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import home_of
+from perclock._layers.captures import note_capture
 from perclock._layers.fp4 import unpack_image
 from perclock._layers.fp4_tensor import Fp4Tensor
 from perclock.lossless._packed import Packed, values_of
@@ -59,6 +60,8 @@ def _values(weight: Tensor, rows: int, columns: int, format: str) -> Tensor:
     """In the narrowest type that holds them."""
     _check_format(format)
     image = image_of(weight)
+    if weight.is_cuda and torch.cuda.is_current_stream_capturing():
+        note_capture(weight)
     if format == LOSSLESS:
         return values_of(Packed(image, (rows, columns)))
     shape = rows, columns, image.numel()
@@ -87,7 +90,7 @@ def _check_call(x: Any, device: torch.device, bias: Any, rows: int, columns: int
 
 
 class _Launch(NamedTuple):
-    run: Callable[[int, int, int, int, int, int], None]
+    run: Callable[[int, int, int, int, int, int], bool]
     gpu: int
     shape: tuple[int, ...]
     workspace_bytes: int
@@ -140,19 +143,21 @@ def compute(
         with torch.cuda.device(gpu):
             return compute(x, weight, bias, rows, columns, format)
     stream = torch._C._cuda_getCurrentRawStream(gpu)
-    x, weight = dense(x), dense(weight)
+    x, image = dense(x), dense(weight)
     if bias is not None:
         bias = dense(bias if bias.dtype is x.dtype else bias.to(x.dtype))
     y = x.new_empty(shape)
     workspace = weight.new_empty(workspace_bytes) if workspace_bytes else None
-    run(
+    is_captured = run(
         x.data_ptr(),
-        weight.data_ptr(),
+        image.data_ptr(),
         0 if bias is None else bias.data_ptr(),
         y.data_ptr(),
         0 if workspace is None else workspace.data_ptr(),
         stream,
     )
+    if is_captured:
+        note_capture(weight)
     return y
 
 

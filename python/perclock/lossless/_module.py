@@ -63,6 +63,9 @@ class Linear(PackedLinear):
     def _layout(self) -> "_native.LosslessWeights":
         return _native.LosslessWeights(self._image_shape(), 0, None)
 
+    def _can_overwrite_with(self, image: Tensor) -> bool:
+        return False  # a Packed may share the memory, and the size seldom stays the same
+
     def _names_with(self, weight: Tensor | None) -> tuple[str, ...]:
         is_fp8 = self._layout().is_fp8 if weight is None else getattr(weight, "dtype", 0) == _FP8
         return self._STORED_NAMES if is_fp8 else ("weight",)

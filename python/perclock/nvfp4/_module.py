@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from perclock import _native
+from perclock._layers.captures import UNSEEN_BY_GRAPH, is_captured
 from perclock._layers.fp4_module import Fp4Linear, tensor_on
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import PackedLinear
@@ -101,10 +102,15 @@ class Linear(Fp4Linear):
         super()._apply(*args, **options)
         has_arrived = self.packed_weight.is_cuda and not was_on_gpu
         if self.quantize_input and has_arrived and self._holds_values():
-            self._replace(self._pack(self._unpack(), self.packed_weight.device, True), False)
+            self._replace(self._pack(self._unpack(), self.packed_weight.device, True))
         return self
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        adds_smoothing = self.pre_quant_scale is None and f"{prefix}pre_quant_scale" in state
+        if adds_smoothing and is_captured(self.packed_weight):
+            errors = args[-1]
+            errors.append(f"{prefix}pre_quant_scale: {UNSEEN_BY_GRAPH}")
+            return
         for name, shape in ("pre_quant_scale", (self.in_features,)), ("input_scale", ()):
             if self._buffers[name] is None and isinstance(
                 given := state.get(prefix + name), Tensor

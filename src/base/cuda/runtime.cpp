@@ -11,6 +11,8 @@ namespace perclock::internal {
 
 namespace {
 
+void release_user_object(cudaUserObject_t object) { cudaUserObjectRelease(object); }
+
 // Both functions take a context and an event.
 void apply_to_context(const char* function, const CudaEvent& event) {
   const auto get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
@@ -77,6 +79,29 @@ bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
   check_cuda(cudaStreamIsCapturing(stream, &status), "asking whether a stream is captured");
   return status != cudaStreamCaptureStatusNone;
+}
+
+std::weak_ptr<void> lifetime_of_capture(cudaStream_t stream) {
+  constexpr std::string_view doing = "following a captured graph";
+  cudaStreamCaptureStatus status{};
+  unsigned long long id = 0;
+  cudaGraph_t graph = nullptr;
+  check_cuda(cudaStreamGetCaptureInfo(stream, &status, &id, &graph), doing);
+  if (status != cudaStreamCaptureStatusActive) return {};
+
+  using Token = std::shared_ptr<unsigned long long>;
+  thread_local Token::weak_type last;
+  if (const Token token = last.lock(); token && *token == id) return last;
+  auto token = std::make_unique<Token>(std::make_shared<unsigned long long>(id));
+  cudaUserObject_t created = nullptr;
+  check_cuda(cudaUserObjectCreate(
+                 &created, token.get(), [](void* own) { delete static_cast<Token*>(own); }, 1,
+                 cudaUserObjectNoDestructorSync),
+             doing);
+  last = *token.release();
+  const Owner<cudaUserObject_t, release_user_object> object(created);
+  check_cuda(cudaGraphRetainUserObject(graph, created), doing);
+  return last;
 }
 
 std::size_t count_nodes(const CapturedGraph& graph) {

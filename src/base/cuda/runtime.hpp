@@ -61,6 +61,10 @@ CapturedGraph capture_graph(cudaStream_t stream, const std::function<void()>& en
 
 bool is_capturing(cudaStream_t stream);
 
+/// Of the graph that the stream is capturing. It expires soon after that graph, and all that were
+/// made from it, are destroyed.
+std::weak_ptr<void> lifetime_of_capture(cudaStream_t stream);
+
 std::size_t count_nodes(const CapturedGraph& graph);
 
 /// Ready to be launched on the stream.
