@@ -92,7 +92,9 @@ def pytorch(_: argparse.Namespace) -> Iterator[Figure]:
         cases = {
             "eager": partial(torch.nn.functional.linear, x, values),
             "compiled": partial(compiled, x, values),
-            "ours": partial(perclock.nvfp4.linear, x, perclock.nvfp4.prepare(q)),
+            "ours": partial(
+                perclock.nvfp4.linear, x, perclock.nvfp4.prepare(q), dependent_launch=False
+            ),
         }
         result = perclock.compare(cases, regime="interleaved", launch="graph", budget=1)
         for each in result.to_dict()["measurements"]:

@@ -13,7 +13,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from bars import Figure, hold_with_pytorch
@@ -26,6 +26,12 @@ import perclock
 Layer = Callable[[Tensor], Tensor]
 FORMATS: dict[str, Any] = {"nvfp4": perclock.nvfp4, "mxfp4": perclock.mxfp4}
 LLAMA_BLOCK = (6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)
+DEPENDENT_LAUNCH = {True: None, False: False}  # the default, and off
+
+
+class Setting(NamedTuple):
+    name: str
+    overlaps: bool  # by dependent launch
 
 
 def randn(rows: int, columns: int) -> Tensor:
@@ -37,9 +43,16 @@ def copies_for(q: Any) -> range:
     return range(2 + 3 * torch.cuda.get_device_properties().L2_cache_size // q.codes.nbytes)
 
 
-def ours(kind: str, q: Any) -> list[Layer]:
+def ours(kind: str, q: Any) -> dict[Setting, list[Layer]]:
     module = FORMATS[kind]
-    return [functools.partial(module.linear, weights=module.prepare(q)) for _ in copies_for(q)]
+    copies = [module.prepare(q) for _ in copies_for(q)]
+    return {
+        Setting("ours", overlaps): [
+            functools.partial(module.linear, weights=each, dependent_launch=dependent)
+            for each in copies
+        ]
+        for overlaps, dependent in DEPENDENT_LAUNCH.items()
+    }
 
 
 def humming_layer(kind: str, q: Any) -> Any:
@@ -57,7 +70,7 @@ def humming_layer(kind: str, q: Any) -> Any:
     return layer
 
 
-def humming(kind: str, q: Any, tokens: int) -> dict[str, list[Layer]]:
+def humming(kind: str, q: Any, tokens: int) -> dict[Setting, list[Layer]]:
     """Its default is not always its best, so this gives each setting that wins on some shape."""
     from humming.kernel.humming import HummingKernel
     from humming.tune import get_heuristics_config
@@ -77,8 +90,10 @@ def humming(kind: str, q: Any, tokens: int) -> dict[str, list[Layer]]:
     table = json.dumps([(0, 2**30, each) for each in settings])
     HummingKernel.prepare_kernels(config.to_str(), dense, table)  # compiles them side by side
     return {
-        text: [functools.partial(x, compute_config=dense, tuning_config=text) for x in layers]
-        for text in map(json.dumps, settings)
+        Setting(text, each["use_pdl"]): [
+            functools.partial(x, compute_config=dense, tuning_config=text) for x in layers
+        ]
+        for each, text in zip(settings, map(json.dumps, settings), strict=True)
     }
 
 
@@ -99,7 +114,7 @@ def graphed(run: Callable[[], object], calls: int) -> Callable[[], float]:
     return functools.partial(replay_us, graph, calls)
 
 
-def times_us(cases: dict[str, list[Layer]], x: Tensor, values: Tensor) -> dict[str, float]:
+def times_us(cases: dict[Setting, list[Layer]], x: Tensor, values: Tensor) -> dict[Setting, float]:
     expected, calls = x.float() @ values.T, max(48, *map(len, cases.values()))
     for name, layers in cases.items():
         for layer in layers:
@@ -120,22 +135,29 @@ def read_us(size: int) -> float:
     return 1e6 * float(result.measurement().time_s or "nan")
 
 
-def cell(kind: str, m: int, n: int, k: int) -> tuple[float, str]:
+def cell(kind: str, m: int, n: int, k: int) -> tuple[float, float, str]:
+    """Our gain over Humming's best setting; the same where neither overlaps; and a line of text."""
     q = FORMATS[kind].quantize(randn(n, k))
-    cases = {"ours": ours(kind, q)} | humming(kind, q, m)
-    found = times_us(cases, randn(m, k), FORMATS[kind].dequantize(q))
-    own, best = found.pop("ours"), min(found.values())
+    found = times_us(ours(kind, q) | humming(kind, q, m), randn(m, k), FORMATS[kind].dequantize(q))
+    own, own_plain = (found.pop(Setting("ours", overlaps)) for overlaps in (True, False))
+    gain = min(found.values()) / own
+    gain_plain = min(us for setting, us in found.items() if not setting.overlaps) / own_plain
     share = read_us(q.codes.nbytes + q.scales.nbytes) / own
-    return best / own, f"{kind} {m}x{n}x{k}: {own:.2f} µs, {best / own:.2f}×, {share:.0%} of a read"
+    text = (
+        f"{kind} {m}x{n}x{k}: {own:.2f} µs, {gain:.2f}×, {share:.0%} of a read; "
+        f"without dependent launch {own_plain:.2f} µs, {gain_plain:.2f}×"
+    )
+    return gain, gain_plain, text
 
 
 def against_humming(tokens: tuple[int, ...], least: float, bar: float) -> Iterator[Figure]:
     for kind in FORMATS:
         gains = []
-        for gain, text in (cell(kind, m, n, k) for m in tokens for n, k in SHAPES):
-            gains.append(gain)
+        for gain, plain, text in (cell(kind, m, n, k) for m in tokens for n, k in SHAPES):
+            gains.append((gain, plain))
             yield text, gain >= least
-        yield f"{kind}, M={tokens}: {geometric_mean(gains):.2f}×", geometric_mean(gains) >= bar
+        gain, plain = map(geometric_mean, zip(*gains, strict=True))
+        yield f"{kind}, M={tokens}: {gain:.2f}×; without dependent launch {plain:.2f}×", gain >= bar
 
 
 def few_tokens(_: None) -> Iterator[Figure]:
@@ -147,14 +169,14 @@ def more_tokens(_: None) -> Iterator[Figure]:
 
 
 def untuned(_: None) -> Iterator[Figure]:
-    for gain, text in (cell("nvfp4", *shape) for shape in UNTUNED):
+    for gain, _plain, text in (cell("nvfp4", *shape) for shape in UNTUNED):
         yield text, gain >= 1 / 1.05
 
 
-def through(blocks: list[list[Any]], x: Tensor) -> None:
+def through(blocks: list[list[Any]], x: Tensor, dependent: bool | None) -> None:
     for block in blocks:
         for weights in block:
-            x = perclock.nvfp4.linear(x[:, : weights.shape[1]], weights)
+            x = perclock.nvfp4.linear(x[:, : weights.shape[1]], weights, dependent_launch=dependent)
 
 
 def chain(_: None) -> Iterator[Figure]:
@@ -166,11 +188,19 @@ def chain(_: None) -> Iterator[Figure]:
         reads[kind] = sum(read_us(q.codes.nbytes + q.scales.nbytes) for q in block)
     for tokens, bar in (1, 1.0), (16, 1.1), (128, 1.8):
         x = randn(tokens, 4096)
-        runs = {kind: graphed(functools.partial(through, blocks[kind], x), 32) for kind in FORMATS}
+        runs = {
+            Setting(kind, overlaps): graphed(functools.partial(through, each, x, dependent), 32)
+            for kind, each in blocks.items()
+            for overlaps, dependent in DEPENDENT_LAUNCH.items()
+        }
         found = in_turns(runs, 20)
-        for kind, us in found.items():
-            text = f"{kind}, M={tokens}: {us:.1f} µs a block, {us / reads[kind]:.2f}× a read"
-            yield text, us <= bar * reads[kind] and us <= found["nvfp4"]
+        for kind, read in reads.items():
+            us, plain = found[Setting(kind, True)], found[Setting(kind, False)]
+            text = (
+                f"{kind}, M={tokens}: {us:.1f} µs a block, {us / read:.2f}× a read; "
+                f"without dependent launch {plain:.1f} µs, {plain / read:.2f}×"
+            )
+            yield text, us <= bar * read and us <= found[Setting("nvfp4", True)]
 
 
 CHECKS = few_tokens, more_tokens, chain, untuned

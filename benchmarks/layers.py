@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -20,6 +20,7 @@ from bars import Figure, hold_with_pytorch
 import perclock
 from perclock import lossless, nvfp4
 
+Key = TypeVar("Key")
 LAYERS = {"nvfp4": nvfp4.Linear, "lossless": lossless.Linear}
 SHAPES = (5120, 17408), (34816, 5120), (8192, 8192), (4096, 4096)
 
@@ -32,9 +33,9 @@ def tokens(count: int, columns: int) -> torch.Tensor:
     return torch.randn(count, columns, device="cuda", dtype=torch.bfloat16)
 
 
-def in_turns(runs: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+def in_turns(runs: dict[Key, Callable[[], float]], rounds: int) -> dict[Key, float]:
     """The median of each, after one round to warm up."""
-    seen: dict[str, list[float]] = {name: [] for name in runs}
+    seen: dict[Key, list[float]] = {name: [] for name in runs}
     for turn in range(rounds + 1):
         for name in reversed(runs) if turn % 2 else runs:
             seen[name].append(runs[name]())

@@ -100,9 +100,14 @@ struct LinearOptions {
   std::string variant = "auto";
 
   /// Scratch memory, for one stream at a time. It may be uninitialised. Without it, a variant
-  /// allocates what it needs from CUDA's stream-ordered pool.
+  /// allocates what it needs from CUDA's stream-ordered pool, and W4A16 does without stream-K.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
+
+  /// From sm_90: whether `mma` and `wgmma` start, and may fetch weights into L2, before the kernel
+  /// ahead of them has ended. It is always safe, but pays only if that kernel releases its
+  /// dependents early. By default they do so in a graph, straight after another of these GEMMs.
+  std::optional<bool> dependent_launch = {};
 };
 
 /// out (M×N, contiguous, bf16 or f16) = x · weightsᵀ + bias. It enqueues its work and returns, so a

@@ -203,6 +203,7 @@ class Fp4Weights:
         bias: int | None,
         workspace: tuple[int, int],
         variant: str,
+        dependent_launch: bool | None,
         stream: int,
         /,
     ) -> None: ...

@@ -168,7 +168,8 @@ class PreparedHandle {
 
   void linear(const std::variant<View, MatrixView>& view, Address out, const std::string& y_type,
               std::optional<Address> bias, std::tuple<Address, std::size_t> workspace,
-              const std::string& variant, Address stream) const {
+              const std::string& variant, std::optional<bool> dependent_launch,
+              Address stream) const {
     nvfp4::Activations x;
     std::int64_t tokens = 0;
     if (const auto* const matrix = std::get_if<MatrixView>(&view)) {
@@ -178,7 +179,8 @@ class PreparedHandle {
     }
     nvfp4::LinearOptions options{.variant = variant,
                                  .workspace = std::bit_cast<void*>(std::get<0>(workspace)),
-                                 .workspace_bytes = std::get<1>(workspace)};
+                                 .workspace_bytes = std::get<1>(workspace),
+                                 .dependent_launch = dependent_launch};
     if (bias) options.bias = Array{std::bit_cast<void*>(*bias), type_of(y_type), {rows()}};
     launch_linear(x, *prepared_, {std::bit_cast<void*>(out), type_of(y_type), {tokens, rows()}},
                   options, std::bit_cast<Stream>(stream));
@@ -224,7 +226,7 @@ void bind_fp4(nb::module_& module) {
       .def_prop_ro("image", &PreparedHandle::image)
       .def("choose", &PreparedHandle::choose)
       .def("linear", &PreparedHandle::linear, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg(), nb::arg(), nb::arg());
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace perclock::internal

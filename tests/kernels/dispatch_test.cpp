@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 
 #include "kernels/fp4/arguments.hpp"
 #include "kernels/fp4/device_caps.hpp"
@@ -146,7 +147,7 @@ TEST_F(TableFile, NamesWhatIsWrong) {
 }
 
 TEST(Dispatch, GivesWeightsWithWideScalesToTheOneVariantThatHoldsThem) {
-  LinearProblem problem{.m = 16, .n = 4096, .k = 4096, .kind = Fp4Kind::mxfp4};
+  LinearProblem problem{.m = 1, .n = 4096, .k = 4096, .kind = Fp4Kind::mxfp4};
   EXPECT_EQ(dispatch(problem, "sm_90", {}, tuning_tables()).variant, mma);
   problem.has_wide_scales = true;
   EXPECT_EQ(dispatch(problem, "sm_90", {}, tuning_tables()).variant, Variant::fma);
@@ -158,7 +159,7 @@ WgmmaOccupancy h200() {
   return {132,
           233'472,
           nvfp4_format().tile_bytes,
-          {70, 72, 74, 90, 122, 166},
+          {72, 74, 77, 96, 128, 168},
           {{{132, 66, 39, 30, 22, 17, 15, 15},
             {264, 132, 79, 62, 47, 39, 32, 30},
             {396, 198, 124, 92, 69, 62, 47, 45},
@@ -178,19 +179,57 @@ TEST(Plans, FitTheCardForAnyShape) {
       RC_ASSERT(plan.stages >= 3);
       RC_ASSERT(panels == 0 || plan.panels == panels);
       RC_ASSERT(plan.panels <= WgmmaPlan::max_panels(plan.tokens));
-      RC_ASSERT(problem.m <= 65'535 * plan.tokens);
+      RC_ASSERT(plan.schedule(problem.m, problem.n, problem.k).blocks >= 1);
     }
     const MmaPlan plan = plan_mma(problem, 108);
-    RC_ASSERT(plan.warps >= 1 && plan.warps <= MmaPlan::max_warps);
+    RC_ASSERT(plan.warps >= 1 && plan.warps <= MmaPlan::max_warps(plan.tokens));
     RC_ASSERT(4 * plan.warps * plan.tokens * plan.rows < 48 * 1024);
     RC_ASSERT(problem.m <= 65'535 * plan.tokens);
   });
 }
 
 TEST(Plans, SplitKWhereTheRowsAloneWouldLeaveSmsIdle) {
-  const WgmmaPlan plan = plan_wgmma({16, 1024, 16384}, h200());
-  EXPECT_GE(1024 / 64 / plan.panels * plan.split, 80);
+  EXPECT_GE(plan_wgmma({16, 1024, 16384}, h200()).schedule(16, 1024, 16384).blocks, 80);
   EXPECT_EQ(plan_wgmma({4096, 8192, 8192}, h200()).split, 1);
+  EXPECT_GE(plan_wgmma({16, 5120, 17408}, h200()).schedule(16, 5120, 17408).blocks, 130);
+  EXPECT_EQ(plan_wgmma({.m = 16, .n = 5120, .k = 17408, .has_workspace = false}, h200())
+                .workspace_bytes(),
+            0);
+}
+
+TEST(Schedule, CoversEachKTileOnceAndWaitsOnlyForTheFirstWorkOfLowerBlocks) {
+  expect_property([] {
+    const auto up_to = [](int most) {
+      return *rc::gen::resize(100, rc::gen::inRange(1, most + 1));
+    };
+    const WgmmaPlan plan{.tokens = 256, .blocks = up_to(40), .streamed_waves = up_to(3) - 1};
+    const Schedule schedule = plan.schedule(up_to(3000), up_to(1000), up_to(3000));
+    RC_ASSERT(schedule.blocks <= plan.blocks);
+    std::map<std::pair<int, int>, int> done;  // k-tiles, by place
+    std::map<int, std::vector<int>> senders;  // by tile
+    for (int block = 0; block < schedule.blocks; ++block) {
+      bool has_shared = false;
+      for (Pieces pieces(schedule, block); !pieces.is_done();) {
+        const Piece piece = pieces.next();
+        const auto [token_tile, row_tile] = schedule.place_of(piece.tile);
+        RC_ASSERT(token_tile < schedule.token_tiles && row_tile < schedule.row_tiles);
+        int& so_far = done[{token_tile, row_tile}];
+        RC_ASSERT(piece.k_tiles > 0 && piece.first_k_tile == so_far);
+        so_far += piece.k_tiles;
+        if (schedule.ends_tile(piece)) {
+          std::vector<int> peers(schedule.peers_of(piece));
+          std::iota(peers.begin(), peers.end(), block - schedule.peers_of(piece));
+          RC_ASSERT(senders[piece.tile] == peers);
+        } else {
+          RC_ASSERT(!has_shared);
+          senders[piece.tile].push_back(block);
+        }
+        has_shared |= piece.k_tiles < schedule.k_tiles;
+      }
+    }
+    RC_ASSERT(std::ssize(done) == schedule.tiles());
+    for (const auto& [place, k_tiles] : done) RC_ASSERT(k_tiles == schedule.k_tiles);
+  });
 }
 
 TEST(SelfCheck, AVariantThatIsWrongOrFailsWarnsAndStepsAside) {

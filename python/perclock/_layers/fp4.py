@@ -126,6 +126,7 @@ def linear(
     out: Any = None,
     workspace: Any = None,
     variant: str = "auto",
+    dependent_launch: bool | None = None,
 ) -> Any:
     """x · weightsᵀ + bias, summed in FP32, on the current stream.
 
@@ -136,12 +137,16 @@ def linear(
         out: (..., N), contiguous. Given one, `x` is never copied, so it must be aligned.
         workspace: uint8, of `choose(...).workspace_bytes` or more, for one stream at a time.
         variant: Forces one, in place of the dispatcher's choice.
+        dependent_launch: Whether it may start before the kernel ahead of it ends. By default it
+            does in a graph, straight after another of these GEMMs.
     """
+    if not isinstance(dependent_launch, bool | None):
+        raise InputError(f"dependent_launch={dependent_launch!r}: expected True, False or None")
     home = _home_of(x, weights)
     is_recorded = needs_gradient(x, bias, out)
     if weights._pre_quant_scale is not None:
         x = _smoothed(x, weights, home)
-    options = dtype, out, workspace, variant
+    options = dtype, out, workspace, variant, dependent_launch
     if not is_recorded:
         return _launch(x, weights, bias, home, *options)
     from perclock._layers.operators import with_gradient
@@ -178,11 +183,16 @@ def _launch(
     out: Any,
     workspace: Any,
     variant: str,
+    dependent_launch: bool | None,
 ) -> Any:
     y_type = output_type(_plain(x), home, dtype, out, bias)
     shape = (*x.shape[:-1], weights.shape[0])
     with home.current():
-        needed = _choose(x, weights, bias, y_type, variant).workspace_bytes
+        choice = _choose(x, weights, bias, y_type, variant)
+        # Stream-K's workspace is optional, so whoever gives their own memory gets no allocation.
+        is_optional = choice.variant.startswith("wgmma") and not isinstance(x, Fp4Tensor)
+        allocates = out is None and workspace is None
+        needed = choice.workspace_bytes if allocates or not is_optional else 0
         outputs = outputs_of(home, shape, y_type, out, bias, workspace, needed)
         # It must live until its address has been used.
         kept = (_dense_of if isinstance(x, Fp4Tensor) else rows_of)(x, home, out is None)
@@ -190,6 +200,7 @@ def _launch(
             kept._view(home) if isinstance(kept, Fp4Tensor) else matrix_view(kept, home),
             *outputs.arguments,
             variant,
+            dependent_launch,
             home.stream() or 0,
         )
     return outputs.out

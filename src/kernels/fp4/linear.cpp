@@ -20,10 +20,12 @@ struct WorkspaceOffsets {
   std::size_t x = 0;
   std::size_t alpha_beta = 0;
   std::size_t cublaslt_workspace = 0;
+  std::size_t partial_sums = 0;
   DequantPlan dequant;
 };
 
-WorkspaceOffsets offsets_for(const LinearProblem& problem, Variant variant) {
+WorkspaceOffsets offsets_for(const LinearProblem& problem, const KernelChoice& kernel) {
+  const Variant variant = kernel.decision.variant;
   WorkspaceOffsets offsets;
   if (problem.m == 0) return offsets;
   if (is_native(variant)) {
@@ -33,6 +35,8 @@ WorkspaceOffsets offsets_for(const LinearProblem& problem, Variant variant) {
   } else if (problem.is_w4a4()) {
     offsets.x = offsets.buffers.reserve(sizeof(std::uint16_t) * problem.m * problem.k);
   }
+  if (const auto* const plan = std::get_if<WgmmaPlan>(&kernel.plan))
+    offsets.partial_sums = offsets.buffers.reserve(plan->workspace_bytes());
   if (variant == Variant::expand) {
     const bool needs_epilogue =
         problem.has_bias || problem.has_column_scales || problem.x_type != problem.y_type;
@@ -45,18 +49,19 @@ WorkspaceOffsets offsets_for(const LinearProblem& problem, Variant variant) {
 // A call whose shapes have been validated, and the kernel chosen for it.
 struct Call {
   Call(const nvfp4::Activations& x, const PreparedWeights& weights, const Array& out,
-       const nvfp4::LinearOptions& options) {
+       const nvfp4::LinearOptions& options, bool has_workspace = true) {
     const packed::Layout& layout = weights.layout();
     problem = check_shapes(x, layout.rows, layout.columns, out, options.bias);
     problem.has_column_scales = layout.has_column_scales;
     problem.keeps_native = weights.keeps_native();
     problem.kind = layout.kind;
+    problem.has_workspace = has_workspace;
     const DType mma_type = problem.is_w4a4() ? problem.y_type : problem.x_type;
     problem.has_wide_scales = !(mma_type == DType::f16 ? layout.fits_f16 : layout.fits_bf16);
     LinearProblem planned = problem;
     planned.m = std::max(problem.m, 1);
     kernel = weights.choose_kernel(planned, parse_variant(options.variant));
-    offsets = offsets_for(problem, kernel.decision.variant);
+    offsets = offsets_for(problem, kernel);
   }
 
   LinearProblem problem;
@@ -82,7 +87,7 @@ void run_portable(const TileParams& params, const DeviceCaps& caps, const Call& 
   if (const auto* const mma = std::get_if<MmaPlan>(&call.kernel.plan)) {
     launch_mma(format, params, *mma, stream);
   } else if (const auto* const wgmma = std::get_if<WgmmaPlan>(&call.kernel.plan)) {
-    launch_wgmma(format, params, *wgmma, stream);
+    launch_wgmma(format, params, *wgmma, workspace + call.offsets.partial_sums, stream);
   } else if (call.kernel.decision.variant == Variant::fma) {
     launch_mxfp4_fma(params, stream);
   } else {
@@ -138,8 +143,12 @@ nvfp4::Choice choose_linear(const nvfp4::Activations& x, const PreparedWeights& 
 
 void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, const Array& out,
                    const nvfp4::LinearOptions& options, Stream stream) {
-  const Call call(x, weights, out, options);
+  Call call(x, weights, out, options);
   if (call.problem.m == 0) return;
+  // An allocation would cost more than stream-K gains, but W4A4 makes one anyway.
+  if (is_wgmma(call.kernel.decision.variant) && !call.problem.is_w4a4() &&
+      options.workspace_bytes < call.offsets.buffers.bytes)
+    call = Call(x, weights, out, options, /*has_workspace=*/false);
   const Target target = target_of(weights.caps().device, stream);
   const Workspace given{options.workspace, options.workspace_bytes};
   check_memory(checked_spans(x, target), out, options.bias, given, target);
@@ -147,7 +156,9 @@ void launch_linear(const nvfp4::Activations& x, const PreparedWeights& weights, 
       workspace_for(call.offsets.buffers, given,
                     formatted("the variant {}", name_of(call.kernel.decision.variant)), stream);
 
-  Operands operands{.y = out.data, .bias = options.bias ? options.bias->data : nullptr};
+  Operands operands{.y = out.data,
+                    .bias = options.bias ? options.bias->data : nullptr,
+                    .dependent_launch = options.dependent_launch};
   if (const auto* const plain = std::get_if<Array>(&x)) {
     operands.x = plain->data;
     operands.x_stride = row_stride_of(*plain);

@@ -4,13 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "base/format.hpp"
 
 namespace perclock::internal {
 namespace {
-
-constexpr int ceil_div(int whole, int part) { return (whole + part - 1) / part; }
 
 // An SM's register file has four partitions, and a thread's registers are allocated in eights.
 int blocks_by_registers(const WgmmaPlan& plan, int registers) {
@@ -39,25 +38,57 @@ double blocks_on_busiest_sm(double tiles, int split, int occupancy, const WgmmaO
 // on an H200. The benchmark `dispatcher` shows what is lost where they are wrong.
 double expected_cost(const LinearProblem& problem, const WgmmaPlan& plan, int occupancy,
                      const WgmmaOccupancy& limits) {
-  const packed::Weights weights{nullptr, problem.n, problem.k, plan.tile_bytes};
-  const double tiles =
-      1.0 * ceil_div(problem.m, plan.tokens) * ceil_div(weights.panels(), plan.panels);
-  const double blocks = blocks_on_busiest_sm(tiles, plan.split, occupancy, limits);
+  const Schedule schedule = plan.schedule(problem.m, problem.n, problem.k);
+  const double tiles = schedule.tiles();
+  const bool stays = plan.blocks > 0;
+  const double blocks = stays ? 1 : blocks_on_busiest_sm(tiles, plan.split, occupancy, limits);
+  const double waves = std::ceil(blocks / occupancy);
   const double warpgroups = std::min<double>(blocks, occupancy) * plan.panels;
+  const double k_tiles =
+      1.0 * ceil_div(schedule.whole_tiles, schedule.blocks) * schedule.k_tiles + schedule.share;
 
   // A k-step is bound by dequantization or by its MMA. A single warpgroup overlaps them less.
-  const double step =
-      std::max(25 + 0.27 * plan.tokens, 0.51 * plan.tokens) + 10 / (warpgroups * warpgroups);
-  const double issue =
-      blocks * plan.panels * ceil_div(weights.k_tiles(), plan.split) * packed::tile_steps * step;
-  const double dram = static_cast<double>(weights.bytes()) / (14.5 * limits.sms);
-  const double l2 = tiles * weights.k_tiles() * plan.stage_bytes() / (56.0 * limits.sms);
-  const double smooth_max =
-      std::pow(std::pow(issue, 4) + std::pow(dram, 4) + std::pow(l2, 4), 0.25);
+  const double step = std::max(23.3 + 0.27 * plan.tokens, 3.3 + 0.48 * plan.tokens) +
+                      17 / (warpgroups * warpgroups);
+  const double issue = blocks * plan.panels * k_tiles * packed::tile_steps * step;
+  const packed::Weights weights{nullptr, problem.n, problem.k, plan.tile_bytes};
+  const double dram = static_cast<double>(weights.bytes()) / (22.0 * limits.sms);
+  const double l2 = tiles * schedule.k_tiles * plan.stage_bytes() / (310.0 * limits.sms);
+  const double main_loop = std::pow(std::pow(issue, 4) + std::pow(dram, 4), 0.25) + l2;
 
-  const double prologue_and_epilogue =
-      1200 + (plan.split > 1 ? 21 : 8.5) * plan.tokens * warpgroups;
-  return smooth_max + std::ceil(blocks / occupancy) * prologue_and_epilogue;
+  const double sums = plan.tokens * warpgroups;
+  double reduction = 0;
+  if (plan.split > 1) {
+    reduction = 48 * plan.split + 16 * sums;
+  } else if (schedule.share % schedule.k_tiles != 0) {
+    reduction = 1500 + (12 + 4.4 * ceil_div(schedule.k_tiles, schedule.share)) * sums;
+  }
+  return main_loop + waves * (3000 + 210 * plan.panels + reduction);
+}
+
+// The ways to share out a plan's tiles. Blocks that stay have an SM each.
+std::vector<WgmmaPlan> schedules_of(const WgmmaPlan& tiling, const LinearProblem& problem,
+                                    int sms) {
+  const Schedule plain = tiling.schedule(problem.m, problem.n, problem.k);
+  std::vector plans{tiling};
+  for (int split = 2; split <= WgmmaPlan::max_split && plain.tiles() <= 4 * sms; ++split) {
+    if (WgmmaPlan::can_split(plain.k_tiles, split)) plans.emplace_back(tiling).split = split;
+  }
+  // Stream-K puts blocks at different k-tiles, so a large x would come from DRAM again and again.
+  const int most_waves = plain.token_tiles < plain.band ? 2 : 1;
+  for (int waves = 0; waves <= (problem.has_workspace ? most_waves : 0); ++waves) {
+    WgmmaPlan& plan = plans.emplace_back(tiling);
+    plan.blocks = sms;
+    plan.streamed_waves = waves;
+  }
+  return plans;
+}
+
+// DRAM needs about this much for each SM to stay busy. A GEMM that it does not bound gains nothing.
+int slabs_to_prefetch(const WgmmaPlan& plan, int occupancy) {
+  constexpr double bytes_per_sm = 24 << 10U;
+  const int bytes = occupancy * plan.panels * packed::slab_tiles * plan.tile_bytes;
+  return plan.tokens > 64 ? 1 : std::max(1, static_cast<int>(std::lround(bytes_per_sm / bytes)));
 }
 
 // A tile along M never wins if it is larger than needed, or under a quarter of that.
@@ -78,10 +109,12 @@ MmaPlan plan_mma(const LinearProblem& problem, int sms) {
   // In a single wave, all blocks keep DRAM busy until the end.
   const auto single_wave_warps =
       static_cast<int>(MmaPlan::resident_warps(plan.tokens) / std::ceil(blocks / sms));
-  const int limit = std::min(MmaPlan::max_warps, 256 / plan.tokens);  // 32 KiB of accumulators
+  const int limit =
+      std::min(MmaPlan::max_warps(plan.tokens), 256 / plan.tokens);  // 32 KiB of accumulators
   const int k_tiles = ceil_div(problem.k, packed::tile_columns);
-  const int iterations =
-      ceil_div(k_tiles, single_wave_warps < 4 ? 8 : std::min(single_wave_warps, limit));
+  const int many_wave_warps = plan.tokens <= 16 ? 8 : 4;  // which divide the resident ones
+  const int iterations = ceil_div(
+      k_tiles, single_wave_warps < 4 ? many_wave_warps : std::min(single_wave_warps, limit));
   plan.warps = ceil_div(k_tiles, iterations);
   return plan;
 }
@@ -91,23 +124,25 @@ WgmmaPlan plan_wgmma(const LinearProblem& problem, const WgmmaOccupancy& limits,
   WgmmaPlan best{.tile_bytes = limits.tile_bytes};
   double best_cost = std::numeric_limits<double>::infinity();
   const auto consider = [&](const WgmmaPlan& shape, int registers) {
-    const int max_blocks =
-        std::min(blocks_by_registers(shape, registers), WgmmaOccupancy::max_blocks_per_sm);
+    const int max_blocks = std::min(blocks_by_registers(shape, registers),
+                                    shape.blocks > 0 ? 1 : WgmmaOccupancy::max_blocks_per_sm);
     for (int blocks = 1; blocks <= max_blocks; ++blocks) {
-      const std::optional<WgmmaPlan> plan = with_max_stages(shape, limits.shared_bytes(blocks));
+      std::optional<WgmmaPlan> plan = with_max_stages(shape, limits.shared_bytes(blocks));
       if (!plan || limits.clusters.at(blocks - 1).at(shape.split - 1) == 0) return;
+      plan->least_shared_bytes = limits.shared_bytes(blocks + 1) + 1024;
+      plan->prefetched_slabs = slabs_to_prefetch(*plan, blocks);
       const double cost = expected_cost(problem, *plan, blocks, limits);
       if (cost < best_cost) std::tie(best, best_cost) = std::pair(*plan, cost);
     }
   };
-  const int max_split = std::min(WgmmaPlan::max_split, ceil_div(problem.k, packed::tile_columns));
   for (std::size_t i = 0; i < WgmmaPlan::token_counts.size(); ++i) {
     const int tokens = WgmmaPlan::token_counts.at(i);
     if (!is_candidate(tokens, problem.m, panels.has_value())) continue;
     const int limit = std::min(WgmmaPlan::max_panels(tokens), panels.value_or(8));
     for (int count = panels.value_or(1); count <= limit; ++count) {
-      for (int split = 1; split <= max_split; ++split)
-        consider({tokens, count, split, 0, limits.tile_bytes}, limits.registers.at(i));
+      const WgmmaPlan tiling{.tokens = tokens, .panels = count, .tile_bytes = limits.tile_bytes};
+      for (const WgmmaPlan& plan : schedules_of(tiling, problem, limits.sms))
+        consider(plan, limits.registers.at(i));
     }
   }
   return best;
@@ -119,10 +154,13 @@ std::string to_string(const MmaPlan& plan) {
 }
 
 std::string to_string(const WgmmaPlan& plan) {
-  return formatted(
-      "blocks of {} tokens by {} rows, with {} pipeline stages{}", plan.tokens,
-      plan.panels * packed::panel_rows, plan.stages,
-      plan.split == 1 ? "" : formatted("; split-K across a cluster of {}", plan.split));
+  std::string text = formatted("blocks of {} tokens by {} rows, with {} pipeline stages",
+                               plan.tokens, plan.panels * packed::panel_rows, plan.stages);
+  if (plan.split > 1) text += formatted("; split-K across a cluster of {}", plan.split);
+  if (plan.blocks > 0) text += formatted("; persistent on {} SMs", plan.blocks);
+  if (plan.streamed_waves > 0)
+    text += plan.streamed_waves == 1 ? ", with stream-K in the last wave" : ", with stream-K";
+  return text;
 }
 
 }  // namespace perclock::internal

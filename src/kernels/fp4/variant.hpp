@@ -73,6 +73,7 @@ struct LinearProblem {
   bool keeps_native = true;  ///< the weights may have a copy for FP4 tensor cores
   Fp4Kind kind = Fp4Kind::nvfp4;
   bool has_wide_scales = false;  ///< the 16-bit type of the MMA cannot hold the weights
+  bool has_workspace = true;     ///< for stream-K
 
   bool is_w4a4() const { return x_type == DType::e2m1; }
   auto operator<=>(const LinearProblem&) const = default;

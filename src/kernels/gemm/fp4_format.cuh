@@ -158,8 +158,8 @@ struct Fp4Format : Scales {
     __device__ Step load(const std::byte* tile, int half) const {
       const std::byte* const scales =
           tile + scales_ + (scales_offset(0, half * half_steps) - scales_offset(0, 0));
-      return {ptx::ld_global_nc_v4(tile + codes_ + codes_offset(0, half * half_steps)),
-              __ldg(reinterpret_cast<const std::uint32_t*>(scales))};
+      return {ptx::ld_global_v4(tile + codes_ + codes_offset(0, half * half_steps)),
+              *reinterpret_cast<const std::uint32_t*>(scales)};
     }
 
    private:

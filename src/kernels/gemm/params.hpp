@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "perclock/types.hpp"
 
@@ -25,6 +26,8 @@ struct Operands {
   void* y = nullptr;
   DType y_type = DType::bf16;
   const void* bias = nullptr;  ///< of y's type; may be null
+
+  std::optional<bool> dependent_launch = {};  ///< for the host, as in nvfp4::LinearOptions
 };
 
 /// `Weights` has `rows`, `columns` and `divisor()`. Its dequantized values are too small by that.

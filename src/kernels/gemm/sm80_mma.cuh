@@ -6,6 +6,7 @@
 
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm80_mma.hpp"
+#include "kernels/ptx/grid.cuh"
 #include "kernels/ptx/mma.cuh"
 
 namespace perclock::internal::mma_loop {
@@ -52,8 +53,7 @@ class Reader {
       const int column = i / BFrags * half_steps * step_columns;
       const auto* const from = reinterpret_cast<const uint4*>(x_[i % BFrags] + column);
       if (column < columns_left_)
-        halves[i / BFrags].x[i % BFrags] =
-            cuda::std::bit_cast<Words<8>>(array{__ldg(from), __ldg(from + 1)});
+        halves[i / BFrags].x[i % BFrags] = cuda::std::bit_cast<Words<8>>(array{from[0], from[1]});
     }
     return halves;
   }
@@ -90,9 +90,10 @@ __device__ void multiply(array<AccFrag, std::size_t{Tiles} * BFrags>& acc,
 }
 
 template <class Format, class Input, int Tiles, int BFrags>
-__global__ __launch_bounds__(32 * MmaPlan::max_warps,
+__global__ __launch_bounds__(32 * MmaPlan::max_warps(8 * BFrags),
                              MmaPlan::resident_warps(8 * BFrags) /
-                                 MmaPlan::max_warps) void mma_kernel(TileParams params) {
+                                 MmaPlan::max_warps(8 *
+                                                    BFrags)) void mma_kernel(TileParams params) {
   constexpr int rows = Tiles * tile_rows;
   constexpr int fragments = Tiles * BFrags;
   static_assert(panel_rows % rows == 0, "a block's tiles are in one slab");
@@ -108,6 +109,12 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps,
   const int first_row = static_cast<int>(blockIdx.x) * rows;
   const int first_token = static_cast<int>(blockIdx.y) * 8 * BFrags;
 
+  // Two tiles by 8 tokens, at full occupancy, has enough loads in flight without a prefetch.
+  constexpr bool prefetches = Tiles == 1 || BFrags > 1;
+  Reader<Format, Tiles, BFrags> reader(params, first_token, first_row, warp);
+  if (prefetches && warp < params.weights.k_tiles()) reader.prefetch();
+  ptx::wait_for_previous_grid();
+
   // The global scales are far from the block's weights in memory, and arrive later. At small M a
   // warp has too little work to hide that latency, so it waits for them only in the epilogue.
   constexpr bool defers_global_scales = BFrags == 1;
@@ -119,18 +126,17 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps,
   }
 
   array<AccFrag, fragments> acc{};
-  Reader<Format, Tiles, BFrags> reader(params, first_token, first_row, warp);
   for (int k_tile = warp; k_tile < params.weights.k_tiles(); k_tile += warps) {
     const auto halves = reader.load();
     reader.advance(warps);
-    // Only two tiles by 8 tokens, at full occupancy, has enough loads in flight without this.
-    if ((Tiles == 1 || BFrags > 1) && k_tile + warps < params.weights.k_tiles()) reader.prefetch();
+    if (prefetches && k_tile + warps < params.weights.k_tiles()) reader.prefetch();
     if (k_tile == 0 && lane < rows)
       scale_bias[lane] = load_scale_bias(params, first_row + lane, !defers_global_scales);
     multiply<Input>(acc, halves[0]);
     multiply<Input>(acc, halves[1]);
   }
 
+  ptx::launch_next_grid();
 #pragma unroll
   for (int i = 0; i < fragments; ++i)
     partials[(warp * fragments + i) * 32 + lane] = cuda::std::bit_cast<float4>(acc[i]);

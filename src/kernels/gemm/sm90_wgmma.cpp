@@ -1,18 +1,14 @@
 #include "kernels/gemm/sm90_wgmma.hpp"
 
+#include <stdexcept>
+
 #include "base/cuda/runtime.hpp"
 #include "base/units.hpp"
+#include "kernels/gemm/launch.hpp"
 #include "kernels/gemm/tensor_map.hpp"
 
 namespace perclock::internal {
 namespace {
-
-cudaLaunchAttribute cluster_of(unsigned blocks) {
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeClusterDimension;
-  attribute.val.clusterDim = {blocks, 1, 1};
-  return attribute;
-}
 
 int count_clusters(const void* kernel, unsigned split, std::size_t shared_bytes) {
   cudaLaunchAttribute cluster = cluster_of(split);
@@ -49,24 +45,45 @@ WgmmaOccupancy load_wgmma_kernels(const TileFormat& format) {
   return limits;
 }
 
-void launch_wgmma(const TileFormat& format, TileParams params, WgmmaPlan plan, Stream stream) {
+Schedule WgmmaPlan::schedule(int m, int n, int k) const {
+  constexpr int band_tokens = 1024;
+  Schedule made{.token_tiles = ceil_div(m, tokens),
+                .row_tiles = ceil_div(n, panels * packed::panel_rows),
+                .k_tiles = ceil_div(k, packed::tile_columns),
+                .band = band_tokens / tokens,
+                .split = split};
+  const int tiles = made.tiles();
+  if (split > 1) {
+    if (!can_split(made.k_tiles, split)) throw std::logic_error("K is too short for this split-K");
+    made.blocks = tiles * split;
+    made.share = ceil_div(made.k_tiles, split);
+  } else if (streamed_waves == 0) {
+    made.blocks = blocks == 0 ? tiles : std::min(blocks, tiles);
+    made.whole_tiles = tiles;
+  } else {
+    made.whole_tiles = std::max(ceil_div(tiles, blocks) - streamed_waves, 0) * blocks;
+    const int streamed = (tiles - made.whole_tiles) * made.k_tiles;
+    made.share = ceil_div(streamed, blocks);
+    made.blocks = made.whole_tiles > 0 ? blocks : ceil_div(streamed, made.share);
+  }
+  return made;
+}
+
+void launch_wgmma(const TileFormat& format, TileParams params, WgmmaPlan plan, std::byte* workspace,
+                  Stream stream) {
   const packed::Weights& weights = params.weights;
   plan.tile_bytes = format.tile_bytes;
   CUtensorMap x = make_tensor_map(params.x, params.tokens, weights.columns, params.x_stride,
                                   plan.tokens, WgmmaPlan::box_columns);
-  cudaLaunchAttribute cluster = cluster_of(plan.split);
-  const cudaLaunchConfig_t config{.gridDim = dim3(plan.split, divide_up(params.tokens, plan.tokens),
-                                                  divide_up(weights.panels(), plan.panels)),
-                                  .blockDim = dim3(plan.threads()),
-                                  .dynamicSmemBytes = static_cast<std::size_t>(plan.shared_bytes()),
-                                  .stream = stream,
-                                  .attrs = &cluster,
-                                  .numAttrs = plan.split > 1 ? 1U : 0U};
-  auto k_tiles_per_cta = static_cast<int>(divide_up(weights.k_tiles(), plan.split));
-  std::array<void*, 4> arguments{&x, &params, &plan, &k_tiles_per_cta};
-  check_cuda(cudaLaunchKernelExC(&config, format.wgmma_kernel(params.x_type, plan.tokens),
-                                 arguments.data()),
-             "launching the wgmma kernel");
+  Schedule schedule = plan.schedule(params.tokens, weights.rows, weights.columns);
+  std::array<void*, 5> arguments{&x, &params, &plan, &schedule, static_cast<void*>(&workspace)};
+  launch_gemm({.what = "launching the wgmma kernel",
+               .kernel = format.wgmma_kernel(params.x_type, plan.tokens),
+               .blocks = dim3(schedule.blocks),
+               .threads = plan.threads(),
+               .shared_bytes = static_cast<std::size_t>(plan.shared_bytes()),
+               .cluster = plan.split},
+              arguments, params.dependent_launch, stream);
 }
 
 }  // namespace perclock::internal

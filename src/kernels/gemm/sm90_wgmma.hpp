@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/gemm/schedule.hpp"
 #include "kernels/gemm/tiles.hpp"
 
 namespace perclock::internal {
@@ -13,8 +14,9 @@ struct WgmmaPlan {
   static constexpr std::array token_counts{8, 16, 32, 64, 128, 256};
   static constexpr int max_split = 8;
   static constexpr int max_stages = 8;
-  static constexpr int header_bytes = 3072;  ///< shared memory for mbarriers, scales and biases
+  static constexpr int header_bytes = 1024;  ///< shared memory for mbarriers
   static constexpr int fragment_bytes = 16 * 8 * 4;
+  static constexpr int flag_bytes = 128;
   static constexpr int box_columns =
       packed::half_steps * packed::step_columns;  ///< TMA's widest swizzle
 
@@ -23,6 +25,13 @@ struct WgmmaPlan {
   int split = 1;
   int stages = 2;
   int tile_bytes = 0;  ///< of the weight format
+  int blocks = 0;  ///< that stay and take several tiles; or 0 for a block, or a cluster, for each
+  int streamed_waves = 0;  ///< 1 shares out the tiles of the last wave by stream-K, and 2 one more
+  int prefetched_slabs = 1;  ///< of each panel, while the kernel before may still run
+
+  /// A block takes at least this. With room for one more on an SM, a dependent launch would put two
+  /// on the SMs that are free first, and none on others.
+  int least_shared_bytes = 0;
 
   /// Limited by registers: a thread needs its accumulators and two batches of A fragments.
   __host__ __device__ static constexpr int max_panels(int tokens) {
@@ -35,7 +44,8 @@ struct WgmmaPlan {
   /// sync after the main loop. A large one reuses the pipeline stages.
   __host__ __device__ static constexpr bool has_reduce_buffer(int tokens) { return tokens <= 32; }
 
-  __host__ __device__ int threads() const { return 32 * (packed::slab_tiles * panels + 1); }
+  /// The consumers, a producer warp and, for stream-K, a warp for the flags.
+  int threads() const { return 32 * (packed::slab_tiles * panels + (streamed_waves > 0 ? 2 : 1)); }
   __host__ __device__ int fragments() const { return packed::slab_tiles * panels * tokens / 8; }
 
   /// The 128-byte swizzle needs each stage's x aligned to 1024 bytes.
@@ -44,12 +54,28 @@ struct WgmmaPlan {
            (panels * packed::slab_tiles * tile_bytes + 1023) / 1024 * 1024;
   }
 
+  /// A block's part of the workspace: a flag, and its accumulators.
+  __host__ __device__ int partial_bytes() const {
+    return flag_bytes + fragments() * fragment_bytes;
+  }
+  std::size_t workspace_bytes() const {
+    return streamed_waves == 0 ? 0 : static_cast<std::size_t>(blocks) * partial_bytes();
+  }
+
+  /// Whether each block of a cluster gets some of K. One without would hang the others.
+  static constexpr bool can_split(int k_tiles, int split) {
+    return (split - 1) * ceil_div(k_tiles, split) < k_tiles;
+  }
+
+  Schedule schedule(int m, int n, int k) const;
+
   int shared_bytes() const {
     const int pipeline = stages * stage_bytes();
     const int reduce_buffer =
         split == 1 ? 0 : (fragments() + split - 1) / split * split * fragment_bytes;
-    return header_bytes + (has_reduce_buffer(tokens) ? pipeline + reduce_buffer
-                                                     : std::max(pipeline, reduce_buffer));
+    const int buffers =
+        has_reduce_buffer(tokens) ? pipeline + reduce_buffer : std::max(pipeline, reduce_buffer);
+    return std::max(header_bytes + buffers, least_shared_bytes);
   }
 };
 
@@ -73,6 +99,8 @@ struct WgmmaOccupancy {
 /// Loads the kernels on the current GPU, which must be sm_90.
 WgmmaOccupancy load_wgmma_kernels(const TileFormat& format);
 
-void launch_wgmma(const TileFormat& format, TileParams params, WgmmaPlan plan, Stream stream);
+/// `workspace` has the plan's `workspace_bytes`, and may hold anything.
+void launch_wgmma(const TileFormat& format, TileParams params, WgmmaPlan plan, std::byte* workspace,
+                  Stream stream);
 
 }  // namespace perclock::internal

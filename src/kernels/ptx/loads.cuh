@@ -59,6 +59,15 @@ __device__ inline Words<4> ld_global_nc_v4(const void* from) {
   return words;
 }
 
+/// The same, for data that the kernel before may have written while this one had begun.
+__device__ inline Words<4> ld_global_v4(const void* from) {
+  Words<4> words{};
+  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(from));
+  return words;
+}
+
 __device__ inline Words<2> ld_global_nc_v2(const void* from) {
   Words<2> words{};
   asm volatile("ld.global.nc.L1::no_allocate.v2.b32 {%0, %1}, [%2];"

@@ -53,6 +53,10 @@ __device__ inline void tma_load_bulk(std::uint32_t to, const void* from, std::ui
       : "memory");
 }
 
+__device__ inline void tma_prefetch_l2(const void* from, std::uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 /// Loads the tensor map's box at that column and row. Out-of-bounds elements are zero-filled.
 __device__ inline void tma_load_2d(std::uint32_t to, const CUtensorMap* map, int column, int row,
                                    std::uint32_t barrier) {

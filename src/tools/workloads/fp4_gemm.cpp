@@ -33,7 +33,8 @@ class Fp4Gemm final : public CheckedGemm {
       : CheckedGemm(problem, pool, std::move(description)),
         shape_(linear_problem(problem)),
         global_scales_(DeviceKind::cuda, 2 * sizeof(float), 1),
-        options_{.variant = variant} {
+        // A repeat that overlaps the last would hide part of a call, and warm its weights.
+        options_{.variant = variant, .dependent_launch = false} {
     const std::array<float, 2> scales{1, static_cast<float>(problem.output_scale)};
     move_bytes(DeviceKind::cuda, global_scales_.data(0), scales.data(), sizeof scales);
     Description& work = own_description();
@@ -48,6 +49,8 @@ class Fp4Gemm final : public CheckedGemm {
       workspace_ = pool.scratch(choice.workspace_bytes);
       options_.workspace = workspace_->data(0);
       options_.workspace_bytes = choice.workspace_bytes;
+    }
+    if (choice.plan.empty()) {
       pool.software()["cublaslt"] =
           weights_[0]->caps().cublaslt_handle ? cublaslt_version() : "none";
     }
