@@ -1,10 +1,10 @@
-"""The FP4 GEMM against Humming and a bare read, all timed in this process, on an idle H100 or H200.
+"""The FP4 GEMM against Humming, cuBLAS and a bare read, in one process, on an idle H100 or H200.
 
     python3 benchmarks/fp4_peers.py [CHECK ...]
 
 `few_tokens`, `more_tokens` and `untuned` need `pip install humming-kernels==0.1.21.post1`. Each
 GEMM is replayed from a graph that rotates through copies of its weights, so that they are cold.
-This script has not yet run on a GPU.
+It takes about five minutes, half of them for Humming to compile.
 """
 
 import functools
@@ -32,6 +32,9 @@ DEPENDENT_LAUNCH = {True: None, False: False}  # the default, and off
 class Setting(NamedTuple):
     name: str
     overlaps: bool  # by dependent launch
+
+
+Peer = Callable[[str, Any, int], dict[Setting, list[Layer]]]  # of a format, weights and tokens
 
 
 def randn(rows: int, columns: int) -> Tensor:
@@ -115,7 +118,8 @@ def graphed(run: Callable[[], object], calls: int) -> Callable[[], float]:
 
 
 def times_us(cases: dict[Setting, list[Layer]], x: Tensor, values: Tensor) -> dict[Setting, float]:
-    expected, calls = x.float() @ values.T, max(48, *map(len, cases.values()))
+    expected = x.float() @ values.T
+    calls = max(48 if len(x) <= 256 else 2, *map(len, cases.values()))
     for name, layers in cases.items():
         for layer in layers:
             if not (error := float((layer(x) - expected).norm() / expected.norm())) < 0.015:
@@ -126,7 +130,7 @@ def times_us(cases: dict[Setting, list[Layer]], x: Tensor, values: Tensor) -> di
             layers[call % len(layers)](x)
 
     runs = {name: graphed(functools.partial(rotate, each), calls) for name, each in cases.items()}
-    return in_turns(runs, 20 if len(x) <= 256 else 3)
+    return in_turns(runs, 20)
 
 
 @functools.cache
@@ -135,42 +139,61 @@ def read_us(size: int) -> float:
     return 1e6 * float(result.measurement().time_s or "nan")
 
 
-def cell(kind: str, m: int, n: int, k: int) -> tuple[float, float, str]:
-    """Our gain over Humming's best setting; the same where neither overlaps; and a line of text."""
+def cublas(kind: str, q: Any, _tokens: int) -> dict[Setting, list[Layer]]:
+    copies = [FORMATS[kind].dequantize(q).bfloat16() for _ in copies_for(q)]
+    linear = torch.nn.functional.linear
+    return {Setting("cuBLAS", False): [functools.partial(linear, weight=each) for each in copies]}
+
+
+class Cell(NamedTuple):
+    us: float
+    gain: float  # over the peer's best setting
+    plain_gain: float  # the same, where neither overlaps
+    text: str
+
+
+def cell(peer: Peer, kind: str, m: int, n: int, k: int) -> Cell:
     q = FORMATS[kind].quantize(randn(n, k))
-    found = times_us(ours(kind, q) | humming(kind, q, m), randn(m, k), FORMATS[kind].dequantize(q))
+    found = times_us(ours(kind, q) | peer(kind, q, m), randn(m, k), FORMATS[kind].dequantize(q))
     own, own_plain = (found.pop(Setting("ours", overlaps)) for overlaps in (True, False))
     gain = min(found.values()) / own
-    gain_plain = min(us for setting, us in found.items() if not setting.overlaps) / own_plain
+    plain_gain = min(us for setting, us in found.items() if not setting.overlaps) / own_plain
     share = read_us(q.codes.nbytes + q.scales.nbytes) / own
     text = (
         f"{kind} {m}x{n}x{k}: {own:.2f} µs, {gain:.2f}×, {share:.0%} of a read; "
-        f"without dependent launch {own_plain:.2f} µs, {gain_plain:.2f}×"
+        f"without dependent launch {own_plain:.2f} µs, {plain_gain:.2f}×"
     )
-    return gain, gain_plain, text
+    return Cell(own, gain, plain_gain, text)
 
 
-def against_humming(tokens: tuple[int, ...], least: float, bar: float) -> Iterator[Figure]:
+def against(peer: Peer, tokens: tuple[int, ...], least: float, bar: float) -> Iterator[Figure]:
+    mean_us = {}
     for kind in FORMATS:
-        gains = []
-        for gain, plain, text in (cell(kind, m, n, k) for m in tokens for n, k in SHAPES):
-            gains.append((gain, plain))
-            yield text, gain >= least
-        gain, plain = map(geometric_mean, zip(*gains, strict=True))
-        yield f"{kind}, M={tokens}: {gain:.2f}×; without dependent launch {plain:.2f}×", gain >= bar
+        cells = [cell(peer, kind, m, n, k) for m in tokens for n, k in SHAPES]
+        yield from ((each.text, each.gain >= least) for each in cells)
+        mean_us[kind] = geometric_mean(each.us for each in cells)
+        gain = geometric_mean(each.gain for each in cells)
+        plain = geometric_mean(each.plain_gain for each in cells)
+        yield f"{kind}, M={tokens}: {gain:.3f}×; without dependent launch {plain:.3f}×", gain >= bar
+    ratio = mean_us["mxfp4"] / mean_us["nvfp4"]
+    yield f"M={tokens}: mxfp4 takes {ratio:.3f} of nvfp4's time", ratio <= 1
 
 
 def few_tokens(_: None) -> Iterator[Figure]:
-    return against_humming((1, 16), 1.05, 1.25)
+    return against(humming, (1, 16), 1.05, 1.25)
 
 
 def more_tokens(_: None) -> Iterator[Figure]:
-    return against_humming((64, 256), 0, 1.35)
+    return against(humming, (64, 256), 0, 1.35)
+
+
+def many_tokens(_: None) -> Iterator[Figure]:
+    return against(cublas, (4096,), 0, 0.98)
 
 
 def untuned(_: None) -> Iterator[Figure]:
-    for gain, _plain, text in (cell("nvfp4", *shape) for shape in UNTUNED):
-        yield text, gain >= 1 / 1.05
+    for each in (cell(humming, "nvfp4", *shape) for shape in UNTUNED):
+        yield each.text, each.gain >= 1 / 1.05
 
 
 def through(blocks: list[list[Any]], x: Tensor, dependent: bool | None) -> None:
@@ -203,7 +226,7 @@ def chain(_: None) -> Iterator[Figure]:
             yield text, us <= bar * read and us <= found[Setting("nvfp4", True)]
 
 
-CHECKS = few_tokens, more_tokens, chain, untuned
+CHECKS = few_tokens, more_tokens, many_tokens, chain, untuned
 
 
 if __name__ == "__main__":

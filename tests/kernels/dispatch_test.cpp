@@ -197,6 +197,17 @@ TEST(Plans, SplitKWhereTheRowsAloneWouldLeaveSmsIdle) {
             0);
 }
 
+TEST(Plans, LeaveRoomForLargeClustersThatShareSms) {
+  for (const int n : {2560, 4096, 5120, 6144}) {
+    const WgmmaPlan plan = plan_wgmma({16, n, 14336}, h200());
+    const int occupancy = h200().shared_bytes_per_sm / (plan.shared_bytes() + 1024);
+    if (plan.split <= 2 || occupancy == 1) continue;
+    EXPECT_LT(plan.schedule(16, n, 14336).tiles(),
+              h200().clusters.at(occupancy - 1).at(plan.split - 1))
+        << to_string(plan);
+  }
+}
+
 TEST(Schedule, CoversEachKTileOnceAndWaitsOnlyForTheFirstWorkOfLowerBlocks) {
   expect_property([] {
     const auto up_to = [](int most) {

@@ -34,6 +34,15 @@ double blocks_on_busiest_sm(double tiles, int split, int occupancy, const WgmmaO
   return full_waves * occupancy + in_last_wave;
 }
 
+// Large clusters that share SMs and only just fit are up to 10% slower than the model says, and
+// more after another GEMM: some of them start late.
+bool is_tight(const LinearProblem& problem, const WgmmaPlan& plan, int occupancy,
+              const WgmmaOccupancy& limits) {
+  const int clusters = limits.clusters.at(occupancy - 1).at(plan.split - 1);
+  return plan.split > 2 && occupancy > 1 &&
+         plan.schedule(problem.m, problem.n, problem.k).tiles() >= 0.95 * clusters;
+}
+
 // In cycles, though only the ranking matters. The constants are fitted to the times of every plan
 // on an H200. The benchmark `dispatcher` shows what is lost where they are wrong.
 double expected_cost(const LinearProblem& problem, const WgmmaPlan& plan, int occupancy,
@@ -48,22 +57,22 @@ double expected_cost(const LinearProblem& problem, const WgmmaPlan& plan, int oc
       1.0 * ceil_div(schedule.whole_tiles, schedule.blocks) * schedule.k_tiles + schedule.share;
 
   // A k-step is bound by dequantization or by its MMA. A single warpgroup overlaps them less.
-  const double step = std::max(23.3 + 0.27 * plan.tokens, 3.3 + 0.48 * plan.tokens) +
-                      17 / (warpgroups * warpgroups);
+  const double step =
+      std::max(20.1 + 0.3 * plan.tokens, 5 + 0.43 * plan.tokens) + 16 / (warpgroups * warpgroups);
   const double issue = blocks * plan.panels * k_tiles * packed::tile_steps * step;
   const packed::Weights weights{nullptr, problem.n, problem.k, plan.tile_bytes};
-  const double dram = static_cast<double>(weights.bytes()) / (22.0 * limits.sms);
-  const double l2 = tiles * schedule.k_tiles * plan.stage_bytes() / (310.0 * limits.sms);
+  const double dram = static_cast<double>(weights.bytes()) / (23.0 * limits.sms);
+  const double l2 = tiles * schedule.k_tiles * plan.stage_bytes() / (700.0 * limits.sms);
   const double main_loop = std::pow(std::pow(issue, 4) + std::pow(dram, 4), 0.25) + l2;
 
   const double sums = plan.tokens * warpgroups;
   double reduction = 0;
   if (plan.split > 1) {
-    reduction = 48 * plan.split + 16 * sums;
+    reduction = 55 * plan.split + 14 * sums;
   } else if (schedule.share % schedule.k_tiles != 0) {
-    reduction = 1500 + (12 + 4.4 * ceil_div(schedule.k_tiles, schedule.share)) * sums;
+    reduction = 2100 + (10 + 3.0 * ceil_div(schedule.k_tiles, schedule.share)) * sums;
   }
-  return main_loop + waves * (3000 + 210 * plan.panels + reduction);
+  return main_loop + waves * (3300 + 155 * plan.panels + reduction);
 }
 
 // The ways to share out a plan's tiles. Blocks that stay have an SM each.
@@ -129,6 +138,7 @@ WgmmaPlan plan_wgmma(const LinearProblem& problem, const WgmmaOccupancy& limits,
     for (int blocks = 1; blocks <= max_blocks; ++blocks) {
       std::optional<WgmmaPlan> plan = with_max_stages(shape, limits.shared_bytes(blocks));
       if (!plan || limits.clusters.at(blocks - 1).at(shape.split - 1) == 0) return;
+      if (is_tight(problem, *plan, blocks, limits)) continue;
       plan->least_shared_bytes = limits.shared_bytes(blocks + 1) + 1024;
       plan->prefetched_slabs = slabs_to_prefetch(*plan, blocks);
       const double cost = expected_cost(problem, *plan, blocks, limits);

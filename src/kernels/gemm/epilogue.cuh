@@ -6,8 +6,10 @@
 #include <cuda_fp16.h>
 
 #include <cuda/std/array>
+#include <cuda/std/bit>
 
 #include "kernels/gemm/params.hpp"
+#include "kernels/ptx/loads.cuh"
 
 namespace perclock::internal {
 
@@ -86,12 +88,10 @@ __device__ inline AccFrag reduce_partials(const float4* first, int count, int st
 }
 
 __device__ inline std::uint32_t round_pair(float first, float second, DType type) {
-  if (type == DType::f16) {
-    const __half2_raw pair = __floats2half2_rn(first, second);
-    return pair.x | std::uint32_t{pair.y} << 16U;
-  }
-  const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
-  return pair.x | std::uint32_t{pair.y} << 16U;
+  const __half2_raw f16 = __floats2half2_rn(first, second);
+  const __nv_bfloat162_raw bf16 = __floats2bfloat162_rn(first, second);
+  return type == DType::f16 ? cuda::std::bit_cast<std::uint32_t>(f16)
+                            : cuda::std::bit_cast<std::uint32_t>(bf16);
 }
 
 /// Stores a lane's outputs for one weight tile. Stores outside y are predicated off.
@@ -114,27 +114,24 @@ class TileWriter {
     const int row = lane / 4 * 2;
     type_ = params.y_type;
     stride_ = params.weights.rows;
-    columns_left_ = stride_ - first_row - row;
+    columns_left_ = params.weights.rows - first_row - row;
     tokens_left_ = columns_left_ > 0 ? params.tokens - token : 0;
     to_ = static_cast<std::uint16_t*>(params.y) + std::int64_t{token} * stride_ + first_row + row;
   }
 
-  /// Stores the eight tokens from first_token + 8 × b_frag on.
-  __device__ void write(int b_frag, const AccFrag& acc) const {
+  /// Stores the eight tokens from first_token + 8 × b_frag on. A kernel's last warps do this alone,
+  /// and would wait at every branch.
+  __device__ void write(int b_frag, const AccFrag& acc, bool is_wanted = true) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int token = 8 * b_frag + i;
       const std::uint32_t pair =
           round_pair(fmaf(acc[i], scale_bias_[0].scale, scale_bias_[0].bias),
                      fmaf(acc[i + 2], scale_bias_[1].scale, scale_bias_[1].bias), type_);
-      std::uint16_t* const to = to_ + std::int64_t{token} * stride_;
-      if (token >= tokens_left_) continue;
-      if (stride_ % 2 == 0) {
-        *reinterpret_cast<std::uint32_t*>(to) = pair;
-      } else {
-        to[0] = pair;
-        if (columns_left_ > 1) to[1] = pair >> 16U;
-      }
+      const bool is_inside = is_wanted && token < tokens_left_;
+      const bool is_apart = is_inside && stride_ % 2 != 0;
+      ptx::st_global_pair(to_ + std::uint64_t{static_cast<unsigned>(token)} * stride_, pair,
+                          is_inside && !is_apart, is_apart, is_apart && columns_left_ > 1);
     }
   }
 
@@ -169,7 +166,7 @@ class TileWriter {
   }
 
   DType type_;
-  int stride_;
+  unsigned stride_;
   int columns_left_;
   int tokens_left_;
   std::uint16_t* to_;

@@ -18,6 +18,7 @@
 #include <type_traits>
 
 #include "kernels/gemm/tiles.hpp"
+#include "kernels/ptx/bits.cuh"
 #include "kernels/ptx/loads.cuh"
 
 namespace perclock::internal::packed {
@@ -61,7 +62,9 @@ __device__ Words<4> decode_codes(std::uint32_t codes, std::uint32_t factors) {
   Pair both_rows;
   memcpy(static_cast<void*>(&both_rows), &factors, sizeof both_rows);
 
-  Words<4> fragment{codes, rotate_right(codes, 3), rotate_right(codes, 6),
+  // The pipe for logic is the busiest, so a multiplication stands in for one rotation.
+  const std::uint32_t rotated = rotate_right(codes, 6);
+  Words<4> fragment{codes, ptx::multiply(rotated, 8), rotated,
                     (codes & 0x1B * both_halves) * spread};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -105,36 +108,48 @@ struct Fp4Format : Scales {
   __host__ __device__ static constexpr int scales_offset(int row_pair, int step) {
     return code_bytes + row_pair * row_pair_words * 4 + step / word_steps * 4;
   }
+  __host__ __device__ static constexpr int to_scales_of(int half) {
+    return scales_offset(0, half * half_steps) - scales_offset(0, 0);
+  }
   __host__ __device__ static constexpr std::uint32_t rotation(int step) {
     return 8 * (step / block_steps % 2);
   }
 
-  /// For wgmma: a lane's fragments of half a tile, from shared memory.
-  class HalfTile {
-   public:
-    HalfTile() = default;
-
-    __device__ HalfTile(std::uint32_t tile, int half) {
-      const std::uint32_t lane = threadIdx.x % 32;
-      const std::uint32_t scales =
-          tile + lane / 4 * row_pair_words * 4 + scales_offset(0, half * half_steps);
-      codes_ = ptx::ldmatrix_x4(tile + lane * 16 + half * half_steps * step_bytes);
-      if constexpr (word_steps == half_steps) {
-        scales_ = {ptx::ld_shared(scales)};
-      } else {
-        scales_ = ptx::ld_shared_v2(scales);
-      }
-    }
+  /// For wgmma: a lane's fragments of half a tile.
+  struct HalfTile {
+    Words<half_steps> codes;
+    Words<half_steps / word_steps> scales;
 
     template <class Input>
     __device__ Words<4> fragment(int step) const {
-      return decode_codes<Input>(codes_[step], Scales::template factors<Input>(
-                                                   scales_[step / word_steps], rotation(step)));
+      return decode_codes<Input>(
+          codes[step], Scales::template factors<Input>(scales[step / word_steps], rotation(step)));
+    }
+  };
+
+  /// Reads them from shared memory, for the tile that lies `offset` into a stage.
+  class HalfTileReader {
+   public:
+    __device__ explicit HalfTileReader(int offset) {
+      const auto lane = static_cast<int>(threadIdx.x % 32);
+      codes_ = ptx::keep_in_register(offset + lane * 16);
+      scales_ = ptx::keep_in_register(offset + scales_offset(lane / 4, 0));
+    }
+
+    __device__ HalfTile load(std::uint32_t stage, int half) const {
+      const std::uint32_t scales = stage + scales_ + to_scales_of(half);
+      HalfTile loaded{ptx::ldmatrix_x4(stage + codes_ + codes_offset(0, half * half_steps))};
+      if constexpr (word_steps == half_steps) {
+        loaded.scales = {ptx::ld_shared(scales)};
+      } else {
+        loaded.scales = ptx::ld_shared_v2(scales);
+      }
+      return loaded;
     }
 
    private:
-    Words<half_steps> codes_;
-    Words<half_steps / word_steps> scales_;
+    std::uint32_t codes_;
+    std::uint32_t scales_;
   };
 
   /// For mma: a whole k-step of two rows, from global memory. Each quarter of it is a fragment.
@@ -156,10 +171,8 @@ struct Fp4Format : Scales {
         : codes_(codes_offset(row_pair, step)), scales_(scales_offset(row_pair, step)) {}
 
     __device__ Step load(const std::byte* tile, int half) const {
-      const std::byte* const scales =
-          tile + scales_ + (scales_offset(0, half * half_steps) - scales_offset(0, 0));
       return {ptx::ld_global_v4(tile + codes_ + codes_offset(0, half * half_steps)),
-              *reinterpret_cast<const std::uint32_t*>(scales)};
+              *reinterpret_cast<const std::uint32_t*>(tile + scales_ + to_scales_of(half))};
     }
 
    private:

@@ -74,18 +74,28 @@ class Reader {
   array<const std::uint16_t*, BFrags> x_;
 };
 
+// B must be two adjacent registers of x, or each MMA would need two moves. So an MMA takes half of
+// two A fragments, which the decoding can put in any registers.
 template <class Input, class Format, int Tiles, int BFrags>
 __device__ void multiply(array<AccFrag, std::size_t{Tiles} * BFrags>& acc,
                          const HalfTile<Format, Tiles, BFrags>& half) {
   const int step = static_cast<int>(threadIdx.x % 4);
 #pragma unroll
-  for (int i = 0; i < 4 * Tiles; ++i) {
-    const int quarter = i / Tiles;
-    const Words<4> a = half.weights[i % Tiles].template fragment<Input>(quarter, step);
+  for (int i = 0; i < 2 * Tiles; ++i) {
+    const int tile = i % Tiles;
+    const int quarter = i / Tiles * 2;
+    const Words<4> first = half.weights[tile].template fragment<Input>(quarter, step);
+    const Words<4> second = half.weights[tile].template fragment<Input>(quarter + 1, step);
 #pragma unroll
-    for (int b_frag = 0; b_frag < BFrags; ++b_frag)
-      ptx::mma<Input>(acc[i % Tiles * BFrags + b_frag], a,
-                      {half.x[b_frag][quarter], half.x[b_frag][quarter + 4]});
+    for (int word = 0; word < 4; word += 2) {
+      const Words<4> a{first[word], first[word + 1], second[word], second[word + 1]};
+#pragma unroll
+      for (int b_frag = 0; b_frag < BFrags; ++b_frag) {
+        const Words<8>& x = half.x[b_frag];
+        ptx::mma<Input>(acc[tile * BFrags + b_frag], a,
+                        {x[quarter + 2 * word], x[quarter + 2 * word + 1]});
+      }
+    }
   }
 }
 

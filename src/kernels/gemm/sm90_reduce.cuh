@@ -6,15 +6,14 @@
 #include "kernels/gemm/sm90_block.cuh"
 #include "kernels/ptx/cluster.cuh"
 #include "kernels/ptx/grid.cuh"
-#include "kernels/ptx/tma.cuh"
 
 namespace perclock::internal::wgmma_loop {
 
 // Every warp calls this. With a dedicated buffer, they already arrived in the prologue.
 template <int Tokens>
-__device__ void wait_for_reduce_buffers() {
+__device__ void wait_for_reduce_buffers(const Cta& cta) {
   if (!WgmmaPlan::has_reduce_buffer(Tokens)) {
-    ptx::named_barrier_sync(mainloop_done);
+    ptx::named_barrier_sync(mainloop_done, cta.plan.working_threads());
     ptx::cluster_arrive();
   }
   ptx::cluster_wait();
@@ -25,7 +24,7 @@ __device__ void wait_for_reduce_buffers() {
 // A slot holds every sender's partial sums of one fragment.
 template <int Tokens>
 __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, int warp,
-                               std::byte* smem, const TileWriter& writer) {
+                               const TileWriter& writer) {
   constexpr int b_frags = Tokens / 8;
   constexpr int fragment_bytes = WgmmaPlan::fragment_bytes;
   const int split = cta.plan.split;
@@ -35,7 +34,7 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
   const int first_slot =
       cta.stage_offset(WgmmaPlan::has_reduce_buffer(Tokens) ? cta.plan.stages : 0) +
       warp * b_frags / split * slot_bytes + static_cast<int>(threadIdx.x % 32 * sizeof(AccFrag));
-  wait_for_reduce_buffers<Tokens>();
+  wait_for_reduce_buffers<Tokens>(cta);
 
   int owner = first_owner;
   int offset = first_slot + rank * fragment_bytes;
@@ -43,7 +42,7 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
   for (int b_frag = 0; b_frag < b_frags; ++b_frag) {
     const AccFrag fragment = fragment_of<Tokens>(acc, b_frag);
     if (owner == rank) {
-      *reinterpret_cast<float4*>(smem + offset) = cuda::std::bit_cast<float4>(fragment);
+      ptx::st_shared_v4(cta.smem + offset, cuda::std::bit_cast<Words<4>>(fragment));
     } else {
       ptx::st_async(owner, cta.smem + offset, fragment, cta.reduce_barrier());
     }
@@ -54,11 +53,26 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
 
   // Every warp waits, since a block must not exit while remote stores to it are in flight.
   ptx::mbarrier_wait(cta.reduce_barrier(), 0);
-  offset = first_slot;
-  for (int b_frag = rank - first_owner; b_frag < b_frags; b_frag += split, offset += slot_bytes) {
-    if (b_frag >= 0)
-      writer.write(b_frag,
-                   reduce_partials(reinterpret_cast<const float4*>(smem + offset), split, 32));
+  constexpr int at_once = b_frags >= 8 ? 4 : 1;  // to overlap the latencies
+  const int skipped = rank < first_owner ? 1 : 0;
+  offset = first_slot + skipped * slot_bytes;
+#pragma unroll 1
+  for (int first = rank - first_owner + skipped * split; first < b_frags;
+       first += at_once * split, offset += at_once * slot_bytes) {
+    Accumulators<8 * at_once> sums{};
+#pragma unroll(at_once == 1 ? 4 : 2)
+    for (int sender = 0; sender < split; ++sender) {
+#pragma unroll
+      for (int i = 0; i < at_once; ++i) {
+        const int slot = offset + (first + i * split < b_frags ? i * slot_bytes : 0);
+        add_fragment<8 * at_once>(sums, i, cta.smem + slot + sender * fragment_bytes);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < at_once; ++i) {
+      const int b_frag = first + i * split;
+      writer.write(b_frag, fragment_of<8 * at_once>(sums, i), b_frag < b_frags);
+    }
   }
 }
 
@@ -68,36 +82,49 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
 template <int Tokens>
 class Partials {
  public:
-  __device__ Partials(std::byte* workspace, const Cta& cta, int warp)
+  __device__ Partials(std::byte* workspace, const Cta& cta)
       : cta_(cta),
         block_bytes_(cta.plan.partial_bytes()),
         own_(workspace + blockIdx.x * block_bytes_),
-        first_(warp * b_frags * 32 + lane()) {}
+        stage_panels_(cta.plan.stage_bytes() / panel_bytes) {}
 
-  __device__ void send(const Accumulators<Tokens>& acc) const {
+  __device__ void send(const Accumulators<Tokens>& acc, int warp) const {
+    auto* to = reinterpret_cast<float4*>(sums(0) + fragment_offset<Tokens>(warp, 0));
 #pragma unroll
-    for (int b_frag = 0; b_frag < b_frags; ++b_frag)
-      ptx::st_global_cg(sums(0, b_frag),
-                        cuda::std::bit_cast<float4>(fragment_of<Tokens>(acc, b_frag)));
+    for (int b_frag = 0; b_frag < b_frags; ++b_frag, to += 32)
+      ptx::st_global_cg(to, cuda::std::bit_cast<float4>(fragment_of<Tokens>(acc, b_frag)));
     ptx::mbarrier_arrive(cta_.sent());
   }
 
-  __device__ void add_to(Accumulators<Tokens>& acc, int peers) const {
+  // The producer puts the peers' sums in the pipeline after the last k-tile, as many panels' to a
+  // stage as fit. So sums that are ready in time arrive while the consumers still multiply.
+  __device__ void fetch(PipelineState state, int peers) const {
+    if (peers == 0) return;
     ptx::mbarrier_wait(cta_.reduce_barrier(), 0);
-    constexpr int at_once = b_frags <= 2 ? 4 / b_frags : 1;
-#pragma unroll 1
-    for (int first = 1; first <= peers; first += at_once) {
+    ptx::fence_global_for_tma();
+    for_each_stage(state, peers, [&](int below, int first_panel) {
+      const int bytes = min(stage_panels_, cta_.plan.panels - first_panel) * panel_bytes;
+      ptx::tma_load_bulk(cta_.begin_filling(state, bytes), sums(below) + first_panel * panel_bytes,
+                         bytes, cta_.full(state.stage));
+    });
+  }
+
+  // These are the block's last stages. Were `state` carried on, ptxas would move it out of the
+  // uniform registers in the main loop too.
+  __device__ void add_to(Accumulators<Tokens>& acc, PipelineState state, int warp,
+                         int peers) const {
+    for_each_stage(state, peers, [&](int /*below*/, int first_panel) {
+      ptx::mbarrier_wait(cta_.full(state.stage), state.parity);
+      const int place = warp - first_panel * slab_tiles;
+      if (place >= 0 && place < stage_panels_ * slab_tiles) {
+        const std::uint32_t stage = cta_.smem + cta_.stage_offset(state.stage);
 #pragma unroll
-      for (int i = 0; i < at_once * b_frags; ++i) {
-        const int below = first + i / b_frags;
-        const int b_frag = i % b_frags;
-        const float4 part = i < b_frags || below <= peers ? __ldcg(sums(below, b_frag)) : float4{};
-        acc[4 * b_frag] += part.x;
-        acc[4 * b_frag + 1] += part.y;
-        acc[4 * b_frag + 2] += part.z;
-        acc[4 * b_frag + 3] += part.w;
+        for (int b_frag = 0; b_frag < b_frags; ++b_frag)
+          add_fragment<Tokens>(acc, b_frag, stage + fragment_offset<Tokens>(place, b_frag));
+        ptx::fence_shared_for_tma();
       }
-    }
+      ptx::mbarrier_arrive(cta_.empty(state.stage));
+    });
   }
 
   // A fence or a poll takes a microsecond while DRAM is busy, so the flags have a warp of their
@@ -125,21 +152,34 @@ class Partials {
 
  private:
   static constexpr int b_frags = Tokens / 8;
+  static constexpr int panel_bytes = slab_tiles * b_frags * WgmmaPlan::fragment_bytes;
+  static_assert(panel_bytes <= boxes * box_bytes<Tokens>, "a stage holds at least one panel's");
+
+  template <class Action>
+  __device__ void for_each_stage(PipelineState& state, int peers, const Action& action) const {
+#pragma unroll 1
+    for (int below = 1; below <= peers; ++below) {
+#pragma unroll 1
+      for (int panel = 0; panel < cta_.plan.panels; panel += stage_panels_) {
+        action(below, panel);
+        state.advance(cta_.plan.stages);
+      }
+    }
+  }
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x % 32); }
 
   __device__ std::uint64_t* flag(int below) const {
     return reinterpret_cast<std::uint64_t*>(own_ - below * block_bytes_);
   }
-  __device__ float4* sums(int below, int b_frag) const {
-    return reinterpret_cast<float4*>(own_ - below * block_bytes_ + WgmmaPlan::flag_bytes) +
-           (first_ + 32 * b_frag);
+  __device__ std::byte* sums(int below) const {
+    return own_ - below * block_bytes_ + WgmmaPlan::flag_bytes;
   }
 
   const Cta& cta_;
   std::ptrdiff_t block_bytes_;
   std::byte* own_;
-  int first_;
+  int stage_panels_;
 };
 
 }  // namespace perclock::internal::wgmma_loop

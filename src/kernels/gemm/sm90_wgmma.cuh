@@ -9,28 +9,6 @@
 
 namespace perclock::internal::wgmma_loop {
 
-using namespace packed;
-using ptx::Words;
-
-constexpr int box_columns = WgmmaPlan::box_columns;
-constexpr int box_steps = half_steps;
-constexpr int boxes = tile_columns / box_columns;
-
-template <int Tokens>
-constexpr int box_bytes = Tokens * box_columns * 2;
-
-// A stage of the pipeline, and the phase parity of its mbarriers.
-struct PipelineState {
-  int stage = 0;
-  std::uint32_t parity = 0;
-
-  __device__ void advance(int stages) {
-    if (++stage < stages) return;
-    stage = 0;
-    parity ^= 1U;
-  }
-};
-
 // Where a piece's output tile starts.
 struct Origin {
   __device__ Origin(const Schedule& schedule, const WgmmaPlan& plan, const Piece& piece) {
@@ -52,18 +30,20 @@ __device__ inline void init_mbarriers(const Cta& cta) {
   }
   ptx::mbarrier_init(cta.reduce_barrier(), 1);
   ptx::mbarrier_init(cta.sent(), 32 * slab_tiles * plan.panels);
+  ptx::mbarrier_init(cta.spare(), 32 * slab_tiles * plan.panels);
   ptx::fence_mbarrier_init();
 }
 
 template <int Tokens>
 __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x,
-                                  const Schedule& schedule, const Cta& cta) {
+                                  const Schedule& schedule, const Cta& cta, std::byte* workspace) {
   const Weights& weights = params.weights;
   const int slab_bytes = weights.slab_bytes();
   const std::size_t panel_bytes = weights.panel_bytes();
   PipelineState state;
+  Piece piece;
   for (Pieces pieces(schedule, static_cast<int>(blockIdx.x)); !pieces.is_done();) {
-    const Piece piece = pieces.next();
+    piece = pieces.next();
     const Origin origin(schedule, cta.plan, piece);
     // The last tile may have fewer panels. The missing panels' accumulators are never stored.
     const int panels = min(cta.plan.panels, weights.panels() - origin.row / panel_rows);
@@ -72,9 +52,8 @@ __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x
 #pragma unroll 1
     for (int i = 0; i < piece.k_tiles; ++i, slab += slab_bytes, state.advance(cta.plan.stages)) {
       const std::uint32_t full = cta.full(state.stage);
-      const std::uint32_t stage = cta.smem + cta.stage_offset(state.stage);
-      ptx::mbarrier_wait(cta.empty(state.stage), state.parity ^ 1U);  // passes in the first round
-      ptx::mbarrier_arrive_expect_tx(full, boxes * box_bytes<Tokens> + panels * slab_bytes);
+      const std::uint32_t stage =
+          cta.begin_filling(state, boxes * box_bytes<Tokens> + panels * slab_bytes);
 #pragma unroll 1
       for (int panel = 0; panel < panels; ++panel)
         ptx::tma_load_bulk(stage + boxes * box_bytes<Tokens> + panel * slab_bytes,
@@ -89,6 +68,8 @@ __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x
   }
   // The next kernel then fetches its weights while this one drains its pipeline.
   ptx::launch_next_grid();
+  if (cta.plan.split == 1 && schedule.ends_tile(piece))
+    Partials<Tokens>(workspace, cta).fetch(state, schedule.peers_of(piece));
 }
 
 // Keeps DRAM busy while the kernel before this one ends. Each warpgroup fetches its own panels.
@@ -105,52 +86,45 @@ __device__ inline void prefetch_weights(const Weights& weights, const Schedule& 
   }
 }
 
-// Dequantizes a batch of k-steps while the previous wgmmas run, and then issues its own.
-template <class Input, int Tokens, int Batch, class PackedBox>
-__device__ void multiply(Accumulators<Tokens>& acc, const PackedBox& packed_box, std::uint64_t x,
-                         int first) {
-  array<Words<4>, Batch> a;
+// Dequantizes half a tile while the previous wgmmas run, and then issues its own.
+template <class Input, int Tokens, class HalfTile>
+__device__ void multiply(Accumulators<Tokens>& acc, const HalfTile& half, std::uint64_t x) {
+  array<Words<4>, half_steps> a;
 #pragma unroll
-  for (int i = 0; i < Batch; ++i) a[i] = packed_box.template fragment<Input>(first + i);
+  for (int i = 0; i < half_steps; ++i) a[i] = half.template fragment<Input>(i);
   ptx::wgmma_fence();
 #pragma unroll
-  for (int i = 0; i < Batch; ++i)
-    ptx::wgmma<Input>(acc, a[i], ptx::advance_descriptor(x, (first + i) * step_columns * 2));
+  for (int i = 0; i < half_steps; ++i)
+    ptx::wgmma<Input>(acc, a[i], ptx::advance_descriptor(x, i * step_columns * 2));
   ptx::wgmma_commit();
   ptx::wgmma_wait<1>();
 }
 
+// Up to 64 tokens this loop is bound by its instructions: eight more have cost 5% to 10%.
 template <class Format, class Input, int Tokens>
 __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& state, const Cta& cta,
                                   int warp, int k_tiles) {
-  // Without registers for two batches, ptxas would serialize the wgmmas.
-  constexpr int batch = Tokens == 256 ? 1 : box_steps;
   constexpr bool loads_ahead = Tokens <= 64;
-  using PackedBox = Format::HalfTile;
-  std::uint32_t last_empty = 0;
-  int i = 0;
+  const typename Format::HalfTileReader reader(boxes * box_bytes<Tokens> +
+                                               warp * Format::tile_bytes);
+  std::uint32_t last_empty = cta.spare();
   // If a path around the loop joined it before the last wait, ptxas would serialize the wgmmas.
   do {
     const std::uint32_t stage = cta.smem + cta.stage_offset(state.stage);
-    const std::uint32_t tile = stage + boxes * box_bytes<Tokens> + warp * Format::tile_bytes;
     const std::uint64_t x = ptx::make_smem_descriptor(stage);
     ptx::mbarrier_wait(cta.full(state.stage), state.parity);
-    array<PackedBox, boxes> packed_boxes{PackedBox(tile, 0)};
-    if (loads_ahead) packed_boxes[1] = PackedBox(tile, 1);
-#pragma unroll
-    for (int step = 0; step < tile_steps; step += batch) {
-      const int box = step / box_steps;
-      if (!loads_ahead && step == box_steps) packed_boxes[1] = PackedBox(tile, 1);
-      multiply<Input, Tokens, batch>(acc, packed_boxes[box],
-                                     ptx::advance_descriptor(x, box * box_bytes<Tokens>),
-                                     step % box_steps);
-      // Release the previous stage, whose wgmmas are only now known to be complete. Every lane
-      // arrives: that is free, and racecheck needs it to see that their reads are complete.
-      if (step == 0 && i > 0) ptx::mbarrier_arrive(last_empty);
-    }
+    const auto first = reader.load(stage, 0);
+    typename Format::HalfTile second{};
+    if (loads_ahead) second = reader.load(stage, 1);
+    multiply<Input, Tokens>(acc, first, x);
+    // Release the previous stage, whose wgmmas are only now known to be complete. Every lane
+    // arrives: that is free, and racecheck needs it to see that their reads are complete.
+    ptx::mbarrier_arrive(last_empty);
+    if (!loads_ahead) second = reader.load(stage, 1);
+    multiply<Input, Tokens>(acc, second, ptx::advance_descriptor(x, box_bytes<Tokens>));
     last_empty = cta.empty(state.stage);
     state.advance(cta.plan.stages);
-  } while (++i < k_tiles);
+  } while (--k_tiles > 0);
   ptx::wgmma_wait<0>();
   ptx::fence_accumulators(acc);
   ptx::mbarrier_arrive(last_empty);
@@ -158,17 +132,17 @@ __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& stat
 
 template <int Tokens>
 __device__ void run_producer(const TileParams& params, const CUtensorMap* x,
-                             const Schedule& schedule, const Cta& cta) {
+                             const Schedule& schedule, const Cta& cta, std::byte* workspace) {
   const int split = cta.plan.split;
   if (ptx::elect_one()) {
     ptx::prefetch_tensormap(x);
     init_mbarriers(cta);
   }
   __syncwarp();
-  ptx::named_barrier_arrive(mbarriers_ready);
+  ptx::named_barrier_arrive(mbarriers_ready, cta.plan.working_threads());
   if (split > 1 && WgmmaPlan::has_reduce_buffer(Tokens)) ptx::cluster_arrive();
   if (ptx::elect_one()) {
-    producer_mainloop<Tokens>(params, x, schedule, cta);
+    producer_mainloop<Tokens>(params, x, schedule, cta, workspace);
     if (split > 1) {
       const int owned = (cta.plan.fragments() - ptx::cluster_rank() + split - 1) / split;
       ptx::mbarrier_arrive_expect_tx(cta.reduce_barrier(),
@@ -176,17 +150,17 @@ __device__ void run_producer(const TileParams& params, const CUtensorMap* x,
     }
   }
   __syncwarp();
-  if (split > 1) wait_for_reduce_buffers<Tokens>();
+  if (split > 1) wait_for_reduce_buffers<Tokens>(cta);
 }
 
 template <class Format, class Input, int Tokens>
 __device__ void run_consumer(const TileParams& params, const Schedule& schedule, const Cta& cta,
-                             int warp, std::byte* smem, std::byte* workspace) {
+                             int warp, std::byte* workspace) {
   if (warp % slab_tiles == 0 && ptx::elect_one())
     prefetch_weights(params.weights, schedule, cta.plan, warp);
   __syncwarp();
   if (WgmmaPlan::has_reduce_buffer(Tokens) && cta.plan.split > 1) ptx::cluster_arrive();
-  ptx::named_barrier_sync(mbarriers_ready);
+  ptx::named_barrier_sync(mbarriers_ready, cta.plan.working_threads());
 
   PipelineState state;
   for (Pieces pieces(schedule, static_cast<int>(blockIdx.x)); !pieces.is_done();) {
@@ -198,17 +172,17 @@ __device__ void run_consumer(const TileParams& params, const Schedule& schedule,
     Accumulators<Tokens> acc{};
     consumer_mainloop<Format, Input, Tokens>(acc, state, cta, warp, piece.k_tiles);
     if (cta.plan.split > 1) {
-      reduce_split_k<Tokens>(acc, cta, warp, smem,
+      reduce_split_k<Tokens>(acc, cta, warp,
                              TileWriter(params, origin.token, row, scales.of_lane(params)));
       return;
     }
     if (piece.k_tiles < schedule.k_tiles) {
-      const Partials<Tokens> partials(workspace, cta, warp);
+      const Partials<Tokens> partials(workspace, cta);
       if (!schedule.ends_tile(piece)) {
-        partials.send(acc);
+        partials.send(acc, warp);
         continue;
       }
-      partials.add_to(acc, schedule.peers_of(piece));
+      partials.add_to(acc, state, warp, schedule.peers_of(piece));
     }
     const TileWriter writer(params, origin.token, row, scales.of_lane(params));
     writer.write_all(acc);
@@ -216,7 +190,7 @@ __device__ void run_consumer(const TileParams& params, const Schedule& schedule,
 }
 
 template <class Format, class Input, int Tokens>
-__global__ __launch_bounds__(128 * WgmmaPlan::max_panels(Tokens) + 64,
+__global__ __launch_bounds__(WgmmaPlan::max_threads(Tokens),
                              1) void wgmma_kernel(const __grid_constant__ CUtensorMap x,
                                                   TileParams params, WgmmaPlan plan,
                                                   const __grid_constant__ Schedule schedule,
@@ -227,13 +201,17 @@ __global__ __launch_bounds__(128 * WgmmaPlan::max_panels(Tokens) + 64,
   plan.tile_bytes = Format::tile_bytes;
   const Cta cta{.plan = plan, .smem = ptx::shared_address_in_register(smem)};
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);  // now warp-uniform
-  if (warp == slab_tiles * plan.panels) {
-    run_producer<Tokens>(params, &x, schedule, cta);
-  } else if (warp > slab_tiles * plan.panels) {
-    ptx::named_barrier_sync(mbarriers_ready);
-    Partials<Tokens>(workspace, cta, 0).exchange_flags(schedule);
+  if (warp < slab_tiles * plan.panels) {
+    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::claim_registers<224>();
+    run_consumer<Format, Input, Tokens>(params, schedule, cta, warp, workspace);
   } else {
-    run_consumer<Format, Input, Tokens>(params, schedule, cta, warp, smem, workspace);
+    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::release_registers<56>();
+    if (warp == slab_tiles * plan.panels) {
+      run_producer<Tokens>(params, &x, schedule, cta, workspace);
+    } else if (32 * warp < plan.working_threads()) {
+      ptx::named_barrier_sync(mbarriers_ready, plan.working_threads());
+      Partials<Tokens>(workspace, cta).exchange_flags(schedule);
+    }
   }
 }
 

@@ -44,8 +44,20 @@ struct WgmmaPlan {
   /// sync after the main loop. A large one reuses the pipeline stages.
   __host__ __device__ static constexpr bool has_reduce_buffer(int tokens) { return tokens <= 32; }
 
+  /// The consumers of so many tokens need the registers of a whole other warpgroup.
+  __host__ __device__ static constexpr bool moves_registers(int tokens) { return tokens == 256; }
+
   /// The consumers, a producer warp and, for stream-K, a warp for the flags.
-  int threads() const { return 32 * (packed::slab_tiles * panels + (streamed_waves > 0 ? 2 : 1)); }
+  __host__ __device__ constexpr int working_threads() const {
+    return 32 * (packed::slab_tiles * panels + (streamed_waves > 0 ? 2 : 1));
+  }
+  constexpr int threads() const {
+    return moves_registers(tokens) ? 128 * (panels + 1) : working_threads();
+  }
+  static constexpr int max_threads(int tokens) {
+    return WgmmaPlan{.tokens = tokens, .panels = max_panels(tokens), .streamed_waves = 1}.threads();
+  }
+
   __host__ __device__ int fragments() const { return packed::slab_tiles * panels * tokens / 8; }
 
   /// The 128-byte swizzle needs each stage's x aligned to 1024 bytes.

@@ -8,13 +8,13 @@
 
 namespace perclock::internal::ptx {
 
-/// `barrier` is one of the block's 16 named barriers. All threads of the block take part.
-__device__ inline void named_barrier_arrive(int barrier) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(blockDim.x) : "memory");
+/// `barrier` is one of the block's 16 named barriers.
+__device__ inline void named_barrier_arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-__device__ inline void named_barrier_sync(int barrier) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(blockDim.x) : "memory");
+__device__ inline void named_barrier_sync(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 __device__ inline int cluster_rank() {

@@ -20,12 +20,26 @@ __device__ inline std::uint32_t shared_address_in_register(const void* pointer) 
   return __shfl_sync(~0U, shared_address(pointer), 0);
 }
 
+/// For loops. Without the shuffle, the compiler computes the value again in every iteration.
+__device__ inline std::uint32_t keep_in_register(std::uint32_t value) {
+  return __shfl_xor_sync(~0U, value, 0);
+}
+
 /// Each lane passes a 16-byte row. Word i of lane l receives word l % 4 of row 8 i + l / 4.
 __device__ inline Words<4> ldmatrix_x4(std::uint32_t row) {
   Words<4> words{};
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(row)
+               : "memory");
+  return words;
+}
+
+__device__ inline Words<4> ld_shared_v4(std::uint32_t address) {
+  Words<4> words{};
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
                : "memory");
   return words;
 }
@@ -45,9 +59,30 @@ __device__ inline std::uint32_t ld_shared(std::uint32_t address) {
   return word;
 }
 
+__device__ inline void st_shared_v4(std::uint32_t address, const Words<4>& words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 __device__ inline void st_shared_v2(std::uint32_t address, const Words<2>& words) {
   asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(words[0]), "r"(words[1])
                : "memory");
+}
+
+/// Stores those of a word's halves that are wanted; together, where the address is aligned for it.
+/// Given the same in C++, the compiler branches.
+__device__ inline void st_global_pair(std::uint16_t* to, std::uint32_t pair, bool both, bool first,
+                                      bool second) {
+  asm volatile(
+      "{\n.reg .pred both, first, second;\n.reg .b16 low, high;\n"
+      "setp.ne.s32 both, %2, 0;\nsetp.ne.s32 first, %3, 0;\nsetp.ne.s32 second, %4, 0;\n"
+      "mov.b32 {low, high}, %1;\n"
+      "@both st.global.b32 [%0], %1;\n"
+      "@first st.global.b16 [%0], low;\n"
+      "@second st.global.b16 [%0 + 2], high;\n}" ::"l"(to),
+      "r"(pair), "r"(int{both}), "r"(int{first}), "r"(int{second})
+      : "memory");
 }
 
 /// For data that is read only once, and so should not evict anything from L1.

@@ -67,6 +67,16 @@ __device__ inline void tma_load_2d(std::uint32_t to, const CUtensorMap* map, int
       : "memory");
 }
 
+/// Lets TMA overwrite shared memory that this thread has read.
+__device__ inline void fence_shared_for_tma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// Lets TMA read global memory whose ordinary writes this thread has acquired.
+__device__ inline void fence_global_for_tma() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
 __device__ inline void prefetch_tensormap(const CUtensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }

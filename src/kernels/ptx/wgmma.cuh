@@ -23,6 +23,18 @@ __device__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
+/// A whole warpgroup gives its block all but `Count` registers a thread.
+template <int Count>
+__device__ void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+/// A whole warpgroup waits until it has `Count` registers a thread.
+template <int Count>
+__device__ void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
 /// Keeps the compiler from moving a use of the accumulators across a fence or a wait.
 template <std::size_t Count>
 __device__ void fence_accumulators(cuda::std::array<float, Count>& acc) {
