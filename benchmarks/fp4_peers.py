@@ -11,7 +11,7 @@ import functools
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from torch import Tensor
 import perclock
 
 Layer = Callable[[Tensor], Tensor]
+Timer = Callable[[], float]
 FORMATS: dict[str, Any] = {"nvfp4": perclock.nvfp4, "mxfp4": perclock.mxfp4}
 LLAMA_BLOCK = (6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)
 DEPENDENT_LAUNCH = {True: None, False: False}  # the default, and off
@@ -110,14 +111,15 @@ def replay_us(graph: Any, calls: int) -> float:
     return 1e3 * float(start.elapsed_time(stop)) / calls
 
 
-def graphed(run: Callable[[], object], calls: int) -> Callable[[], float]:
+def graphed(run: Callable[[], object], calls: int) -> Timer:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
     return functools.partial(replay_us, graph, calls)
 
 
-def times_us(cases: dict[Setting, list[Layer]], x: Tensor, values: Tensor) -> dict[Setting, float]:
+def timers(cases: dict[Setting, list[Layer]], x: Tensor, values: Tensor) -> dict[Setting, Timer]:
+    """Each case is first checked against the product with the weights' values."""
     expected = x.float() @ values.T
     calls = max(48 if len(x) <= 256 else 2, *map(len, cases.values()))
     for name, layers in cases.items():
@@ -129,8 +131,7 @@ def times_us(cases: dict[Setting, list[Layer]], x: Tensor, values: Tensor) -> di
         for call in range(calls):
             layers[call % len(layers)](x)
 
-    runs = {name: graphed(functools.partial(rotate, each), calls) for name, each in cases.items()}
-    return in_turns(runs, 20)
+    return {name: graphed(functools.partial(rotate, each), calls) for name, each in cases.items()}
 
 
 @functools.cache
@@ -152,30 +153,46 @@ class Cell(NamedTuple):
     text: str
 
 
-def cell(peer: Peer, kind: str, m: int, n: int, k: int) -> Cell:
-    q = FORMATS[kind].quantize(randn(n, k))
-    found = times_us(ours(kind, q) | peer(kind, q, m), randn(m, k), FORMATS[kind].dequantize(q))
+def cell(name: str, found: dict[Setting, float], size: int) -> Cell:
     own, own_plain = (found.pop(Setting("ours", overlaps)) for overlaps in (True, False))
     gain = min(found.values()) / own
     plain_gain = min(us for setting, us in found.items() if not setting.overlaps) / own_plain
-    share = read_us(q.codes.nbytes + q.scales.nbytes) / own
     text = (
-        f"{kind} {m}x{n}x{k}: {own:.2f} µs, {gain:.2f}×, {share:.0%} of a read; "
+        f"{name}: {own:.2f} µs, {gain:.2f}×, {read_us(size) / own:.0%} of a read; "
         f"without dependent launch {own_plain:.2f} µs, {plain_gain:.2f}×"
     )
     return Cell(own, gain, plain_gain, text)
 
 
+def in_one_run(peer: Peer, kinds: Iterable[str], m: int, n: int, k: int) -> dict[str, Cell]:
+    w, x = randn(n, k), randn(m, k)
+    weights = {kind: FORMATS[kind].quantize(w) for kind in kinds}
+    cases = {kind: ours(kind, q) | peer(kind, q, m) for kind, q in weights.items()}
+    runs = {
+        (kind, setting): timer
+        for kind, q in weights.items()
+        for setting, timer in timers(cases[kind], x, FORMATS[kind].dequantize(q)).items()
+    }
+    found = in_turns(runs, 20)
+    return {
+        kind: cell(
+            f"{kind} {m}x{n}x{k}",
+            {setting: found[kind, setting] for setting in cases[kind]},
+            q.codes.nbytes + q.scales.nbytes,
+        )
+        for kind, q in weights.items()
+    }
+
+
 def against(peer: Peer, tokens: tuple[int, ...], least: float, bar: float) -> Iterator[Figure]:
-    mean_us = {}
+    runs = [in_one_run(peer, FORMATS, m, n, k) for m in tokens for n, k in SHAPES]
     for kind in FORMATS:
-        cells = [cell(peer, kind, m, n, k) for m in tokens for n, k in SHAPES]
+        cells = [run[kind] for run in runs]
         yield from ((each.text, each.gain >= least) for each in cells)
-        mean_us[kind] = geometric_mean(each.us for each in cells)
         gain = geometric_mean(each.gain for each in cells)
         plain = geometric_mean(each.plain_gain for each in cells)
         yield f"{kind}, M={tokens}: {gain:.3f}×; without dependent launch {plain:.3f}×", gain >= bar
-    ratio = mean_us["mxfp4"] / mean_us["nvfp4"]
+    ratio = geometric_mean(run["mxfp4"].us / run["nvfp4"].us for run in runs)
     yield f"M={tokens}: mxfp4 takes {ratio:.3f} of nvfp4's time", ratio <= 1
 
 
@@ -192,7 +209,7 @@ def many_tokens(_: None) -> Iterator[Figure]:
 
 
 def untuned(_: None) -> Iterator[Figure]:
-    for each in (cell(humming, "nvfp4", *shape) for shape in UNTUNED):
+    for each in (in_one_run(humming, ["nvfp4"], *shape)["nvfp4"] for shape in UNTUNED):
         yield each.text, each.gain >= 1 / 1.05
 
 

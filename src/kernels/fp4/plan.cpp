@@ -34,8 +34,8 @@ double blocks_on_busiest_sm(double tiles, int split, int occupancy, const WgmmaO
   return full_waves * occupancy + in_last_wave;
 }
 
-// Large clusters that share SMs and only just fit are up to 10% slower than the model says, and
-// more after another GEMM: some of them start late.
+// Large clusters that share SMs, and leave no room to spare, are up to 10% slower than the model
+// says, and more so after another GEMM: some of them start late.
 bool is_tight(const LinearProblem& problem, const WgmmaPlan& plan, int occupancy,
               const WgmmaOccupancy& limits) {
   const int clusters = limits.clusters.at(occupancy - 1).at(plan.split - 1);

@@ -129,9 +129,10 @@ class TileWriter {
           round_pair(fmaf(acc[i], scale_bias_[0].scale, scale_bias_[0].bias),
                      fmaf(acc[i + 2], scale_bias_[1].scale, scale_bias_[1].bias), type_);
       const bool is_inside = is_wanted && token < tokens_left_;
-      const bool is_apart = is_inside && stride_ % 2 != 0;
+      const bool is_unaligned = is_inside && stride_ % 2 != 0;
       ptx::st_global_pair(to_ + std::uint64_t{static_cast<unsigned>(token)} * stride_, pair,
-                          is_inside && !is_apart, is_apart, is_apart && columns_left_ > 1);
+                          is_inside && !is_unaligned, is_unaligned,
+                          is_unaligned && columns_left_ > 1);
     }
   }
 

@@ -64,8 +64,7 @@ __device__ Words<4> decode_codes(std::uint32_t codes, std::uint32_t factors) {
 
   // The pipe for logic is the busiest, so a multiplication stands in for one rotation.
   const std::uint32_t rotated = rotate_right(codes, 6);
-  Words<4> fragment{codes, ptx::multiply(rotated, 8), rotated,
-                    (codes & 0x1B * both_halves) * spread};
+  Words<4> fragment{codes, ptx::mul_lo(rotated, 8), rotated, (codes & 0x1B * both_halves) * spread};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     std::uint32_t bits = fragment[i] & (magnitude_mask | 0x8000 * both_halves);
@@ -108,7 +107,7 @@ struct Fp4Format : Scales {
   __host__ __device__ static constexpr int scales_offset(int row_pair, int step) {
     return code_bytes + row_pair * row_pair_words * 4 + step / word_steps * 4;
   }
-  __host__ __device__ static constexpr int to_scales_of(int half) {
+  __host__ __device__ static constexpr int half_scales_offset(int half) {
     return scales_offset(0, half * half_steps) - scales_offset(0, 0);
   }
   __host__ __device__ static constexpr std::uint32_t rotation(int step) {
@@ -137,7 +136,7 @@ struct Fp4Format : Scales {
     }
 
     __device__ HalfTile load(std::uint32_t stage, int half) const {
-      const std::uint32_t scales = stage + scales_ + to_scales_of(half);
+      const std::uint32_t scales = stage + scales_ + half_scales_offset(half);
       HalfTile loaded{ptx::ldmatrix_x4(stage + codes_ + codes_offset(0, half * half_steps))};
       if constexpr (word_steps == half_steps) {
         loaded.scales = {ptx::ld_shared(scales)};
@@ -172,7 +171,7 @@ struct Fp4Format : Scales {
 
     __device__ Step load(const std::byte* tile, int half) const {
       return {ptx::ld_global_v4(tile + codes_ + codes_offset(0, half * half_steps)),
-              *reinterpret_cast<const std::uint32_t*>(tile + scales_ + to_scales_of(half))};
+              *reinterpret_cast<const std::uint32_t*>(tile + scales_ + half_scales_offset(half))};
     }
 
    private:

@@ -39,7 +39,7 @@ constexpr int mainloop_done = 1;
 struct SharedHeader {
   array<std::uint64_t, WgmmaPlan::max_stages> full;
   array<std::uint64_t, WgmmaPlan::max_stages> empty;
-  std::uint64_t reduce_barrier;  // the other blocks' partial sums have arrived
+  std::uint64_t reduce_barrier;  // the other blocks' partial sums can be read
   std::uint64_t sent;            // this block's are in the workspace
   std::uint64_t spare;           // takes the arrivals that would otherwise need a test
 };

@@ -9,7 +9,7 @@
 
 namespace perclock::internal::wgmma_loop {
 
-// Every warp calls this. With a dedicated buffer, they already arrived in the prologue.
+// Every working warp calls this. With a dedicated buffer, they already arrived in the prologue.
 template <int Tokens>
 __device__ void wait_for_reduce_buffers(const Cta& cta) {
   if (!WgmmaPlan::has_reduce_buffer(Tokens)) {
@@ -86,7 +86,7 @@ class Partials {
       : cta_(cta),
         block_bytes_(cta.plan.partial_bytes()),
         own_(workspace + blockIdx.x * block_bytes_),
-        stage_panels_(cta.plan.stage_bytes() / panel_bytes) {}
+        stage_panels_(cta.plan.stage_bytes() / panel_sums_bytes) {}
 
   __device__ void send(const Accumulators<Tokens>& acc, int warp) const {
     auto* to = reinterpret_cast<float4*>(sums(0) + fragment_offset<Tokens>(warp, 0));
@@ -103,9 +103,10 @@ class Partials {
     ptx::mbarrier_wait(cta_.reduce_barrier(), 0);
     ptx::fence_global_for_tma();
     for_each_stage(state, peers, [&](int below, int first_panel) {
-      const int bytes = min(stage_panels_, cta_.plan.panels - first_panel) * panel_bytes;
-      ptx::tma_load_bulk(cta_.begin_filling(state, bytes), sums(below) + first_panel * panel_bytes,
-                         bytes, cta_.full(state.stage));
+      const int bytes = min(stage_panels_, cta_.plan.panels - first_panel) * panel_sums_bytes;
+      ptx::tma_load_bulk(cta_.begin_filling(state, bytes),
+                         sums(below) + first_panel * panel_sums_bytes, bytes,
+                         cta_.full(state.stage));
     });
   }
 
@@ -152,8 +153,9 @@ class Partials {
 
  private:
   static constexpr int b_frags = Tokens / 8;
-  static constexpr int panel_bytes = slab_tiles * b_frags * WgmmaPlan::fragment_bytes;
-  static_assert(panel_bytes <= boxes * box_bytes<Tokens>, "a stage holds at least one panel's");
+  static constexpr int panel_sums_bytes = slab_tiles * b_frags * WgmmaPlan::fragment_bytes;
+  static_assert(panel_sums_bytes <= boxes * box_bytes<Tokens>,
+                "a stage holds at least one panel's");
 
   template <class Action>
   __device__ void for_each_stage(PipelineState& state, int peers, const Action& action) const {

@@ -9,6 +9,12 @@
 
 namespace perclock::internal::wgmma_loop {
 
+// A thread's, where warpgroups move them. A claim beyond what the block started with would hang.
+constexpr int consumer_registers = 224;
+constexpr int other_registers = 56;
+static_assert(128 * (WgmmaPlan::max_panels(256) * consumer_registers + other_registers) <=
+              65536 / WgmmaPlan::max_threads(256) / 8 * 8 * WgmmaPlan::max_threads(256));
+
 // Where a piece's output tile starts.
 struct Origin {
   __device__ Origin(const Schedule& schedule, const WgmmaPlan& plan, const Piece& piece) {
@@ -202,10 +208,10 @@ __global__ __launch_bounds__(WgmmaPlan::max_threads(Tokens),
   const Cta cta{.plan = plan, .smem = ptx::shared_address_in_register(smem)};
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);  // now warp-uniform
   if (warp < slab_tiles * plan.panels) {
-    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::claim_registers<224>();
+    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::claim_registers<consumer_registers>();
     run_consumer<Format, Input, Tokens>(params, schedule, cta, warp, workspace);
   } else {
-    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::release_registers<56>();
+    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::release_registers<other_registers>();
     if (warp == slab_tiles * plan.panels) {
       run_producer<Tokens>(params, &x, schedule, cta, workspace);
     } else if (32 * warp < plan.working_threads()) {

@@ -9,7 +9,8 @@
 namespace perclock::internal {
 
 /// A block takes `tokens` of x, and one weight panel per consumer warpgroup. A cluster of `split`
-/// blocks splits K. A pipeline stage holds one slab of each panel, and the matching k-tile of x.
+/// blocks splits K. A pipeline stage holds one slab of each panel, and the matching k-tile of x;
+/// or, at the end of stream-K, other blocks' partial sums.
 struct WgmmaPlan {
   static constexpr std::array token_counts{8, 16, 32, 64, 128, 256};
   static constexpr int max_split = 8;

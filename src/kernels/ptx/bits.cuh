@@ -12,7 +12,7 @@ __device__ inline std::uint32_t mask_and_set(std::uint32_t word, std::uint32_t m
 }
 
 /// In C++, the compiler would merge a shift with the rotation before it.
-__device__ inline std::uint32_t multiply(std::uint32_t a, std::uint32_t b) {
+__device__ inline std::uint32_t mul_lo(std::uint32_t a, std::uint32_t b) {
   std::uint32_t product = 0;
   asm("mul.lo.u32 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
   return product;
