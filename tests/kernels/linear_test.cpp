@@ -226,33 +226,46 @@ TileParams params_of(const LinearCase& it, const PreparedWeights& weights) {
           weights.image().tiles()};
 }
 
+class WgmmaPlans : public CudaLinear,
+                   public testing::WithParamInterface<std::tuple<Fp4Kind, int>> {};
+
 // Each block of any cluster gets some of 31 slabs, the last ragged. Two products follow each other
 // on one workspace, so a flag that stayed set would pass the first one's sums to the second.
-TEST_F(CudaLinear, EveryPlanOfTheWgmmaKernelIsExactOnAUsedWorkspace) {
+TEST_P(WgmmaPlans, AreAllExactOnAUsedWorkspace) {
   if (current_device_caps(true)->unavailable.contains(Variant::wgmma))
     GTEST_SKIP() << "this GPU has no wgmma";
+  const Fp4Kind kind = std::get<0>(GetParam());
+  const int tokens = std::get<1>(GetParam());
   constexpr std::size_t workspace_bytes = std::size_t{16} << 20U;
   const DeviceMemory workspace = allocate_on_device(workspace_bytes);
   check_cuda(cudaMemset(workspace.get(), 0xFF, workspace_bytes), "");
-  for (const int tokens : WgmmaPlan::token_counts) {
-    const auto random_case = [&] {
-      return LinearCase(random_inputs(tokens + 3, 331, 30 * 128 + 48, bf16, bf16, true, random_));
-    };
-    const std::array cases{random_case(), random_case()};
-    const std::array weights{prepare_weights(cases[0].weights, nullptr),
-                             prepare_weights(cases[1].weights, nullptr)};
-    for (const WgmmaPlan& plan : every_plan_for(tokens)) {
-      ASSERT_LE(plan.workspace_bytes(), workspace_bytes);
-      for (const LinearCase& it : cases) it.poison();
-      for (std::size_t i = 0; i < cases.size(); ++i) {
-        launch_wgmma(nvfp4_format(), params_of(cases.at(i), *weights.at(i)), plan,
-                     static_cast<std::byte*>(workspace.get()), nullptr);
-      }
-      for (const LinearCase& it : cases)
-        EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
+  const auto random_case = [&] {
+    const LinearInputs inputs =
+        random_inputs(tokens + 3, 331, 30 * 128 + 32, bf16, bf16, true, random_);
+    return LinearCase(kind == Fp4Kind::mxfp4 ? with_mx_weights(inputs, 127, 128, random_) : inputs);
+  };
+  const auto prepared = [&](const LinearCase& it) {
+    const nvfp4::Quantized& q = it.weights;
+    if (kind == Fp4Kind::nvfp4) return prepare_weights(q, nullptr);
+    return prepare_weights(mxfp4::Quantized{q.rows, q.columns, q.codes, q.scales}, nullptr);
+  };
+  const std::array cases{random_case(), random_case()};
+  const std::array weights{prepared(cases[0]), prepared(cases[1])};
+  for (const WgmmaPlan& plan : every_plan_for(tokens)) {
+    ASSERT_LE(plan.workspace_bytes(), workspace_bytes);
+    for (const LinearCase& it : cases) it.poison();
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      launch_wgmma(format_of(kind), params_of(cases.at(i), *weights.at(i)), plan,
+                   static_cast<std::byte*>(workspace.get()), nullptr);
     }
+    for (const LinearCase& it : cases)
+      EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(CudaLinear, WgmmaPlans,
+                         testing::Combine(testing::Values(Fp4Kind::nvfp4, Fp4Kind::mxfp4),
+                                          testing::ValuesIn(WgmmaPlan::token_counts)));
 
 TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
   for (const DType x_type : {bf16, e2m1}) {
