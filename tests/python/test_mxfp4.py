@@ -118,6 +118,12 @@ def test_each_mistake_is_named():
         mxfp4.Quantized(np.zeros((4, 3, 16), "u1"), np.zeros((4, 3), "u1"))
     with pytest.raises(InputError, match="a Linear of its own"):
         mxfp4.Linear(nvfp4.quantize(torch.ones(4, 32)))
+    with pytest.raises(InputError, match="of mxfp4, and this is one of nvfp4"):
+        mxfp4.dequantize(nvfp4.quantize(torch.ones(4, 32)))
+    with pytest.raises(InputError, match="nvfp4 already; dequantize it first"):
+        mxfp4.quantize(nvfp4.quantize(torch.ones(4, 32)))
+    with pytest.raises(InputError, match="from_linear"):
+        mxfp4.Linear(torch.nn.Linear(32, 32))
     name = "model.layers.0.mlp.up_proj"
     with pytest.raises(InputError, match="keeps it in nvfp4; pass quantize=True"):
         mxfp4.load(EXPORTS / "modelopt", name)
@@ -160,6 +166,23 @@ def test_a_model_converts_saves_and_reloads_as_the_command_does(request, tmp_pat
     assert command.run("convert", "out", "back", "--to", "bf16").returncode == 0
     plain = type(model).from_pretrained(tmp_path / "back")
     assert relative_error(logits_of(plain), logits_of(model)) < 0.05
+
+
+@pytest.mark.parametrize("dialect", ["compressed-tensors", "modelopt"])
+def test_the_command_turns_it_into_nvfp4_without_loss(request, tmp_path, dialect):
+    command, model = request.getfixturevalue("perclock"), tiny(intermediate_size=128)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight *= 2.0 ** -(torch.arange(len(weight)) % 12).view(-1, *[1] * (weight.ndim - 1))
+    perclock.convert(model, "mxfp4")
+    model.save_pretrained(tmp_path / "mx")
+    assert command.run("convert", "mx", "nv", "--to", "nvfp4", "--dialect", dialect).returncode == 0
+    stored = tensors_in(tmp_path / "mx")
+    layers = [name.removesuffix(".weight_packed") for name in stored if name.endswith("_packed")]
+    assert len(layers) >= 7
+    for name in layers:
+        expected = values_of(stored[f"{name}.weight_packed"], stored[f"{name}.weight_scale"])
+        assert_same(torch.tensor(nvfp4.dequantize(nvfp4.load(tmp_path / "nv", name))), expected)
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])

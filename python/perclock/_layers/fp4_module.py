@@ -34,6 +34,8 @@ class Fp4Linear(PackedLinear):
         elif not isinstance(weight, self._QUANTIZED):
             if isinstance(weight, Fp4Tensor):
                 raise InputError(f"weight: it is {weight._FORMAT}, which has a Linear of its own")
+            if isinstance(weight, torch.nn.Module):
+                raise InputError("weight: it is a module, which from_linear takes")
             home_of(weight, "weight")
             weight = self._quantize(weight)
         device = torch.device(_device_of(weight.codes) if device is None else device)

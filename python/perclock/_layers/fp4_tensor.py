@@ -24,6 +24,12 @@ class Fp4Tensor:
         """In elements."""
         return (*self.codes.shape[:-1], 2 * self.codes.shape[-1])
 
+    @classmethod
+    def _require(cls, q: object) -> None:
+        if not isinstance(q, cls):
+            found = f"one of {q._FORMAT}" if isinstance(q, Fp4Tensor) else f"a {type(q).__name__}"
+            raise InputError(f"expected a Quantized of {cls._FORMAT}, and this is {found}")
+
     def _check(self) -> Home:
         home = home_of(self.codes, "codes")
         require("codes", self.codes, home, "uint8", "float4_e2m1fn_x2")
@@ -52,6 +58,8 @@ class Fp4Tensor:
 
 def home_of_input(x: Any) -> Home:
     """Of a tensor to quantize."""
+    if isinstance(x, Fp4Tensor):
+        raise InputError(f"x: it is {x._FORMAT} already; dequantize it first")
     home = home_of(x, "x")
     require("x", x, home, *INPUT_TYPES)
     if not x.shape:

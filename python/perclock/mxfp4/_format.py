@@ -45,7 +45,7 @@ class Quantized(Fp4Tensor):
         if self.shape[-1] == _BLOCK and found == self.shape[:-1]:
             raise InputError("codes: they are in blocks, as gpt-oss's; join their last two axes")
         if found != (expected := _scales_shape(self.shape)):
-            raise InputError(f"scales: codes of {self.shape} need {expected}, not {found}")
+            raise InputError(f"scales: {self.shape} values need {expected}, not {found}")
         return home
 
     @classmethod
@@ -92,8 +92,7 @@ def quantize(x: Any, *, search: bool = False) -> Quantized:
 
 def dequantize(q: Quantized) -> Any:
     """Its values, as float32."""
-    if not isinstance(q, Quantized):
-        raise InputError(f"expected a Quantized of mxfp4, and this is a {type(q).__name__}")
+    Quantized._require(q)
     home = q._check()
     with home.current():
         kept, values = q._dense(home), home.empty(q.shape, "float32")

@@ -44,7 +44,7 @@ class Quantized(Fp4Tensor):
         found = tuple(self.scales.shape)
         if found != expected and (len(expected) > 1 or math.prod(found) != expected[0]):
             hint = '; for tiled ones, pass scale_layout="128x4"' if len(found) == 1 else ""
-            raise InputError(f"scales: codes of {self.shape} need {expected}, not {found}{hint}")
+            raise InputError(f"scales: {self.shape} values need {expected}, not {found}{hint}")
         _check_global_scale(self.global_scale, home, math.prod(self.shape[:-1]))
         if self.pre_quant_scale is not None:
             require("pre_quant_scale", self.pre_quant_scale, home, "float32")
@@ -125,8 +125,7 @@ def quantize(
 
 def dequantize(q: Quantized) -> Any:
     """Its values, as float32, with any `pre_quant_scale` applied."""
-    if not isinstance(q, Quantized):
-        raise InputError(f"expected a Quantized of nvfp4, and this is a {type(q).__name__}")
+    Quantized._require(q)
     home = q._check()
     with home.current():
         kept = q._dense(home)

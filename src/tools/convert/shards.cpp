@@ -139,7 +139,14 @@ class StepWriter {
         on_written_(0);
       });
     }
-    return group.global_scale.emplace(shared_global_scale(amax));
+    // Under a power of two, the search finds the scales that hold MXFP4 exactly. The largest is
+    // 256.
+    const float power = std::ldexp(1.0F, amax > 0 ? std::ilogb(amax) - 10 : 0);
+    const bool is_mx = std::ranges::all_of(group.steps, [](const ConvertStep* member) {
+      return member->weight.format == WeightFormat::mxfp4;
+    });
+    return group.global_scale.emplace(is_mx && std::isnormal(power) ? power
+                                                                    : shared_global_scale(amax));
   }
 
   // Blocks never cross rows, so a piece counts as one long row.
