@@ -4,7 +4,7 @@
 
 `few_tokens`, `more_tokens` and `untuned` need `pip install humming-kernels==0.1.21.post1`. Each
 GEMM is replayed from a graph that rotates through copies of its weights, so that they are cold.
-It takes about five minutes, half of them for Humming to compile.
+It takes about five minutes, most of them for Humming to compile.
 """
 
 import functools
