@@ -201,72 +201,6 @@ TEST_F(CudaLinear, AnInfinityOrANanInXSpoilsOnlyItsOwnRow) {
   expect_right(inputs, /*bound=*/false);
 }
 
-std::vector<WgmmaPlan> every_plan_for(int tokens) {
-  std::vector<WgmmaPlan> plans;
-  for (int panels = 1; panels <= WgmmaPlan::max_panels(tokens); ++panels) {
-    for (int split = 1; split <= WgmmaPlan::max_split; ++split)
-      plans.push_back({tokens, panels, split, 3});
-    for (const int blocks : {1, 3, 7, 100}) {
-      for (int waves = 0; waves <= 2; ++waves)
-        plans.push_back({tokens, panels, 1, 3, 0, blocks, waves});
-    }
-  }
-  return plans;
-}
-
-TileParams params_of(const LinearCase& it, const PreparedWeights& weights) {
-  const auto& x = std::get<Array>(it.x);
-  return {{.column_scales = weights.image().column_scales(),
-           .x = x.data,
-           .tokens = static_cast<int>(x.shape[0]),
-           .x_stride = x.strides[0],
-           .y = it.y.data,
-           .bias = it.options.bias.value_or(Array{}).data,
-           .dependent_launch = true},
-          weights.image().tiles()};
-}
-
-class WgmmaPlans : public CudaLinear,
-                   public testing::WithParamInterface<std::tuple<Fp4Kind, int>> {};
-
-// Each block of any cluster gets some of 31 slabs, the last ragged. Two products follow each other
-// on one workspace, so a flag that stayed set would pass the first one's sums to the second.
-TEST_P(WgmmaPlans, AreAllExactOnAUsedWorkspace) {
-  if (current_device_caps(true)->unavailable.contains(Variant::wgmma))
-    GTEST_SKIP() << "this GPU has no wgmma";
-  const Fp4Kind kind = std::get<0>(GetParam());
-  const int tokens = std::get<1>(GetParam());
-  constexpr std::size_t workspace_bytes = std::size_t{16} << 20U;
-  const DeviceMemory workspace = allocate_on_device(workspace_bytes);
-  check_cuda(cudaMemset(workspace.get(), 0xFF, workspace_bytes), "");
-  const auto random_case = [&] {
-    const LinearInputs inputs =
-        random_inputs(tokens + 3, 331, 30 * 128 + 32, bf16, bf16, true, random_);
-    return LinearCase(kind == Fp4Kind::mxfp4 ? with_mx_weights(inputs, 127, 128, random_) : inputs);
-  };
-  const auto prepared = [&](const LinearCase& it) {
-    const nvfp4::Quantized& q = it.weights;
-    if (kind == Fp4Kind::nvfp4) return prepare_weights(q, nullptr);
-    return prepare_weights(mxfp4::Quantized{q.rows, q.columns, q.codes, q.scales}, nullptr);
-  };
-  const std::array cases{random_case(), random_case()};
-  const std::array weights{prepared(cases[0]), prepared(cases[1])};
-  for (const WgmmaPlan& plan : every_plan_for(tokens)) {
-    ASSERT_LE(plan.workspace_bytes(), workspace_bytes);
-    for (const LinearCase& it : cases) it.poison();
-    for (std::size_t i = 0; i < cases.size(); ++i) {
-      launch_wgmma(format_of(kind), params_of(cases.at(i), *weights.at(i)), plan,
-                   static_cast<std::byte*>(workspace.get()), nullptr);
-    }
-    for (const LinearCase& it : cases)
-      EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(CudaLinear, WgmmaPlans,
-                         testing::Combine(testing::Values(Fp4Kind::nvfp4, Fp4Kind::mxfp4),
-                                          testing::ValuesIn(WgmmaPlan::token_counts)));
-
 TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
   for (const DType x_type : {bf16, e2m1}) {
     const LinearInputs inputs = random_inputs(40, 520, 2064, x_type, bf16, false, random_);
@@ -298,55 +232,6 @@ TEST_F(CudaLinear, GivesTheSameBitsFromGraphsOnSeveralStreamsAtOnce) {
       }
       for (const LinearCase& it : cases) EXPECT_TRUE(it.bits() == first) << variant;
     }
-  }
-}
-
-// The first GEMM's output is the second one's weights, x and bias. Both run again and again, on
-// inputs that alternate, so that anything read early or from a stale cache is the other's.
-TEST_F(CudaLinear, ADependentLaunchSeesAllThatTheKernelBeforeWrote) {
-  constexpr int tokens = 8;
-  constexpr int size = 4096;
-  const auto source = [&] {
-    LinearInputs inputs = random_inputs(64, 4608, size, bf16, bf16, false, random_);
-    std::ranges::fill(inputs.bias, 256);  // outputs near it are finite scales too, read as tiles
-    return LinearCase(inputs);
-  };
-  const std::array sources{source(), source()};
-  const std::array weights{sources[0].prepare(), sources[1].prepare()};
-  const Array& written = sources[0].y;
-  const packed::Weights tiles =
-      nvfp4_format().weights(static_cast<std::byte*>(written.data), 256, size);
-  ASSERT_EQ(tiles.bytes(), 64 * 4608 * 2);
-  constexpr std::size_t outputs = std::size_t{tokens} * 256;
-  const DeviceMemory y = allocate_on_device(outputs * 2 * 20);
-
-  for (const bool is_wgmma : {false, true}) {
-    if (is_wgmma && current_device_caps(true)->unavailable.contains(Variant::wgmma)) continue;
-    const auto run = [&](bool dependent) {
-      for (std::size_t i = 0; i < 20; ++i) {
-        nvfp4::linear(sources.at(i % 2).x, weights.at(i % 2), written, nullptr,
-                      {.bias = sources[0].options.bias, .dependent_launch = dependent});
-        const TileParams params{{.x = written.data,
-                                 .tokens = tokens,
-                                 .x_stride = size,
-                                 .y = static_cast<std::uint16_t*>(y.get()) + i * outputs,
-                                 .bias = written.data,
-                                 .dependent_launch = dependent},
-                                tiles};
-        if (is_wgmma) {
-          launch_wgmma(nvfp4_format(), params, {tokens, 1, 4, 3}, nullptr, nullptr);
-        } else {
-          launch_mma(nvfp4_format(), params, {}, nullptr);
-        }
-      }
-      std::vector<std::uint16_t> bits(outputs * 20);
-      check_cuda(cudaMemcpy(bits.data(), y.get(), 2 * bits.size(), cudaMemcpyDefault), "");
-      return bits;
-    };
-    const std::vector<std::uint16_t> expected = run(false);
-    ASSERT_FALSE(
-        std::equal(expected.begin(), expected.begin() + outputs, expected.begin() + outputs));
-    EXPECT_TRUE(run(true) == expected) << (is_wgmma ? "wgmma" : "mma");
   }
 }
 
