@@ -60,15 +60,17 @@ def ours(kind: str, q: Any) -> dict[Setting, list[Layer]]:
 
 
 def humming_layer(kind: str, q: Any) -> Any:
+    """Of a matrix, or of a stack of experts."""
     from humming.layer import HummingLayer
 
+    *experts, n, k = q.shape
     about, tensors = {"quant_method": "mxfp4"}, {"weight": q.codes, "weight_scale": q.scales}
     if kind == "nvfp4":
         about = {"quant_method": "modelopt", "quant_algo": "nvfp4"}
         tensors["weight_scale"] = q.scales.view(torch.float8_e4m3fn)
-        tensors["weight_scale_2"] = q.global_scale.reshape(1)
+        tensors["weight_scale_2"] = q.global_scale.repeat(experts or [1])
     with torch.device("cuda"):
-        layer = HummingLayer(*q.shape, about, None, 256, 128, torch_dtype=torch.bfloat16)
+        layer = HummingLayer(n, k, about, None, 256, 128, *experts, torch_dtype=torch.bfloat16)
     layer.load_from_tensors(tensors)
     layer.transform()
     return layer

@@ -81,7 +81,7 @@ function(perclock_add_kernels_for architecture)
   target_sources(perclock_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-perclock_add_kernels_for(90a kernels/nvfp4/sm90.cu kernels/mxfp4/sm90.cu)
+perclock_add_kernels_for(90a kernels/nvfp4/sm90.cu kernels/mxfp4/sm90.cu kernels/moe/sm90.cu)
 if(perclock_builds_sm120)
   file(GLOB sm120_sources kernels/nvfp4/sm120/*.cu)
   perclock_add_kernels_for(120f ${sm120_sources})  # the family: sm_120 and sm_121
@@ -93,7 +93,8 @@ if(perclock_builds_sm120)
   set_property(SOURCE kernels/fp4/device_caps.cpp PROPERTY COMPILE_DEFINITIONS PERCLOCK_SM120)
 endif()
 
-add_library(perclock_kernels_api OBJECT kernels/api/fp4.cpp kernels/api/lossless.cpp)
+add_library(perclock_kernels_api OBJECT kernels/api/fp4.cpp kernels/api/lossless.cpp
+  kernels/api/moe.cpp)
 target_link_libraries(perclock_kernels_api PRIVATE perclock_kernels perclock_warnings)
 perclock_add_public_library(kernels perclock_kernels perclock_kernels_api perclock_kernels)
 

@@ -7,7 +7,7 @@ print(result)
 import sys as _sys
 from pathlib import Path as _Path
 
-from perclock import _native, integrations, lossless, mxfp4, nvfp4
+from perclock import _native, integrations, lossless, moe, mxfp4, nvfp4
 from perclock._bench.api import compare, measure
 from perclock._bench.case import Case
 from perclock._bench.do_bench import do_bench
@@ -31,6 +31,7 @@ __version__ = _native.version()
 # torch.export.load needs the layers' operators, and they need PyTorch 2.4.
 if hasattr(_sys.modules.get("torch.library"), "register_fake"):
     from perclock._layers import operators as _operators  # noqa: F401
+    from perclock.moe import _operators as _moe_operators  # noqa: F401
 
 __all__ = [
     "Case",
@@ -54,6 +55,7 @@ __all__ = [
     "load",
     "lossless",
     "measure",
+    "moe",
     "mxfp4",
     "nvfp4",
     "sweep",

@@ -166,6 +166,54 @@ def lossless_pack(
 ) -> int: ...
 def lossless_length(rows: int, columns: int, is_fp8: bool, /) -> int: ...
 
+_ExpertsShape = tuple[str, int, int, int, bool, bool]
+_ExpertPlace = tuple[int, int, str, bool]
+
+def moe_bytes(shape: _ExpertsShape, /) -> int: ...
+def moe_activation(
+    name: str, limit: float | None, alpha: float | None, /
+) -> tuple[str, float, float]: ...
+def moe_pack(
+    shape: _ExpertsShape, place: _ExpertPlace, matrix: _Fp4View, stream: int | None, /
+) -> int: ...
+def moe_unpack(
+    shape: _ExpertsShape, place: _ExpertPlace, out: _Fp4View, stream: int | None, /
+) -> None: ...
+def moe_pack_biases(
+    shape: _ExpertsShape, place: _ExpertPlace, biases: int, stream: int | None, /
+) -> None: ...
+def moe_unpack_biases(
+    shape: _ExpertsShape, place: _ExpertPlace, out: int, stream: int | None, /
+) -> None: ...
+def moe_fits(shape: _ExpertsShape, length: int, x_type: str, /) -> bool: ...
+def moe_ready_gpu(gpu: int, /) -> None: ...
+
+class MoePlan:
+    choice: tuple[str, str, str, int]
+    def __init__(
+        self,
+        gpu: int,
+        shape: _ExpertsShape,
+        length: int,
+        activation: tuple[str, float | None, float | None],
+        routing: tuple[int, int],
+        types: tuple[str, str, str],
+        variant: str,
+        /,
+    ) -> None: ...
+    def launch(
+        self,
+        x: tuple[int, int],
+        ids: int,
+        weights: int,
+        image: int,
+        y: int,
+        workspace: tuple[int, int],
+        checks_memory: bool,
+        stream: int,
+        /,
+    ) -> bool: ...
+
 class Plan:
     workspace_bytes: int
     def launch(

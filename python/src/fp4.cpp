@@ -8,9 +8,9 @@
 
 #include <bit>
 
-#include "addresses.hpp"
 #include "formats/mxfp4.hpp"
 #include "formats/nvfp4.hpp"
+#include "fp4_views.hpp"
 #include "images.hpp"
 #include "interpreter.hpp"
 #include "kernels/fp4/arguments.hpp"
@@ -21,37 +21,6 @@
 
 namespace perclock::internal {
 namespace {
-
-// Rows, columns, the layout, the codes, the scales, the global scale, and whether each row has one.
-using View = std::tuple<std::int64_t, std::int64_t, std::string, Address, Address, Address, bool>;
-
-// Rows, columns, the codes and the scales.
-using MxView = std::tuple<std::int64_t, std::int64_t, Address, Address>;
-using AnyView = std::variant<View, MxView>;
-
-ScaleLayout layout_of(const std::string& text) {
-  return parse_name<ScaleLayout>("scale layout", text);
-}
-
-nvfp4::Quantized quantized_of(const View& view) {
-  const auto& [rows, columns, layout, codes, scales, global_scale, per_row] = view;
-  return {rows,
-          columns,
-          std::bit_cast<std::uint8_t*>(codes),
-          std::bit_cast<std::uint8_t*>(scales),
-          std::bit_cast<float*>(global_scale),
-          layout_of(layout),
-          per_row};
-}
-
-mxfp4::Quantized quantized_of(const MxView& view) {
-  const auto& [rows, columns, codes, scales] = view;
-  return {rows, columns, std::bit_cast<std::uint8_t*>(codes), std::bit_cast<std::uint8_t*>(scales)};
-}
-
-Fp4Matrix fp4_matrix_of(const AnyView& view) {
-  return std::visit([](const auto& each) { return Fp4Matrix(quantized_of(each)); }, view);
-}
 
 void quantize_mx(const MatrixView& values, const MxView& view, bool search, const Queue& queue) {
   const auto block_scales = search ? mxfp4::BlockScales::search : mxfp4::BlockScales::abs_max;
@@ -123,11 +92,7 @@ void unpack_from(const ImageShape& shape, Address bytes, const AnyView& view, co
   const Fp4Matrix out = fp4_matrix_of(view);
   const packed::Image image = fp4_image(name_of(shape_of(out).kind), shape, bytes);
   const nb::gil_scoped_release unlocked;
-  std::visit(
-      [&](const auto& each) {
-        unpack_tiles(image.tiles(), image.column_scales(), each, stream_of(queue));
-      },
-      out);
+  packed::unpack_image(image, out, stream_of(queue));
 }
 
 class PreparedHandle {

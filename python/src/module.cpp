@@ -28,6 +28,7 @@
 #include "cli/command_line.hpp"
 #include "fp4.hpp"
 #include "lossless.hpp"
+#include "moe.hpp"
 #include "plans.hpp"
 #include "python_case.hpp"
 #include "regression_check.hpp"
@@ -232,6 +233,7 @@ void bind(nb::module_& module) {
   bind_fp4(module);
   bind_checkpoints(module);
   bind_lossless(module);
+  bind_moe(module);
   bind_plans(module);
 
   module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -64,6 +65,17 @@ E parse_name(std::string_view what, std::string_view text) {
   const auto found = std::ranges::find(all, lowercase(text));
   if (found == all.end()) throw InputError(unknown_choice(what, text, all));
   return static_cast<E>(found - all.begin());
+}
+
+/// The same, but empty for "auto".
+template <NamedEnum E>
+std::optional<E> parse_name_or_auto(std::string_view what, std::string_view text) {
+  if (lowercase(text) == "auto") return std::nullopt;
+  try {
+    return parse_name<E>(what, text);
+  } catch (const InputError& error) {
+    throw InputError(std::string(error.what()) + "; or auto, for the dispatcher's choice");
+  }
 }
 
 /// The same where only some values may be chosen. The error lists those alone.

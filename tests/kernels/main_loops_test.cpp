@@ -50,23 +50,20 @@ TileParams params_of(const LinearCase& it, const PreparedWeights& weights) {
           weights.image().tiles()};
 }
 
-class WgmmaPlans : public CudaMainLoops,
-                   public testing::WithParamInterface<std::tuple<Fp4Kind, int>> {};
-
-// Each block of any cluster gets some of 31 slabs, the last ragged. Two products follow each other
-// on one workspace, so a flag that stayed set would pass the first one's sums to the second.
-TEST_P(WgmmaPlans, AreAllExactOnAUsedWorkspace) {
+// The last k-tile is ragged. Two products follow each other on one workspace, so a flag that stayed
+// set would pass the first one's sums to the second.
+void expect_exact(const std::vector<WgmmaPlan>& plans, Fp4Kind kind, int k_tiles,
+                  std::mt19937& random) {
   if (current_device_caps(true)->unavailable.contains(Variant::wgmma))
     GTEST_SKIP() << "this GPU has no wgmma";
-  const Fp4Kind kind = std::get<0>(GetParam());
-  const int tokens = std::get<1>(GetParam());
+  const int tokens = plans[0].tokens;
   constexpr std::size_t workspace_bytes = std::size_t{16} << 20U;
   const DeviceMemory workspace = allocate_on_device(workspace_bytes);
   check_cuda(cudaMemset(workspace.get(), 0xFF, workspace_bytes), "");
   const auto random_case = [&] {
     const LinearInputs inputs =
-        random_inputs(tokens + 3, 331, 30 * 128 + 32, bf16, bf16, true, random_);
-    return LinearCase(kind == Fp4Kind::mxfp4 ? with_mx_weights(inputs, 127, 128, random_) : inputs);
+        random_inputs(tokens + 3, 331, 128 * k_tiles - 96, bf16, bf16, true, random);
+    return LinearCase(kind == Fp4Kind::mxfp4 ? with_mx_weights(inputs, 127, 128, random) : inputs);
   };
   const auto prepared = [&](const LinearCase& it) {
     const nvfp4::Quantized& q = it.weights;
@@ -75,7 +72,7 @@ TEST_P(WgmmaPlans, AreAllExactOnAUsedWorkspace) {
   };
   const std::array cases{random_case(), random_case()};
   const std::array weights{prepared(cases[0]), prepared(cases[1])};
-  for (const WgmmaPlan& plan : every_plan_for(tokens)) {
+  for (const WgmmaPlan& plan : plans) {
     ASSERT_LE(plan.workspace_bytes(), workspace_bytes);
     for (const LinearCase& it : cases) it.poison();
     for (std::size_t i = 0; i < cases.size(); ++i) {
@@ -85,6 +82,24 @@ TEST_P(WgmmaPlans, AreAllExactOnAUsedWorkspace) {
     for (const LinearCase& it : cases)
       EXPECT_EQ(it.first_wrong(/*bound=*/false), "") << to_string(plan);
   }
+}
+
+class WgmmaPlans : public CudaMainLoops,
+                   public testing::WithParamInterface<std::tuple<Fp4Kind, int>> {};
+
+// Each block of any cluster gets some of 31 k-tiles.
+TEST_P(WgmmaPlans, AreAllExactOnAUsedWorkspace) {
+  expect_exact(every_plan_for(std::get<1>(GetParam())), std::get<0>(GetParam()), 31, random_);
+}
+
+// Small enough for racecheck: a cluster, persistent blocks, and stream-K with one and more peers.
+TEST_P(WgmmaPlans, OneOfEachScheduleIsExact) {
+  const int tokens = std::get<1>(GetParam());
+  expect_exact({{tokens, 2, 3, 3},
+                {tokens, 2, 1, 3, 0, 4, 0},
+                {tokens, 2, 1, 3, 0, 4, 1},
+                {tokens, 2, 1, 3, 0, 15, 2}},
+               std::get<0>(GetParam()), 5, random_);
 }
 
 INSTANTIATE_TEST_SUITE_P(CudaMainLoops, WgmmaPlans,

@@ -105,8 +105,8 @@ def test_tied_and_shared_layers_stay_so_and_the_originals_are_freed(kind):
 
 
 def test_large_weights_that_cannot_be_converted_raise_a_warning():
-    with pytest.warns(UserWarning, match="experts.gate_up_proj and 3 more: experts"):
-        account = perclock.convert(tiny("qwen3_moe"), "nvfp4")
+    with pytest.warns(UserWarning, match="experts.gate_up_proj and 3 more: the kernels"):
+        account = perclock.convert(tiny("qwen3_moe", hidden_act="relu"), "nvfp4")
     assert reasons_of(account)["model.layers.0.mlp.gate"] == "a router"
 
     hooked = nn.Linear(32, 32)

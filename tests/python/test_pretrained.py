@@ -201,16 +201,6 @@ def test_awq_and_blocks_of_fp8_keep_their_values(tmp_path):
     assert torch.equal(logits_of(perclock.from_pretrained(tmp_path / "again")), logits_of(model))
 
 
-def test_experts_are_never_passed_over_in_silence(tmp_path):
-    tiny("qwen3_moe").save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="experts are not supported yet"):
-        perclock.from_pretrained(tmp_path, "nvfp4")
-    name = "model.layers.0.mlp.experts.0.up_proj.weight"
-    edit(tmp_path, lambda t: t.update({name: t[name].to(torch.float8_e4m3fn)}))
-    with pytest.raises(InputError, match=r"experts\.0\.up_proj.*quantized experts"):
-        perclock.from_pretrained(tmp_path)
-
-
 @both_classes
 def test_a_device_map_that_offloads_gives_the_same_logits(tmp_path, device, kind):
     tiny("qwen2").save_pretrained(tmp_path / "bf16")

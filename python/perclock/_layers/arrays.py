@@ -1,12 +1,13 @@
 """Reads and makes the arrays of NumPy, PyTorch and CuPy, without copying or waiting."""
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from perclock._errors import InputError
+from perclock._errors import DeviceError, InputError
 
 
 def dtype_of(array: Any) -> str:
@@ -124,3 +125,26 @@ def require(what: str, array: Any, home: Home, *dtypes: str) -> None:
         raise InputError(f"{what}: it is in {found}, and the rest in {home}")
     if dtype_of(array) not in dtypes:
         raise InputError(f"{what}: expected {' or '.join(dtypes)}, and it is {dtype_of(array)}")
+
+
+def target_of(device: Any, home: Home) -> Home:
+    """Where a `device=` argument puts weights that are packed from arrays in `home`."""
+    if device is None or (str(device), home.gpu) == ("cpu", None):
+        return home
+    match = re.fullmatch(
+        r"cuda(?::(\d+))?", f"cuda:{device}" if type(device) is int else str(device)
+    )
+    if not match and str(device) != "cpu":
+        raise InputError(f'device={device!r}: expected "cpu", "cuda" or "cuda:N"')
+    if match and home.gpu is not None and match[1] in (None, str(home.gpu)):
+        return home
+    if not match or home != Home("torch", None):
+        raise InputError(
+            f"device={device!r}: the weights are in {home}, and only a PyTorch tensor on the CPU "
+            "can be packed onto another device"
+        )
+    cuda = sys.modules["torch"].cuda
+    count = cuda.device_count()
+    if int(match[1] or 0) >= count:
+        raise DeviceError(f"device={device!r}: PyTorch sees {count} GPUs")
+    return Home("torch", int(match[1] or cuda.current_device()))

@@ -73,7 +73,7 @@ def prepare(weights: Fp4Tensor, *, native: bool = False) -> Prepared:
     """
     home = _checked_matrix(weights)
     with home.current():
-        kept = _aligned_dense(weights, home)
+        kept = aligned_dense(weights, home)
         prepared = _native.Fp4Weights(kept._view(home), home.stream(), bool(native))
     return Prepared(prepared, type(weights), getattr(weights, "pre_quant_scale", None))
 
@@ -83,7 +83,7 @@ def pack_image(weights: Fp4Tensor, native: bool) -> Any:
     home = _checked_matrix(weights)
     image = Allocation(home)
     with home.current():
-        kept = _aligned_dense(weights, home)
+        kept = aligned_dense(weights, home)
         _native.fp4_pack(kept._view(home), home.stream(), native, image)
     return image.array
 
@@ -103,7 +103,7 @@ def _checked_matrix(weights: Fp4Tensor) -> Home:
     return weights._check()
 
 
-def _aligned_dense(weights: Fp4Tensor, home: Home) -> Any:
+def aligned_dense(weights: Fp4Tensor, home: Home) -> Any:
     """A tensor that is mapped from a checkpoint can start anywhere."""
     kept = weights._dense(home)
     return replace(kept, codes=aligned(kept.codes, home))

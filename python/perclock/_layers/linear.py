@@ -114,12 +114,12 @@ def _workspace_view(workspace: Any, home: Home, needed: int) -> tuple[int, int]:
     return address_of("workspace", workspace, home, "uint8", shape), math.prod(shape)
 
 
-def module_class(public: str, name: str) -> Any:
-    """The `__getattr__` of a public module, whose `Linear` alone needs PyTorch."""
-    if name != "Linear":
+def module_class(public: str, name: str, layer: str = "Linear") -> Any:
+    """The `__getattr__` of a public module, whose layer alone needs PyTorch."""
+    if name != layer:
         raise AttributeError(f"module {public!r} has no attribute {name!r}")
     kernel = public.removeprefix("perclock.")
     try:
-        return importlib.import_module(f"{public}._module").Linear
+        return getattr(importlib.import_module(f"{public}._module"), layer)
     except ModuleNotFoundError as error:
-        raise AttributeError(f"{kernel}.Linear needs PyTorch 2.4 or newer: {error}") from error
+        raise AttributeError(f"{kernel}.{layer} needs PyTorch 2.4 or newer: {error}") from error

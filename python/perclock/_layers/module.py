@@ -1,7 +1,6 @@
 """What all packed layers share. It needs PyTorch."""
 
 import copy
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -15,6 +14,7 @@ from perclock._errors import InputError
 from perclock._layers.captures import UNSEEN_BY_GRAPH, is_captured
 from perclock._layers.fusion import Fusion, Tensors, joined
 from perclock._layers.operators import LOSSLESS, NVFP4_W4A4, compute, is_differentiated, linear
+from perclock._layers.state import discards_values, is_filling_up, put_in_pickle, take_from_pickle
 from perclock._layers.weight_view import WeightView, refuse_writing
 
 
@@ -194,7 +194,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
         probe = fn(image.new_empty(0, dtype=self._dtype))
 
         def convert(tensor: Tensor) -> Tensor:
-            if tensor is image and _discards_values(fn, image):
+            if tensor is image and discards_values(fn, image):
                 return torch.empty((0, image.shape[-1]), dtype=torch.uint8, device=probe.device)
             is_buffer = any(tensor is each for each in buffers)
             if is_buffer and fn(tensor.new_empty(0)).dtype != tensor.dtype:
@@ -249,7 +249,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # These are copies, and those of a whole model may not fit beside it.
-        to_host = _is_filling_up(self.packed_weight.device)
+        to_host = is_filling_up(self.packed_weight.device)
         for name, tensor in self._stored().items():
             destination[prefix + name] = tensor.cpu() if to_host else tensor
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -321,30 +321,15 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
                 image = self.packed_weight.new_empty((0, len(image)))
             state["_buffers"] = self._buffers | {"packed_weight": image}
         if self._holds_values():
-            # In the weights' place, so that torch.load's map_location moves it.
-            token = list(os.urandom(8))
-            marker = self.packed_weight.new_tensor(token)
-            state["_buffers"] = self._buffers | {"packed_weight": marker}
-            state["stored"] = (
-                {name: _as_bytes(each) for name, each in self._stored().items()},
-                token,
-            )
+            put_in_pickle(state, self._stored())
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored, token = state.pop("stored", (None, None))
+        stored = take_from_pickle(state)
         super().__setstate__(state)
         self._alias = SimpleNamespace(buffers=self._buffers)
-        if stored is None:
-            return
-        marker = self.packed_weight
-        if not marker.is_meta and marker.tolist() != token:
-            raise InputError(
-                "this file fills its tensors only after a packed layer has read them; "
-                "save it without _use_new_zipfile_serialization=False"
-            )
-        stored = {name: data.view(dtype) for name, (data, dtype) in stored.items()}
-        self._replace(self._image_with(stored, marker.device))
+        if stored is not None:
+            self._replace(self._image_with(stored, self.packed_weight.device))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PackedLinear":
         clone: PackedLinear = memo.setdefault(id(self), object.__new__(type(self)))
@@ -363,29 +348,3 @@ def _needs_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
     )
-
-
-def _discards_values(fn: Callable[[Tensor], Tensor], image: Tensor) -> bool:
-    """Whether `fn` is `to_empty`'s. Kernels must never follow the offsets in what that leaves."""
-    try:
-        if fn(image.new_empty(1, device="meta")).is_meta:
-            return False
-    except RuntimeError:
-        return False  # it copies, and a meta tensor has nothing to copy
-    if image.is_meta:
-        return True
-    token = list(os.urandom(8))
-    return bool(fn(image.new_tensor(token)).tolist() != token)
-
-
-def _as_bytes(tensor: Tensor) -> tuple[Tensor, torch.dtype]:
-    """`pickle` cannot load FP8."""
-    return (tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor).cpu(), tensor.dtype
-
-
-def _is_filling_up(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    free, total = torch.cuda.mem_get_info(device)
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return bool(free + cached < total / 4)

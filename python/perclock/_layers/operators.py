@@ -241,11 +241,16 @@ def is_differentiated(x: Tensor, bias: Tensor | None) -> bool:
     )
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None, *about: Any) -> Tensor:
+def autocast(x: Tensor) -> Tensor:
     device = x.device.type
     is_cast = x.is_floating_point() and x.dtype != torch.float64 and device != "meta"
     if is_cast and torch.is_autocast_enabled(device):
-        x = x.to(torch.get_autocast_dtype(device))
+        return x.to(torch.get_autocast_dtype(device))
+    return x
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, *about: Any) -> Tensor:
+    x = autocast(x)
     if is_differentiated(x, bias):
         return _Layer.apply(x, bias, weight, about)
     return torch.ops.perclock.linear_forward(x, weight, bias, *about)

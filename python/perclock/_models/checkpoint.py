@@ -94,16 +94,16 @@ class Checkpoint:
                 "weight_scale": scales.reshape(-1),
             }
         if self.format_of_layer(weight) == "mxfp4":
-            (rows, _), *parts = self._native.mxfp4(weight.position)
-            tensors = (torch.frombuffer(x, dtype=torch.uint8).view(rows, -1) for x in parts)
+            (*rows, _), *parts = self._native.mxfp4(weight.position)
+            tensors = (torch.frombuffer(x, dtype=torch.uint8).view(*rows, -1) for x in parts)
             return dict(zip(("weight", "weight_scale"), tensors, strict=True))
-        (rows, _), codes, block_scales, global_scales, smoothing = self._native.nvfp4(
+        (*rows, _), codes, block_scales, global_scales, smoothing = self._native.nvfp4(
             weight.position
         )
         stored = {
-            "weight": torch.frombuffer(codes, dtype=torch.uint8).view(rows, -1),
+            "weight": torch.frombuffer(codes, dtype=torch.uint8).view(*rows, -1),
             "weight_scale": torch.frombuffer(block_scales, dtype=torch.float8_e4m3fn).view(
-                rows, -1
+                *rows, -1
             ),
             "weight_scale_2": torch.frombuffer(global_scales, dtype=torch.float32),
         }

@@ -13,8 +13,11 @@ from torch.nn import Module
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.module import PackedLinear
+from perclock._models import experts
 from perclock._models.account import LeftOut, lines_by_reason
 from perclock._models.api import FP4_BLOCKS, Request
+from perclock._models.pretrained import converters_of, is_pretrained
+from perclock.moe import Experts
 
 _EMBEDDING, _HEAD, _TIED = "an embedding", "the output head", "tied to another weight"
 _SKIPPED, _ROUTER, _ADAPTER = "skip=", "a router", "a LoRA adapter"
@@ -49,14 +52,8 @@ def is_offloaded(module: Module) -> bool:
     return bool(getattr(getattr(module, "_hf_hook", None), "offload", False))
 
 
-def is_pretrained(model: Module) -> bool:
-    """Whether it is a model of transformers."""
-    library = sys.modules.get("transformers.modeling_utils")
-    return library is not None and isinstance(model, library.PreTrainedModel)
-
-
 class Choice:
-    """`reasons` has an entry for each linear layer, by its first name: None if it is converted."""
+    """`reasons` has an entry for each linear layer and stack of experts: None if it is converted."""
 
     def __init__(
         self, model: Module, request: Request, dtypes: Mapping[str, torch.dtype] | None = None
@@ -91,16 +88,40 @@ class Choice:
             for name, each in model.named_modules()
             if is_linear(each)
         }
+        self.reasons |= {
+            name: self._why_not_experts(each)
+            for name, each in model.named_modules()
+            if experts.is_experts(each)
+        }
         self._modules.clear()  # or the originals would outlive their conversion
 
     def _why_not(self, name: str, layer: Module, dtype: torch.dtype) -> str | None:
         return self._by_design(name, layer) or self._why_it_cannot(name, layer, dtype)
 
+    def _why_not_experts(self, layer: Module) -> str | None:
+        parameters = dict(layer.named_parameters())
+        if any(self._is_skipped(layer, own_name) for own_name in parameters):
+            return _SKIPPED
+        if any(len(self._holders[_identity(each)]) > 1 for each in parameters.values()):
+            return _TIED
+        if not self._request.rounds:
+            return "experts can only be FP4"
+        stacks = [own for own in parameters if not own.endswith("bias")]
+        return _why_irreplaceable(layer, stacks) or experts.why_not(
+            experts.stacks_of(layer, str(self._request.weights))
+        )
+
+    def _is_skipped(self, layer: Module, own_name: str) -> bool:
+        return any(
+            _native.matches_layer(pattern, f"{name}.{own_name}")
+            for name in self._names[id(layer)]
+            for pattern in self._request.skip
+        )
+
     def _by_design(self, name: str, layer: Module) -> str | None:
         request, parent = self._request, self._modules[name.rpartition(".")[0]]
-        for each in self._names[id(layer)]:
-            if any(_native.matches_layer(pattern, f"{each}.weight") for pattern in request.skip):
-                return _SKIPPED
+        if self._is_skipped(layer, "weight"):
+            return _SKIPPED
         is_head = any(layer is each for each in self._heads) or _native.is_named_as_head(name)
         if is_head and not request.converts_head:
             return _HEAD
@@ -114,13 +135,8 @@ class Choice:
         rows, columns = shape_of(layer)
         if isinstance(self._modules[name.rpartition(".")[0]], torch.nn.MultiheadAttention):
             return "MultiheadAttention would dequantize it in every call"
-        if is_offloaded(layer):
-            return "its weight is offloaded; convert the model before that"
-        if type(layer._parameters.get("weight")) is not torch.nn.Parameter:
-            return "its weight is no plain parameter"
-        has_hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
-        if has_hooks or ("forward" in vars(layer) and not hasattr(layer, "_hf_hook")):
-            return "it has hooks, which a new layer would lose"
+        if reason := _why_irreplaceable(layer, ["weight"]):
+            return reason
         if not rows or not columns:
             return "it is empty"
         if self._request.weights == "lossless":
@@ -134,6 +150,17 @@ class Choice:
         return f"in_features is no multiple of {block}" if columns % block else None
 
 
+def _why_irreplaceable(layer: Module, weights: list[str]) -> str | None:
+    if is_offloaded(layer):
+        return "its weight is offloaded; convert the model before that"
+    if any(type(layer._parameters.get(name)) is not torch.nn.Parameter for name in weights):
+        return "its weight is no plain parameter"
+    has_hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
+    if has_hooks or ("forward" in vars(layer) and not hasattr(layer, "_hf_hook")):
+        return "it has hooks, which a new layer would lose"
+    return None
+
+
 def _identity(parameter: torch.Tensor) -> object:
     """Weights can also be tied through `.data`."""
     is_plain = type(parameter) is torch.nn.Parameter and parameter.layout == torch.strided
@@ -142,15 +169,7 @@ def _identity(parameter: torch.Tensor) -> object:
 
 def _rearranged_names(model: Module) -> re.Pattern[str] | None:
     """The weights that transformers splits, joins or permutes, which codes would not survive."""
-    if not is_pretrained(model):
-        return None
-    try:
-        from transformers.conversion_mapping import get_model_conversion_mapping
-        from transformers.core_model_loading import WeightConverter
-    except ImportError:  # before version 5 it did no such thing
-        return None
-    converters = [x for x in get_model_conversion_mapping(model) if isinstance(x, WeightConverter)]
-    patterns = [pattern for each in converters for pattern in each.target_patterns]
+    patterns = [pattern for each in converters_of(model) for pattern in each.target_patterns]
     return re.compile("|".join(map(re.escape, patterns))) if patterns else None
 
 
@@ -171,7 +190,7 @@ def left_out_of(
         elif any(_native.matches_layer(pattern, name) for pattern in skip):
             reason = _SKIPPED
         elif "expert" in name and parameter.ndim > 2:
-            reason = "experts are not supported yet"
+            reason = f"the experts of {type(module).__name__} have a forward of their own"
         elif _native.is_named_as_router(layer):
             reason = _ROUTER
         else:
@@ -192,7 +211,7 @@ def refuse_nothing_to_do(reasons: Mapping[str, str | None], model: Any) -> None:
     if None in reasons.values():
         return
     if not reasons:
-        is_done = any(isinstance(each, PackedLinear) for each in model.modules())
+        is_done = any(isinstance(each, PackedLinear | Experts) for each in model.modules())
         raise InputError(
             f"model: {'it is converted already' if is_done else 'it has no linear layer'}"
         )
@@ -203,5 +222,5 @@ def refuse_nothing_to_do(reasons: Mapping[str, str | None], model: Any) -> None:
     ]:
         first.setdefault(reason, name)
     causes = "; ".join(f"{name}: {reason}" for reason, name in first.items())
-    done = " more" if any(isinstance(each, PackedLinear) for each in model.modules()) else ""
+    done = " more" if any(isinstance(each, PackedLinear | Experts) for each in model.modules()) else ""
     raise InputError(f"model: no{done} layer can be converted ({causes})")

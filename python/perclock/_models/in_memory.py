@@ -8,10 +8,13 @@ from torch.nn import Module
 
 from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
-from perclock._models import choice, decoding, saving
+from perclock._models import choice, decoding, experts, saving
 from perclock._models.account import Conversion
 from perclock._models.api import Request
-from perclock._models.replace import Job, Replacer, bytes_of, largest_magnitude
+from perclock._models.experts import ExpertsJob
+from perclock._models.pretrained import is_pretrained
+from perclock._models.replace import Job, Replacer, bytes_of
+from perclock._models.rounding import largest_magnitude
 
 
 def convert_in_place(model: Module, request: Request) -> Conversion:
@@ -21,17 +24,24 @@ def convert_in_place(model: Module, request: Request) -> Conversion:
         raise InputError(
             f"model: a lone layer cannot replace itself; use {request.weights}.Linear.from_linear"
         )
+    if experts.is_experts(model):
+        raise InputError("model: experts cannot replace themselves; convert their parent")
     reasons = choice.Choice(model, request).reasons
     choice.refuse_nothing_to_do(reasons, model)
     jobs = {name: job_of(model, name, request) for name, why in reasons.items() if why is None}
-    for name in jobs if request.rounds else ():
-        largest_magnitude(name, _weight_of(model, name)["weight"])  # raises before any change
+    for name, job in jobs.items() if request.rounds else ():  # this raises before any change
+        if isinstance(job, ExpertsJob):
+            experts.check_finite(model, name)
+        else:
+            largest_magnitude(f"{name}.weight", _weight_of(model, name)["weight"])
     return run_jobs(model, jobs, request, reasons, bytes_of(model))
 
 
-def job_of(model: Module, name: str, request: Request) -> Job:
+def job_of(model: Module, name: str, request: Request) -> Job | ExpertsJob:
     """For a layer that holds its weight."""
     layer = model.get_submodule(name)
+    if experts.is_experts(layer):
+        return experts.job_of(model, name, request.weights or "")
     read = functools.partial(_weight_of, model, name)
     return Job(request.weights or "", choice.shape_of(layer), layer.weight.dtype, read)
 
@@ -44,12 +54,12 @@ def _weight_of(model: Module, name: str) -> Tensors:
 
 def run_jobs(
     model: Module,
-    jobs: dict[str, Job],
+    jobs: Mapping[str, Job | ExpertsJob],
     request: Request,
     reasons: Mapping[str, str | None],
     bytes_before: int,
 ) -> Conversion:
-    for each in filter(choice.is_pretrained, model.modules()):
+    for each in filter(is_pretrained, model.modules()):
         saving.install(each)
         decoding.install(each)
     replacer = Replacer(model, jobs, request.fuses)

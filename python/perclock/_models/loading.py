@@ -11,13 +11,17 @@ import torch
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
-from perclock._models import choice
+from perclock._models import choice, experts
 from perclock._models.account import Conversion
 from perclock._models.api import FP4_BLOCKS, Request
 from perclock._models.checkpoint import Checkpoint, Weight
+from perclock._models.experts import ExpertsJob
 from perclock._models.in_memory import job_of, run_jobs
 from perclock._models.replace import Job
 from perclock._models.saving import Origin
+from perclock._models.stored_experts import Parts, StoredExperts, parts_by_module
+from perclock.moe._image import PROJECTIONS
+from perclock.moe._stored import stack_name
 
 # The model's name for a name in the checkpoint, and whether transformers also rearranges the data.
 # With names to look among, it adds or removes the base model's prefix.
@@ -34,7 +38,7 @@ class Loading:
         self._checkpoint = checkpoint = Checkpoint(path)
         self._request, self._rename = request, rename
         self._slots = model.state_dict()
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, Job | ExpertsJob] = {}
         self._expanded: dict[str, tuple[Weight, torch.dtype]] = {}
         self._dtypes = _float32_layers(model)
         self._has_fp4 = any(each.is_fp4 for each in checkpoint.weights)
@@ -44,9 +48,12 @@ class Loading:
         self.origin = Origin()
         self.stand_in_bytes: dict[str, float] = {}
 
-        taken = []
+        # By the checkpoint's name of a matrix that belongs to one expert: the model's.
+        self._expert_layers: dict[str, str] = {}
+
+        taken, taken_weights = [], self._take_all_experts(model)
         for weight in checkpoint.weights:
-            if self._take(model, weight):
+            if weight.position in taken_weights or self._take(model, weight):
                 taken += weight.tensors
         if self.origin.formats or self._has_fp4:
             taken += self._take_activation_scales()
@@ -54,8 +61,52 @@ class Loading:
             self._reasons = {name: why or choice.KEPT_WIDER for name, why in self._reasons.items()}
         if request.weights and not self._jobs:
             choice.refuse_nothing_to_do(self._reasons, model)
-        self.ignored_keys = {f"^{re.escape(rename(name, None)[0])}$" for name in taken}
+        self.ignored_keys = {self._pattern_for(name) for name in taken}
         self._shapes = {name: each.shape for name, each in model.state_dict().items()}
+
+    def _pattern_for(self, name: str) -> str:
+        """One serves all of a layer's experts, since transformers tries each on every key."""
+        pattern = f"^{re.escape(self._rename(name, None)[0])}$"
+        if name.rpartition(".")[0] not in self._expert_layers:
+            return pattern
+        return re.sub(r"\\\.\d+(?=(\\\.\w+){2}\$)", r"\\.\\d+", pattern)
+
+    def _take_all_experts(self, model: Any) -> set[int]:
+        """Returns the positions of their weights."""
+        modules = {name for name, each in model.named_modules() if experts.is_experts(each)}
+        found = parts_by_module(self._checkpoint, modules, lambda x: self._rename(x, self._slots)[0])
+        return {
+            weight.position
+            for name, parts in found.items()
+            if self._take_experts(model, name, parts)
+            for weight in parts.values()
+        }
+
+    def _take_experts(self, model: Any, name: str, parts: Parts) -> bool:
+        checkpoint, module = self._checkpoint, model.get_submodule(name)
+        quantized = [each for each in parts.values() if each.is_quantized]
+        held = next((checkpoint.format_of_layer(x) for x in quantized if x.is_fp4), None)
+        if not held and not self._converts(name):
+            if quantized:
+                cause = f"experts in {quantized[0].format} can only be rounded, by weights='nvfp4'"
+                raise checkpoint.refusal(quantized[0].name, cause)
+            return False
+        if not quantized and any(weight.name == part for part, weight in parts.items()):
+            return False  # transformers joins them first
+        stacks = experts.stacks_of(module, held or str(self._request.weights))
+        if cause := experts.why_not(stacks):
+            raise checkpoint.refusal(quantized[0].name, cause)
+        usual = experts.naming_of(model, name, stacks)
+        job = self._jobs[name] = StoredExperts(checkpoint, parts, stacks, usual).job()
+        for part, weight in parts.items():
+            if weight.name.endswith(f"{part}.weight"):
+                self._expert_layers[weight.name.removesuffix(".weight")] = f"{name}.{part}"
+            if weight.is_quantized:
+                self._remember(f"{name}.{part}", weight)
+        for projection in PROJECTIONS:
+            _put_stand_in(module, stack_name(job.spec, projection), job.dtype)
+        self.stand_in_bytes[f"{name}.down_proj"] = job.spec.nbytes
+        return True
 
     def _take(self, model: Any, weight: Weight) -> bool:
         key, is_rearranged = self._rename(weight.name, self._slots)
@@ -65,8 +116,10 @@ class Loading:
         if not weight.is_quantized and (is_rearranged or not self._converts(name)):
             return False
         if is_rearranged or name == key or len(weight.shape) != 2:
-            what = "experts" if "expert" in key else "weights that are no plain matrix"
-            raise self._checkpoint.refusal(weight.name, f"quantized {what} are not supported yet")
+            kind = type(model.get_submodule(key.rpartition(".")[0])).__name__
+            raise self._checkpoint.refusal(
+                weight.name, f"it is quantized, and no packed layer can stand for this {kind}"
+            )
         layer = model.get_submodule(name)
         is_transposed = choice.is_conv1d(layer) and not weight.is_fp4
         shape = choice.shape_of(layer)
@@ -90,11 +143,7 @@ class Loading:
         if weight.is_quantized:
             self._remember(name, weight)
         self.stand_in_bytes[key] = bytes_each * shape[0] * shape[1]
-        del layer.weight
-        layer.register_buffer(
-            "weight", torch.empty(1, 1, dtype=dtype, device="meta"), persistent=False
-        )
-        layer._is_hf_initialized = True
+        _put_stand_in(layer, "weight", dtype)
         return True
 
     def _converts(self, name: str) -> bool:
@@ -126,6 +175,8 @@ class Loading:
         if weight.is_fp4:
             is_packed = weight.tensors[0].endswith("_packed")
             origin.dialect = "compressed-tensors" if is_packed else "modelopt"
+        if len(weight.shape) > 2:
+            return
         for tensor in weight.tensors:
             own_name = tensor.rpartition(".")[2]
             is_fp8_scale = weight.format == "fp8" and tensor == weight.scales
@@ -145,7 +196,8 @@ class Loading:
                 continue
             taken.append(name)
             layer, _, own_name = name.rpartition(".")
-            layer = self._rename(f"{layer}.weight", self._slots)[0].removesuffix(".weight")
+            key = self._expert_layers.get(layer) or self._rename(f"{layer}.weight", self._slots)[0]
+            layer = key.removesuffix(".weight")
             if self._checkpoint.can_read(name):
                 self.origin.tensors[f"{layer}.{own_name}"] = self._checkpoint.read(name)
         return taken
@@ -191,6 +243,12 @@ class Loading:
                 f"packed layer, and were expanded to {str(dtype).removeprefix('torch.')}."
             )
         return account
+
+
+def _put_stand_in(layer: Any, name: str, dtype: torch.dtype) -> None:
+    delattr(layer, name)
+    layer.register_buffer(name, torch.empty(1, 1, dtype=dtype, device="meta"), persistent=False)
+    layer._is_hf_initialized = True
 
 
 def _float32_layers(model: Any) -> dict[str, torch.dtype]:

@@ -1,9 +1,9 @@
 """Puts packed layers in the place of a model's own, a few at a time."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.nn import Module
 
 from perclock import _native, lossless, mxfp4, nvfp4
-from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
-from perclock._layers.module import LayerFacts, PackedLinear
+from perclock._layers.module import LayerFacts
+from perclock._models import experts
 from perclock._models.api import FP4_BLOCKS
 from perclock._models.choice import is_conv1d, is_offloaded
+from perclock._models.experts import ExpertsJob
+from perclock._models.rounding import Rounding, largest_magnitude
 from perclock._models.shared_inputs import Sharing, shared_inputs
 
 _LAYERS: dict[str, Any] = {
@@ -24,7 +26,6 @@ _LAYERS: dict[str, Any] = {
     "lossless": lossless.Linear,
     "fp8": lossless.Linear,
 }
-_ERROR_CHUNK = 1 << 24
 
 # So that each part of a fused output starts on 16 bytes, as other kernels may expect.
 _FUSED_ROW_STEP = 8
@@ -45,21 +46,14 @@ def bytes_of(model: Module) -> int:
     return sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
 
 
-def largest_magnitude(name: str, weight: Tensor) -> float:
-    if weight.is_meta:
-        return 0
-    least, most = map(float, weight.aminmax())
-    if not math.isfinite(least) or not math.isfinite(most):
-        raise InputError(f"{name}.weight: it holds NaN or infinity; skip= leaves it as it is")
-    return max(most, -least)
-
-
 class Replacer:
-    def __init__(self, model: Module, jobs: dict[str, Job], fuses: bool) -> None:
+    def __init__(self, model: Module, jobs: Mapping[str, Job | ExpertsJob], fuses: bool) -> None:
         self.errors: dict[str, float] = {}
         self.fused: list[tuple[str, ...]] = []
         self._model = model
-        self._jobs = {name: jobs[name] for name, _ in model.named_modules() if name in jobs}
+        ordered = [(name, jobs[name]) for name, _ in model.named_modules() if name in jobs]
+        self._jobs = {name: job for name, job in ordered if isinstance(job, Job)}
+        self._experts = {name: job for name, job in ordered if isinstance(job, ExpertsJob)}
         places = defaultdict(list)
         for parent in model.modules():
             for own_name, child in parent._modules.items():
@@ -70,6 +64,8 @@ class Replacer:
             self._launches |= dict.fromkeys(sharing.children, sharing)
 
     def run(self) -> None:
+        for name, job in self._experts.items():
+            self._replace_experts(name, job)
         for unit in self._units():
             stored = {name: self._jobs[name].read() for name in unit}
             self._quantize(stored)
@@ -96,7 +92,8 @@ class Replacer:
 
     def _device_of(self, name: str) -> torch.device:
         layer = self._model.get_submodule(name)
-        return torch.device("cpu") if is_offloaded(layer) else layer.weight.device
+        weight = layer.down_proj if name in self._experts else layer.weight
+        return torch.device("cpu") if is_offloaded(layer) else weight.device
 
     def _units(self) -> list[list[str]]:
         """The layers that share a launch or a global scale, and so are read together."""
@@ -112,23 +109,23 @@ class Replacer:
         for name, own in stored.items():
             if self._jobs[name].format in FP4_BLOCKS and len(own) == 1:
                 weight = own.pop("weight").to(self._device_of(name))
-                weight = weight.float() if weight.dtype == torch.float64 else weight
                 groups[_native.scale_group_of(name)][name] = weight
         for group in groups.values():
-            scale = _native.shared_global_scale(max(largest_magnitude(*x) for x in group.items()))
+            largest = max(largest_magnitude(f"{name}.weight", x) for name, x in group.items())
             for name, weight in group.items():
                 kind = _LAYERS[self._jobs[name].format]
                 if weight.is_meta:
                     stored[name] = kind(weight)._stored()
                     continue
-                q = kind._quantize(weight, *([scale] if kind is nvfp4.Linear else []), search=True)
-                stored[name], self.errors[name] = kind._stored_of(q), _error_of(q, weight)
+                rounding = Rounding(self._jobs[name].format)
+                stored[name] = kind._stored_of(rounding.quantize(weight, largest))
+                self.errors[name] = rounding.error or 0.0
 
     def _replace(self, launch: Sharing, parts: list[Tensors]) -> None:
         names = launch.children
         olds = [self._model.get_submodule(name) for name in names]
         facts = [
-            LayerFacts(*self._jobs[name].shape, _bias_of(old), self._jobs[name].dtype)
+            LayerFacts(*self._jobs[name].shape, _tensor_of(old, "bias"), self._jobs[name].dtype)
             for name, old in zip(names, olds, strict=True)
         ]
         kind = _LAYERS[self._jobs[names[0]].format]
@@ -138,36 +135,33 @@ class Replacer:
         if smoothing is not None:
             layers[0].pre_quant_scale = smoothing.to(device)
         for name, old, new in zip(names, olds, layers, strict=True):
-            new.training = old.training
             new._was_conv1d = is_conv1d(old)
-            _follow_device_map(old, new)
-            for parent, own_name in self._places[name]:
-                parent._modules[own_name] = new
+            self._put(name, old, new)
         if len(names) > 1:
             self._places[names[0]][0][0].register_forward_pre_hook(layers[0]._fusion)
             self.fused.append(names)
 
+    def _replace_experts(self, name: str, job: ExpertsJob) -> None:
+        old = self._model.get_submodule(name)
+        new, error = experts.packed(name, job, self._device_of(name), partial(_tensor_of, old))
+        if error is not None:
+            self.errors[name] = error
+        self._put(name, old, new)
 
-def _error_of(q: Any, weight: Tensor) -> float:
-    of_errors, of_values, step = 0.0, 0.0, max(_ERROR_CHUNK // weight.shape[1], 1)
-    unit = max(
-        largest_magnitude("", weight), torch.finfo(torch.float32).tiny
-    )  # squares must fit float32
-    for rows in (slice(first, first + step) for first in range(0, len(weight), step)):
-        errors = replace(q, codes=q.codes[rows], scales=q.scales[rows])._values()
-        values = weight[rows].float()
-        of_errors += float((errors.sub_(values) / unit).square_().sum())
-        of_values += float((values / unit).square_().sum())
-    return math.sqrt(of_errors / of_values) if of_values else 0.0
-
-
-def _bias_of(layer: Module) -> Tensor | None:
-    if layer.bias is not None and is_offloaded(layer):
-        return layer._hf_hook.weights_map["bias"]
-    return layer.bias
+    def _put(self, name: str, old: Module, new: Module) -> None:
+        new.training = old.training
+        _follow_device_map(old, new)
+        for parent, own_name in self._places[name]:
+            parent._modules[own_name] = new
 
 
-def _follow_device_map(old: Module, new: PackedLinear) -> None:
+def _tensor_of(layer: Module, name: str) -> Any:
+    if getattr(layer, name) is not None and is_offloaded(layer):
+        return layer._hf_hook.weights_map[name]
+    return getattr(layer, name)
+
+
+def _follow_device_map(old: Module, new: Module) -> None:
     """accelerate offloads tensors by their names in a state_dict, which a packed layer lacks."""
     if is_offloaded(old):
         new.register_forward_pre_hook(_fetch)

@@ -1,6 +1,7 @@
 """`save_pretrained` of a converted model: a standard checkpoint, with its config and tokenizer."""
 
 import functools
+import itertools
 import json
 import shutil
 import warnings
@@ -17,6 +18,9 @@ from perclock._layers.fp4_module import Fp4Linear
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import PackedLinear
 from perclock._models.choice import is_linear
+from perclock.moe import Experts
+from perclock.moe._image import PROJECTIONS
+from perclock.moe._stored import stack_name
 
 _COMPRESSED_TENSORS = "compressed-tensors"
 _TOKENIZER_FILES = (
@@ -118,35 +122,29 @@ def _export(
     model: Any, state: Tensors, origin: Origin, dialect: str | None
 ) -> tuple[dict[str, Any] | None, str]:
     """Renames the tensors of `state`. Returns the config, and the text of hf_quant_config.json."""
-    formats, ignored = {}, []
-    for name, module in model.named_modules(remove_duplicate=False):
-        if isinstance(module, Fp4Linear):
-            formats[name] = module._QUANTIZED._FORMAT
-        elif isinstance(module, PackedLinear) and f"{name}.weight_scale" in state:
-            formats[name] = "fp8"
-        elif isinstance(module, PackedLinear) or is_linear(module):
-            ignored.append(name)
-    fp4 = [name for name, each in formats.items() if each != "fp8"]
-    nvfp4 = [name for name, each in formats.items() if each == "nvfp4"]
+    formats, stacks, ignored = _formats_of(model, state)
+    fp4 = [name for name, each in formats.items() if each != "fp8" and name not in stacks]
     needing = [
         x
-        for x in nvfp4
-        if f"{x}.pre_quant_scale" in state or state[f"{x}.weight_scale_2"].numel() > 1
+        for x in fp4
+        if formats[x] == "nvfp4"
+        and (f"{x}.pre_quant_scale" in state or state[f"{x}.weight_scale_2"].numel() > 1)
     ]
+    needing += stacks
     # Under compressed-tensors, plain transformers leaves these random. It refuses ModelOpt's.
     is_misread = any(_native.matches_layer("experts", name) for name in state) or any(
-        model.get_submodule(name)._was_conv1d for name in fp4
+        isinstance(each, Fp4Linear) and each._was_conv1d for each in model.modules()
     )
     chosen = (
         dialect or origin.dialect or ("modelopt" if needing or is_misread else _COMPRESSED_TENSORS)
     )
-    first = formats[fp4[0]] if fp4 else "nvfp4"
+    first = next((each for each in formats.values() if each != "fp8"), "nvfp4")
     text, hf_quant_config = _native.export_config(chosen, first, ignored, False)
     if not formats:
         return None, ""
     if needing and chosen == _COMPRESSED_TENSORS:
         raise InputError(
-            f'{needing[0]}: compressed-tensors cannot hold its scales; pass dialect="modelopt"'
+            f'{needing[0]}: compressed-tensors cannot hold its tensors; pass dialect="modelopt"'
         )
     if is_misread and dialect == _COMPRESSED_TENSORS:
         warnings.warn("plain transformers would leave some of these layers random", stacklevel=3)
@@ -160,11 +158,40 @@ def _export(
     if formats == origin.formats and dialect in (None, origin.dialect):
         _restore(state, origin)
         return origin.config, origin.hf_quant_config
+    if dialect is None and formats == dict.fromkeys(stacks, "mxfp4"):  # as gpt-oss is published
+        return {"quant_method": "mxfp4", "modules_to_not_convert": ignored}, ""
     config = json.loads(text)
     if set(formats.values()) != {first}:
         _list_each_format(config, formats, state)
         hf_quant_config = ""
     return config, hf_quant_config
+
+
+def _formats_of(model: Any, state: Tensors) -> tuple[dict[str, str], list[str], list[str]]:
+    """Of each quantized matrix or stack; the names of those stacks; and the layers that are wider."""
+    formats, stacks, ignored = {}, [], []
+    for name, module in model.named_modules(remove_duplicate=False):
+        if isinstance(module, Experts):
+            spec, naming = module._spec, module._naming
+            own = [stack_name(spec, each) for each in PROJECTIONS]
+            if naming.by_expert:
+                places = itertools.product(range(spec.experts), PROJECTIONS)
+                own = [layer for place in places for layer in naming.layers(spec, *place)]
+            else:
+                stacks += [f"{name}.{each}" for each in own]
+            formats |= {f"{name}.{each}": spec.format for each in own}
+        elif isinstance(module, Fp4Linear):
+            formats[name] = module._QUANTIZED._FORMAT
+        elif isinstance(module, PackedLinear) and f"{name}.weight_scale" in state:
+            formats[name] = "fp8"
+        elif isinstance(module, PackedLinear) or is_linear(module) or _is_router(name, module):
+            ignored.append(name)
+    return formats, stacks, ignored
+
+
+def _is_router(name: str, module: Any) -> bool:
+    """Other engines make it a linear layer."""
+    return _native.is_named_as_router(name) and "weight" in module._parameters
 
 
 def _restore(state: Tensors, origin: Origin) -> None:

@@ -15,6 +15,7 @@ from torch.nn import Module
 from transformers import CompileConfig, StaticCache, StaticLayer
 
 from perclock._layers.fusion import Fusion
+from perclock.moe import Experts
 
 # By device: finished graphs and their streams. A new graph takes over the memory pool of one, since
 # PyTorch frees such a pool only when the GPU is full.
@@ -40,7 +41,7 @@ def _is_plain(module: Module) -> bool:
     return (
         library in ("torch", "transformers", "peft", "perclock")
         and "forward" not in vars(module)
-        and "experts" not in module._modules
+        and isinstance(module._modules.get("experts"), Experts | None)
         and not ("dynamic" in rope or "longrope" in rope)
         and not module._forward_hooks
         and all(isinstance(hook, Fusion) for hook in module._forward_pre_hooks.values())

@@ -1,15 +1,14 @@
 """One packed matrix."""
 
 import math
-import re
 import sys
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 from perclock import _native
-from perclock._errors import DeviceError, InputError
-from perclock._layers.arrays import Allocation, Home, dtype_of, home_of, require
+from perclock._errors import InputError
+from perclock._layers.arrays import Allocation, Home, dtype_of, home_of, require, target_of
 from perclock._layers.linear import (
     TYPES,
     check_x,
@@ -112,7 +111,7 @@ def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callab
     dtype = dtype_of(weights)
     if scales is not None and dtype != FP8:
         raise InputError("scales: only FP8 weights have them")
-    target = _target(device, home)
+    target = target_of(device, home)
     with home.current():
         apart, along = home.strides(weights)
         if along != 1 or apart < columns or apart % 1:
@@ -214,28 +213,6 @@ def _needed(x: Any, weights: Packed, bias: Any, y_type: str) -> int:
     tokens = math.prod(x.shape[:-1])
     x_type = TYPES[dtype_of(x)]
     return weights._weights.workspace_bytes(tokens, x_type, TYPES[y_type], bias is not None)
-
-
-def _target(device: Any, home: Home) -> Home:
-    if device is None or (str(device), home.gpu) == ("cpu", None):
-        return home
-    match = re.fullmatch(
-        r"cuda(?::(\d+))?", f"cuda:{device}" if type(device) is int else str(device)
-    )
-    if not match and str(device) != "cpu":
-        raise InputError(f'device={device!r}: expected "cpu", "cuda" or "cuda:N"')
-    if match and home.gpu is not None and match[1] in (None, str(home.gpu)):
-        return home
-    if not match or home != Home("torch", None):
-        raise InputError(
-            f"device={device!r}: the weights are in {home}, and only a PyTorch tensor on the CPU "
-            "can be packed onto another device"
-        )
-    cuda = sys.modules["torch"].cuda
-    count = cuda.device_count()
-    if int(match[1] or 0) >= count:
-        raise DeviceError(f"device={device!r}: PyTorch sees {count} GPUs")
-    return Home("torch", int(match[1] or cuda.current_device()))
 
 
 def check_scales(scales: Any, home: Home, rows: int) -> None:

@@ -23,14 +23,14 @@ std::pair<std::int64_t, DType> check_activations(const nvfp4::Quantized& x, int 
   return {x.rows, DType::e2m1};
 }
 
-int block_of(Fp4Kind kind) { return kind == Fp4Kind::nvfp4 ? nvfp4_block : mx_block; }
-
 void check_grid(const Fp4Shape& shape) {
   scale_grid(uppercase(name_of(shape.kind)), block_of(shape.kind), shape.rows, shape.columns,
              ScaleLayout::rows);
 }
 
 }  // namespace
+
+int block_of(Fp4Kind kind) { return kind == Fp4Kind::nvfp4 ? nvfp4_block : mx_block; }
 
 void check_extents(std::int64_t m, std::int64_t n, std::int64_t k, Fp4Kind kind) {
   if (m < 0 || std::max({m, n, k}) > LinearProblem::largest_extent) {

@@ -11,6 +11,9 @@
 
 namespace perclock::internal {
 
+/// The columns that share a scale.
+int block_of(Fp4Kind kind);
+
 /// Only shapes and types, so these need no GPU.
 void check_extents(std::int64_t m, std::int64_t n, std::int64_t k, Fp4Kind kind = Fp4Kind::nvfp4);
 void check_weights(const Fp4Shape& weights);

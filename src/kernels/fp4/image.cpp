@@ -1,6 +1,7 @@
 #include "kernels/fp4/image.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "base/cuda/runtime.hpp"
@@ -11,20 +12,10 @@
 namespace perclock::internal::packed {
 namespace {
 
-void copy_and_wait(float* to, const float* from, std::size_t count, std::optional<Stream> stream) {
-  if (!stream) {
-    std::copy_n(from, count, to);
-    return;
-  }
-  check_cuda(cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault, *stream),
-             "preparing weights");
-  check_cuda(cudaStreamSynchronize(*stream), "preparing weights");
-}
-
 std::vector<float> checked_global_scales(const nvfp4::Quantized& weights,
                                          std::optional<Stream> stream) {
   std::vector<float> scales(weights.global_scale_per_row ? weights.rows : 1);
-  copy_and_wait(scales.data(), weights.global_scale, scales.size(), stream);
+  copy_and_wait(scales.data(), weights.global_scale, sizeof(float) * scales.size(), stream);
   const float largest = std::numeric_limits<float>::max() / nvfp4_format().dequant_divisor;
   const auto invalid = std::ranges::find_if(
       scales, [&](float scale) { return scale < 0 || scale > largest || !is_finite(scale); });
@@ -57,26 +48,28 @@ Image image_of(const Layout& layout, float first_scale, const Allocate& allocate
 }
 
 Image pack_nvfp4(const nvfp4::Quantized& weights, const DeviceCaps* native_caps,
-                 std::optional<Stream> stream, const Allocate& allocate) {
+                 std::optional<Stream> stream, const Allocate& allocate, RowOrder order) {
   const std::vector<float> scales = checked_global_scales(weights, stream);
   Layout layout = layout_of(shape_of(weights), scales);
   layout.has_native = stream && native_caps != nullptr && runs_natively(layout, *native_caps);
   const Image image = image_of(layout, scales[0], allocate);
-  pack_tiles(weights, image.tiles(), image.column_scales(), stream);
+  pack_tiles(weights, image.tiles(), image.column_scales(), stream, order);
   if (stream && layout.has_native)
     launch_make_native(weights, image.bytes + layout.native(), *stream);
   return image;
 }
 
 Image pack_mxfp4(const mxfp4::Quantized& weights, std::optional<Stream> stream,
-                 const Allocate& allocate) {
+                 const Allocate& allocate, RowOrder order) {
   const Mxfp4Rows rows = scale_rows(weights, stream);
   Layout layout = layout_of(shape_of(weights), rows.scales);
   layout.fits_bf16 = rows.fits_bf16;
   layout.fits_f16 = rows.fits_f16;
   const Image image = image_of(layout, rows.scales[0], allocate);
-  copy_and_wait(image.column_scales(), rows.scales.data(), rows.scales.size(), stream);
-  pack_tiles(weights, image.tiles(), image.column_scales(), stream);
+  std::vector<float> scales(layout.rows);
+  for (int row = 0; row < layout.rows; ++row) scales[row] = rows.scales[order.source(row)];
+  copy_and_wait(image.column_scales(), scales.data(), sizeof(float) * scales.size(), stream);
+  pack_tiles(weights, image.tiles(), image.column_scales(), stream, order);
   return image;
 }
 
@@ -87,13 +80,26 @@ std::size_t Layout::bytes() const {
 }
 
 Image pack_image(const Fp4Matrix& weights, const DeviceCaps* native_caps,
-                 std::optional<Stream> stream, const Allocate& allocate) {
+                 std::optional<Stream> stream, const Allocate& allocate, RowOrder order) {
   const auto* const mx = std::get_if<mxfp4::Quantized>(&weights);
-  const Image image = mx != nullptr ? pack_mxfp4(*mx, stream, allocate)
+  const Image image = mx != nullptr ? pack_mxfp4(*mx, stream, allocate, order)
                                     : pack_nvfp4(std::get<nvfp4::Quantized>(weights), native_caps,
-                                                 stream, allocate);
+                                                 stream, allocate, order);
   if (stream) check_cuda(cudaStreamSynchronize(*stream), "preparing weights");
   return image;
+}
+
+void unpack_image(const Image& image, const Fp4Matrix& out, std::optional<Stream> stream, RowOrder order) {
+  std::visit([&](const auto& each) { unpack_tiles(image.tiles(), image.column_scales(), each, stream, order); }, out);
+}
+
+void copy_and_wait(void* to, const void* from, std::size_t bytes, std::optional<Stream> stream) {
+  if (!stream) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, *stream), "preparing weights");
+  check_cuda(cudaStreamSynchronize(*stream), "preparing weights");
 }
 
 }  // namespace perclock::internal::packed

@@ -42,6 +42,12 @@ using Allocate = std::function<std::byte*(const Layout&)>;
 /// Packs on the host or, with a stream, on the current GPU, and synchronizes. It adds a native copy
 /// if `native_caps` has a kernel for one. Throws InputError for an invalid global scale.
 Image pack_image(const Fp4Matrix& weights, const DeviceCaps* native_caps,
-                 std::optional<Stream> stream, const Allocate& allocate);
+                 std::optional<Stream> stream, const Allocate& allocate, RowOrder order = {});
+
+/// Restores the values. It neither allocates nor synchronizes.
+void unpack_image(const Image& image, const Fp4Matrix& out, std::optional<Stream> stream, RowOrder order = {});
+
+/// Within the host's memory; or with a stream, which it synchronizes, between any two places.
+void copy_and_wait(void* to, const void* from, std::size_t bytes, std::optional<Stream> stream);
 
 }  // namespace perclock::internal::packed

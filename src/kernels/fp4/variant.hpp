@@ -44,12 +44,7 @@ inline constexpr std::size_t variant_count = names(Variant{}).size();
 
 /// Empty for "auto".
 inline std::optional<Variant> parse_variant(std::string_view text) {
-  if (lowercase(text) == "auto") return std::nullopt;
-  try {
-    return parse_name<Variant>("variant", text);
-  } catch (const InputError& error) {
-    throw InputError(std::string(error.what()) + "; or auto, for the dispatcher's choice");
-  }
+  return parse_name_or_auto<Variant>("variant", text);
 }
 
 constexpr bool is_wgmma(Variant variant) {

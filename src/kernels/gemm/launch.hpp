@@ -16,7 +16,7 @@ struct GemmLaunch {
   const void* kernel;
   dim3 blocks;
   int threads;
-  std::size_t shared_bytes;
+  std::size_t shared_bytes = 0;
   int cluster = 1;
 };
 

@@ -53,21 +53,29 @@ void for_each_word(const Weights& weights, const Visit& visit, std::optional<Str
   });
 }
 
+struct Row {
+  int in_tiles;
+  int in_matrix;
+};
+
 template <class Format, class Source>
 struct PackWord {
   Source source;
+  RowOrder order;
 
   __host__ __device__ void operator()(std::byte* tile, int row_pair, int step, int row,
                                       int block) const {
-    Format::write_blocks(tile, row_pair, step,
-                         {source(row, block), source(row + 1, block), source(row, block + 1),
-                          source(row + 1, block + 1)});
+    const auto at = [&](int i) {
+      return source(Row{row + i % 2, order.source(row + i % 2)}, block + i / 2);
+    };
+    Format::write_blocks(tile, row_pair, step, {at(0), at(1), at(2), at(3)});
   }
 };
 
 template <class Format, class Sink>
 struct UnpackWord {
   Sink sink;
+  RowOrder order;
   int rows;
   int blocks;
 
@@ -75,7 +83,7 @@ struct UnpackWord {
                                       int block) const {
     for (int i = 0; i < 4; ++i) {
       if (row + i % 2 >= rows || block + i / 2 >= blocks) continue;
-      sink(row + i % 2, block + i / 2,
+      sink(Row{row + i % 2, order.source(row + i % 2)}, block + i / 2,
            Format::read_block(tile, 2 * row_pair + i % 2, step + i / 2 * Format::block_steps));
     }
   }
@@ -83,15 +91,15 @@ struct UnpackWord {
 
 /// `source(row, block)` gives each block, those of the padding too.
 template <class Format, class Source>
-void pack_blocks(const Source& source, const Weights& out, std::optional<Stream> stream) {
-  for_each_word<Format>(out, PackWord<Format, Source>{source}, stream);
+void pack_blocks(const Source& source, const Weights& out, RowOrder order, std::optional<Stream> stream) {
+  for_each_word<Format>(out, PackWord<Format, Source>{source, order}, stream);
 }
 
 /// Calls `sink(row, block, contents)` for each block.
 template <class Format, class Sink>
-void unpack_blocks(const Weights& input, const Sink& sink, std::optional<Stream> stream) {
+void unpack_blocks(const Weights& input, const Sink& sink, RowOrder order, std::optional<Stream> stream) {
   const int blocks = input.columns / (Format::block_steps * step_columns);
-  for_each_word<Format>(input, UnpackWord<Format, Sink>{sink, input.rows, blocks}, stream);
+  for_each_word<Format>(input, UnpackWord<Format, Sink>{sink, order, input.rows, blocks}, stream);
 }
 
 // A thread writes half a k-step of two rows, so that a warp's stores are coalesced. Each word is

@@ -99,6 +99,29 @@ __device__ void multiply(array<AccFrag, std::size_t{Tiles} * BFrags>& acc,
   }
 }
 
+// Two tiles by 8 tokens, at full occupancy, has enough loads in flight without a prefetch.
+template <int Tiles, int BFrags>
+constexpr bool prefetches = Tiles == 1 || BFrags > 1;
+
+struct Nothing {
+  __device__ void operator()(int /*k_tile*/) const {}
+};
+
+// A warp takes every `stride`th k-tile, from the reader's on. `meanwhile` runs behind its loads.
+template <class Input, class Format, int Tiles, int BFrags, class Meanwhile = Nothing>
+__device__ void mainloop(array<AccFrag, std::size_t{Tiles} * BFrags>& acc,
+                         Reader<Format, Tiles, BFrags>& reader, int k_tile, int stride, int k_tiles,
+                         const Meanwhile& meanwhile = {}) {
+  for (; k_tile < k_tiles; k_tile += stride) {
+    const auto halves = reader.load();
+    reader.advance(stride);
+    if (prefetches<Tiles, BFrags> && k_tile + stride < k_tiles) reader.prefetch();
+    meanwhile(k_tile);
+    multiply<Input>(acc, halves[0]);
+    multiply<Input>(acc, halves[1]);
+  }
+}
+
 template <class Format, class Input, int Tiles, int BFrags>
 __global__ __launch_bounds__(32 * MmaPlan::max_warps(8 * BFrags),
                              MmaPlan::resident_warps(8 * BFrags) /
@@ -119,10 +142,8 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps(8 * BFrags),
   const int first_row = static_cast<int>(blockIdx.x) * rows;
   const int first_token = static_cast<int>(blockIdx.y) * 8 * BFrags;
 
-  // Two tiles by 8 tokens, at full occupancy, has enough loads in flight without a prefetch.
-  constexpr bool prefetches = Tiles == 1 || BFrags > 1;
   Reader<Format, Tiles, BFrags> reader(params, first_token, first_row, warp);
-  if (prefetches && warp < params.weights.k_tiles()) reader.prefetch();
+  if (prefetches<Tiles, BFrags> && warp < params.weights.k_tiles()) reader.prefetch();
   ptx::wait_for_previous_grid();
 
   // The global scales are far from the block's weights in memory, and arrive later. At small M a
@@ -136,15 +157,10 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps(8 * BFrags),
   }
 
   array<AccFrag, fragments> acc{};
-  for (int k_tile = warp; k_tile < params.weights.k_tiles(); k_tile += warps) {
-    const auto halves = reader.load();
-    reader.advance(warps);
-    if (prefetches && k_tile + warps < params.weights.k_tiles()) reader.prefetch();
+  mainloop<Input>(acc, reader, warp, warps, params.weights.k_tiles(), [&](int k_tile) {
     if (k_tile == 0 && lane < rows)
       scale_bias[lane] = load_scale_bias(params, first_row + lane, !defers_global_scales);
-    multiply<Input>(acc, halves[0]);
-    multiply<Input>(acc, halves[1]);
-  }
+  });
 
   ptx::launch_next_grid();
 #pragma unroll

@@ -40,6 +40,14 @@ __device__ inline void init_mbarriers(const Cta& cta) {
   ptx::fence_mbarrier_init();
 }
 
+// The same slab of consecutive panels.
+__device__ inline void load_slabs(std::uint32_t to, const std::byte* slab, int panels,
+                                  int slab_bytes, std::size_t panel_bytes, std::uint32_t full) {
+#pragma unroll 1
+  for (int panel = 0; panel < panels; ++panel)
+    ptx::tma_load_bulk(to + panel * slab_bytes, slab + panel * panel_bytes, slab_bytes, full);
+}
+
 template <int Tokens>
 __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x,
                                   const Schedule& schedule, const Cta& cta, std::byte* workspace) {
@@ -60,10 +68,7 @@ __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x
       const std::uint32_t full = cta.full(state.stage);
       const std::uint32_t stage =
           cta.begin_filling(state, boxes * box_bytes<Tokens> + panels * slab_bytes);
-#pragma unroll 1
-      for (int panel = 0; panel < panels; ++panel)
-        ptx::tma_load_bulk(stage + boxes * box_bytes<Tokens> + panel * slab_bytes,
-                           slab + panel * panel_bytes, slab_bytes, full);
+      load_slabs(stage + boxes * box_bytes<Tokens>, slab, panels, slab_bytes, panel_bytes, full);
 #pragma unroll
       for (int box = 0; box < boxes; ++box) {
         ptx::tma_load_2d(stage + box * box_bytes<Tokens>, x,
@@ -103,11 +108,13 @@ __device__ void multiply(Accumulators<Tokens>& acc, const HalfTile& half, std::u
   for (int i = 0; i < half_steps; ++i)
     ptx::wgmma<Input>(acc, a[i], ptx::advance_descriptor(x, i * step_columns * 2));
   ptx::wgmma_commit();
-  ptx::wgmma_wait<1>();
 }
 
 // Up to 64 tokens this loop is bound by its instructions: eight more have cost 5% to 10%.
-template <class Format, class Input, int Tokens>
+//
+// With `Drains`, no wgmma runs on into the next k-tile, and other warpgroups must fill that gap.
+// That is for kernels with several of these loops: ptxas never reuses the registers of such a wgmma.
+template <class Format, class Input, int Tokens, bool Drains = false>
 __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& state, const Cta& cta,
                                   int warp, int k_tiles) {
   constexpr bool loads_ahead = Tokens <= 64;
@@ -125,15 +132,20 @@ __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& stat
     multiply<Input, Tokens>(acc, first, x);
     // Release the previous stage, whose wgmmas are only now known to be complete. Every lane
     // arrives: that is free, and racecheck needs it to see that their reads are complete.
-    ptx::mbarrier_arrive(last_empty);
+    if (!Drains) {
+      ptx::wgmma_wait<1>();
+      ptx::mbarrier_arrive(last_empty);
+    }
     if (!loads_ahead) second = reader.load(stage, 1);
     multiply<Input, Tokens>(acc, second, ptx::advance_descriptor(x, box_bytes<Tokens>));
+    ptx::wgmma_wait<Drains ? 0 : 1>();
     last_empty = cta.empty(state.stage);
+    if (Drains) ptx::mbarrier_arrive(last_empty);
     state.advance(cta.plan.stages);
   } while (--k_tiles > 0);
-  ptx::wgmma_wait<0>();
+  if (!Drains) ptx::wgmma_wait<0>();
   ptx::fence_accumulators(acc);
-  ptx::mbarrier_arrive(last_empty);
+  if (!Drains) ptx::mbarrier_arrive(last_empty);
 }
 
 template <int Tokens>

@@ -49,6 +49,15 @@ struct Weights {
   }
 };
 
+/// Which row of the caller's matrix lies in a row of the tiles.
+struct RowOrder {
+  int half = 0;  ///< of its rows, if the tiles take one from each half in turn
+
+  __host__ __device__ int source(int row) const {
+    return row < 2 * half ? row / 2 + row % 2 * half : row;
+  }
+};
+
 }  // namespace packed
 
 /// The main loops' parameters. Every row of x is aligned to 16 bytes.

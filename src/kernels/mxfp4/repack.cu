@@ -76,11 +76,12 @@ struct Source {
   mxfp4::Quantized input;
   const float* row_scales;
 
-  __host__ __device__ Mxfp4::Block operator()(int row, int column) const {
+  __host__ __device__ Mxfp4::Block operator()(Row place, int column) const {
+    const int row = place.in_matrix;
     if (row >= input.rows || column >= input.columns / mx_block) return {{}, Mxfp4::largest};
     Mxfp4::Block block = read_block(input, row, column);
     if (block.scale == e8m0_nan) return {{}, Mxfp4::not_a_number};
-    block.scale = is_zero(block) ? Mxfp4::largest : block.scale - Mxfp4::offset(row_scales[row]);
+    block.scale = is_zero(block) ? Mxfp4::largest : block.scale - Mxfp4::offset(row_scales[place.in_tiles]);
     return block;
   }
 };
@@ -89,12 +90,13 @@ struct Sink {
   const float* row_scales;
   mxfp4::Quantized out;
 
-  __host__ __device__ void operator()(int row, int column, const Mxfp4::Block& block) const {
+  __host__ __device__ void operator()(Row place, int column, const Mxfp4::Block& block) const {
+    const int row = place.in_matrix;
     const std::int64_t index = row * (out.columns / mx_block) + column;
     auto* const codes = reinterpret_cast<std::uint64_t*>(out.codes) + 2 * index;
     codes[0] = block.codes[0];
     codes[1] = block.codes[1];
-    const int scale = is_zero(block) ? 0 : block.scale + Mxfp4::offset(row_scales[row]);
+    const int scale = is_zero(block) ? 0 : block.scale + Mxfp4::offset(row_scales[place.in_tiles]);
     out.scales[index] = block.scale == Mxfp4::not_a_number ? e8m0_nan : scale;
   }
 };
@@ -123,13 +125,13 @@ Mxfp4Rows scale_rows(const mxfp4::Quantized& input, std::optional<Stream> stream
 }
 
 void pack_tiles(const mxfp4::Quantized& input, const Weights& out, const float* row_scales,
-                std::optional<Stream> stream) {
-  pack_blocks<Mxfp4>(Source{input, row_scales}, out, stream);
+                std::optional<Stream> stream, RowOrder order) {
+  pack_blocks<Mxfp4>(Source{input, row_scales}, out, order, stream);
 }
 
 void unpack_tiles(const Weights& input, const float* row_scales, const mxfp4::Quantized& out,
-                  std::optional<Stream> stream) {
-  unpack_blocks<Mxfp4>(input, Sink{row_scales, out}, stream);
+                  std::optional<Stream> stream, RowOrder order) {
+  unpack_blocks<Mxfp4>(input, Sink{row_scales, out}, order, stream);
 }
 
 void launch_mxfp4_fma(const TileParams& params, Stream stream) {

@@ -24,13 +24,13 @@ struct Mxfp4Rows {
 /// It synchronizes the stream.
 Mxfp4Rows scale_rows(const mxfp4::Quantized& input, std::optional<Stream> stream);
 
-/// `row_scales` is a copy of those of `scale_rows`, beside the input.
+/// `row_scales` is a copy of those of `scale_rows`, beside the input and in the order of the tiles.
 void pack_tiles(const mxfp4::Quantized& input, const packed::Weights& out, const float* row_scales,
-                std::optional<Stream> stream);
+                std::optional<Stream> stream, packed::RowOrder order = {});
 
 /// Restores the bytes, except that a block of zeros gets the scale 0, and a NaN one codes of 0.
 void unpack_tiles(const packed::Weights& input, const float* row_scales,
-                  const mxfp4::Quantized& out, std::optional<Stream> stream);
+                  const mxfp4::Quantized& out, std::optional<Stream> stream, packed::RowOrder order = {});
 
 /// The GEMM for weights that do not fit the type of x.
 void launch_mxfp4_fma(const TileParams& params, Stream stream);

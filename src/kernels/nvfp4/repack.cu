@@ -33,9 +33,10 @@ struct Source {
   ScaleGrid grid;
   float* row_scales;
 
-  __host__ __device__ Nvfp4::Block operator()(int row, int column) const {
+  __host__ __device__ Nvfp4::Block operator()(Row place, int column) const {
+    const int row = place.in_matrix;
     if (column == 0 && row < input.rows)
-      row_scales[row] = input.global_scale[input.global_scale_per_row ? row : 0];
+      row_scales[place.in_tiles] = input.global_scale[input.global_scale_per_row ? row : 0];
     const Nvfp4Block block = read_block(input, grid, row, column);
     return {{codes_under_unsigned_scale(block)}, Nvfp4::from_e4m3(block.scale)};
   }
@@ -45,12 +46,13 @@ struct Sink {
   const float* row_scales;
   nvfp4::Quantized out;
 
-  __host__ __device__ void operator()(int row, int column, const Nvfp4::Block& block) const {
+  __host__ __device__ void operator()(Row place, int column, const Nvfp4::Block& block) const {
+    const int row = place.in_matrix;
     const std::int64_t index = row * (out.columns / nvfp4_block) + column;
     reinterpret_cast<std::uint64_t*>(out.codes)[index] = block.codes[0];
     out.scales[index] = Nvfp4::to_e4m3(block.scale);
     if (column == 0 && (row == 0 || out.global_scale_per_row))
-      out.global_scale[row] = row_scales[row];
+      out.global_scale[row] = row_scales[place.in_tiles];
   }
 };
 
@@ -97,14 +99,14 @@ const TileFormat& nvfp4_format() {
 }
 
 void pack_tiles(const nvfp4::Quantized& input, const Weights& out, float* row_scales,
-                std::optional<Stream> stream) {
+                std::optional<Stream> stream, RowOrder order) {
   const ScaleGrid grid = nvfp4_grid(input.rows, input.columns, input.scale_layout);
-  pack_blocks<Nvfp4>(Source{input, grid, row_scales}, out, stream);
+  pack_blocks<Nvfp4>(Source{input, grid, row_scales}, out, order, stream);
 }
 
 void unpack_tiles(const Weights& input, const float* row_scales, const nvfp4::Quantized& out,
-                  std::optional<Stream> stream) {
-  unpack_blocks<Nvfp4>(input, Sink{row_scales, out}, stream);
+                  std::optional<Stream> stream, RowOrder order) {
+  unpack_blocks<Nvfp4>(input, Sink{row_scales, out}, order, stream);
 }
 
 void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,

@@ -16,11 +16,11 @@ const void* nvfp4_wgmma_kernel(DType x_type, int tokens);
 
 /// Writes all of `out`, and a global scale for each row.
 void pack_tiles(const nvfp4::Quantized& input, const packed::Weights& out, float* row_scales,
-                std::optional<Stream> stream);
+                std::optional<Stream> stream, packed::RowOrder order = {});
 
 /// Restores the values, with row-major scales. It is bit-exact unless a scale was negative or zero.
 void unpack_tiles(const packed::Weights& input, const float* row_scales,
-                  const nvfp4::Quantized& out, std::optional<Stream> stream);
+                  const nvfp4::Quantized& out, std::optional<Stream> stream, packed::RowOrder order = {});
 
 /// Writes code × scale, row-major, as bf16 or f16. The codes are aligned to 8 bytes.
 void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,

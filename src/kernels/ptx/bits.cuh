@@ -18,4 +18,16 @@ __device__ inline std::uint32_t mul_lo(std::uint32_t a, std::uint32_t b) {
   return product;
 }
 
+// Unlike fminf and fmaxf, these two give NaN if either operand is one.
+
+__device__ inline float min_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float max_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 }  // namespace perclock::internal::ptx

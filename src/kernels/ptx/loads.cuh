@@ -103,6 +103,12 @@ __device__ inline Words<4> ld_global_v4(const void* from) {
   return words;
 }
 
+__device__ inline Words<2> ld_global_v2(const void* from) {
+  Words<2> words{};
+  asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from));
+  return words;
+}
+
 __device__ inline Words<2> ld_global_nc_v2(const void* from) {
   Words<2> words{};
   asm volatile("ld.global.nc.L1::no_allocate.v2.b32 {%0, %1}, [%2];"
@@ -127,6 +133,10 @@ __device__ inline void cp_async(float* to_shared, const float* from) {
 }
 
 __device__ inline void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+__device__ inline void prefetch_l1(const void* from) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
+}
 
 /// Prefetches up to 4 KiB into L2, one cache line per lane.
 __device__ inline void prefetch_l2(const std::byte* from, int bytes) {

@@ -25,4 +25,10 @@ __device__ void mma(cuda::std::array<float, 4>& acc, const Words<4>& a, const Wo
 #undef PERCLOCK_MMA
 }
 
+/// Transposes an 8×8 matrix of 16-bit elements, of which each lane holds two of a row.
+__device__ inline std::uint32_t movmatrix_trans(std::uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 }  // namespace perclock::internal::ptx

@@ -1,0 +1,192 @@
+"""A layer's experts as one array of bytes in the kernels' layout, the same on every device."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from perclock import _native, mxfp4, nvfp4
+from perclock._errors import InputError
+from perclock._layers.arrays import Home, home_of
+from perclock._layers.fp4 import aligned_dense
+
+Projection = Literal["gate_up", "down"]
+PROJECTIONS: tuple[Projection, Projection] = "gate_up", "down"
+FORMATS: dict[str, Any] = {"nvfp4": nvfp4, "mxfp4": mxfp4}
+
+# An exported program holds this. A new layout takes a new number, so that it refuses the old.
+_LAYOUT = "experts/1"
+_MOST_FLAGS = 3  # which the array's length holds, beyond its bytes
+
+
+class Spec(NamedTuple):
+    """All about a layer but its values."""
+
+    format: str
+    experts: int
+    hidden: int
+    intermediate: int
+    activation: str = "silu"
+    limit: float | None = None
+    alpha: float | None = None
+    has_biases: bool = False
+
+    @property
+    def is_gated(self) -> bool:
+        return self.activation != "relu2"
+
+    @property
+    def shape(self) -> tuple[str, int, int, int, bool, bool]:
+        sizes = self.experts, self.hidden, self.intermediate
+        return self.format, *sizes, self.is_gated, self.has_biases
+
+    @property
+    def nbytes(self) -> int:
+        """Raises InputError for sizes that the kernels cannot take."""
+        return _native.moe_bytes(self.shape)
+
+    def matrix_shape(self, projection: Projection) -> tuple[int, int]:
+        if projection == "down":
+            return self.hidden, self.intermediate
+        return (2 if self.is_gated else 1) * self.intermediate, self.hidden
+
+    def text(self) -> str:
+        return json.dumps([_LAYOUT, *self])
+
+
+@functools.cache
+def spec_of(text: str) -> Spec:
+    layout, *fields = json.loads(text)
+    if layout != _LAYOUT:
+        raise InputError(
+            f"the experts are in the layout {layout!r} of another release of perclock; "
+            "export the model again"
+        )
+    return Spec(*fields)
+
+
+class Image:
+    """Reads and writes one expert's matrix at a time, in its array's own framework and device.
+
+    `interleaved` tells how the rows of gate and up lie in what is given and returned.
+    """
+
+    def __init__(self, spec: Spec, array: Any, interleaved: bool = False) -> None:
+        self.spec, self.array, self._interleaved = spec, array, interleaved
+        self.home = home_of(array, "packed_weight")
+        if not 0 <= len(array) - spec.nbytes <= _MOST_FLAGS:
+            raise InputError(f"packed_weight: its {len(array)} bytes are no experts of this shape")
+
+    def _place(self, expert: int, projection: Projection) -> tuple[int, int, str, bool]:
+        return self.home.address(self.array), expert, projection, self._interleaved
+
+    def pack(self, expert: int, projection: Projection, matrix: Any) -> int:
+        """Returns the flags that the array's length must have for these values."""
+        with self.home.current():
+            kept = aligned_dense(matrix, self.home)
+            place, view = self._place(expert, projection), kept._view(self.home)
+            return _native.moe_pack(self.spec.shape, place, view, self.home.stream())
+
+    def matrix(self, expert: int, projection: Projection) -> Any:
+        """In NVFP4, with a global scale for each row."""
+        home, (rows, columns) = self.home, self.spec.matrix_shape(projection)
+        with home.current():
+            codes = home.empty((rows, columns // 2), "uint8")
+            if self.spec.format == "mxfp4":
+                out: Any = mxfp4.Quantized(codes, home.empty((rows, columns // 32), "uint8"))
+            else:
+                scales = home.empty((rows, columns // 16), "uint8")
+                out = nvfp4.Quantized(codes, scales, home.empty((rows,), "float32"))
+            place = self._place(expert, projection)
+            _native.moe_unpack(self.spec.shape, place, out._view(home), home.stream())
+        return out
+
+    def pack_biases(self, projection: Projection, biases: Any) -> None:
+        """Of all the experts."""
+        home = self.home
+        with home.current():
+            row = home.empty(self.spec.matrix_shape(projection)[:1], "float32")
+            for expert in range(self.spec.experts):
+                row[...] = home.take(biases[expert])
+                place = self._place(expert, projection)
+                _native.moe_pack_biases(self.spec.shape, place, home.address(row), home.stream())
+
+    def bias(self, expert: int, projection: Projection) -> Any:
+        """As float32."""
+        home, place = self.home, self._place(expert, projection)
+        with home.current():
+            out = home.empty(self.spec.matrix_shape(projection)[:1], "float32")
+            _native.moe_unpack_biases(self.spec.shape, place, home.address(out), home.stream())
+        return out
+
+
+def blank_image(spec: Spec, home: Home) -> Any:
+    """Long enough for any flags."""
+    return home.zeros((spec.nbytes + _MOST_FLAGS,), "uint8")
+
+
+def pack_image(
+    spec: Spec,
+    home: Home,
+    matrix_of: Callable[[int, Projection], Any],
+    biases: dict[Projection, Any],
+    interleaved: bool,
+) -> Any:
+    """It asks for one matrix at a time, which may lie on the host."""
+    with home.current():
+        image, flags = Image(spec, blank_image(spec, home), interleaved), 0
+        for expert in range(spec.experts):
+            for projection in PROJECTIONS:
+                flags |= image.pack(expert, projection, moved(matrix_of(expert, projection), home))
+    for projection, values in biases.items():
+        image.pack_biases(projection, values)
+    ready(home)
+    return image.array[: spec.nbytes + flags]
+
+
+def ready(home: Home) -> None:
+    """Does a first call's set-up now, since that call may come during graph capture."""
+    if home.gpu is not None:
+        with home.current():
+            _native.moe_ready_gpu(home.gpu)
+
+
+def moved(matrix: Any, home: Home) -> Any:
+    source = matrix._check()
+    with source.current():
+        matrix = matrix._dense(source)
+    parts = {name: source.view(getattr(matrix, name), "uint8") for name in ("codes", "scales")}
+    if isinstance(matrix, nvfp4.Quantized):
+        parts["global_scale"] = matrix.global_scale
+    return replace(matrix, **{name: home.take(each) for name, each in parts.items()})
+
+
+def part_of(q: Any, index: int, count: int) -> Any:
+    """One of `count` equal runs of the rows, as a matrix. Its scales must lie in rows."""
+
+    def part(array: Any, columns: int) -> Any:
+        return array.reshape(count, -1, columns)[index]
+
+    parts = {name: part(x, x.shape[-1]) for name, x in (("codes", q.codes), ("scales", q.scales))}
+    scale = getattr(q, "global_scale", None)
+    if any(size > 1 for size in getattr(scale, "shape", ())):
+        parts["global_scale"] = part(scale, 1)[:, 0]
+    return replace(q, **parts)
+
+
+def joined(gate: Any, up: Any) -> Any:
+    """One matrix of both halves, each under its own global scale."""
+    home, rows = gate._check(), gate.shape[0]
+    with home.current():
+        parts = {
+            name: home.empty((2 * rows, getattr(gate, name).shape[1]), "uint8")
+            for name in ("codes", "scales")
+        }
+        if isinstance(gate, nvfp4.Quantized):
+            parts["global_scale"] = home.empty((2 * rows,), "float32")
+        for first, half in (0, moved(gate, home)), (rows, moved(up, home)):
+            for name, whole in parts.items():
+                part = getattr(half, name)
+                whole[first : first + rows] = part.reshape(-1) if whole.ndim == 1 else part
+    return replace(gate, **parts)

@@ -1,0 +1,148 @@
+#include "kernels/moe/plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/format.hpp"
+#include "kernels/fp4/plan.hpp"
+#include "kernels/gemm/workspace.hpp"
+
+namespace perclock::internal::experts {
+namespace {
+
+int tune(const char* name, int usual) {  // TUNE
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoi(text) : usual;
+}
+
+void check_routing(std::int64_t tokens, std::int64_t top_k) {
+  if (tokens < 0 || tokens > LinearProblem::largest_extent) {
+    throw InputError(formatted("x: it has {} tokens, and may have up to {}", tokens,
+                               LinearProblem::largest_extent));
+  }
+  if (top_k < 1 || top_k > max_experts)
+    throw InputError(formatted("ids: top_k is {}, and must be from 1 to {}", top_k, max_experts));
+}
+
+// Without sorting, two slots of one expert each read and dequantize its weights.
+std::pair<Variant, std::string> choose_variant(const Layout& layout, const Plan& plan,
+                                               const Gpu& gpu) {
+  if (plan.tokens <= 1) return {Variant::gemv, "one token needs no sorting"};
+  if (std::int64_t{plan.tokens} * plan.top_k * 8 <= layout.experts)
+    return {Variant::gemv, "so few tokens seldom share an expert"};
+  if (gpu.wgmma) return {Variant::wgmma, "tokens may share experts"};
+  return {Variant::mma, "tokens may share experts, and this GPU has no wgmma"};
+}
+
+// A group that is larger than needed costs pipeline stages, and one that is smaller a second pass
+// over its expert's weights. Real routing is uneven, so this is several times the mean.
+int capacity_for(Variant variant, int slots, int experts) {
+  const int mean = ceil_div(slots, experts);
+  if (variant == Variant::gemv) return few_mma_tokens;
+  if (variant == Variant::mma) return mean <= 4 ? few_mma_tokens : many_mma_tokens;
+  if (mean > 32) return many_wgmma_tokens;
+  return std::clamp(static_cast<int>(std::bit_ceil(8U * mean)), 16, few_wgmma_tokens);
+}
+
+int mma_warps_for(const packed::Layout& matrix, const Plan& plan) {
+  const std::int64_t rows = std::int64_t{matrix.rows} * plan.groups;
+  return plan_mma({.m = plan.capacity,
+                   .n = static_cast<int>(std::min(rows, LinearProblem::largest_extent)),
+                   .k = matrix.columns},
+                  plan.sms)
+      .warps;
+}
+
+GemvGrid gemv_grid_for(const Layout& layout, int top_k) {
+  constexpr int warps = MmaPlan::max_warps(few_mma_tokens);
+  const int slots = ceil_div(top_k, ceil_div(top_k, warps));
+  const int k_tiles = ceil_div(layout.intermediate, packed::tile_columns);
+  return {slots, tune("T_SPLIT", ceil_div(k_tiles, ceil_div(k_tiles, warps / slots))), tune("T_PRE", 8)};
+}
+
+WgmmaPlan wgmma_plan_for(int capacity, const WgmmaOccupancy& limits, bool is_down) {
+  const bool is_many = capacity > few_wgmma_tokens;
+  const int panels = is_many ? many_wgmma_panels : tune(is_down ? "T_P2" : "T_P1", capacity <= 16 ? 1 : 2);
+  const int blocks_per_sm = is_many ? 1 : tune(is_down ? "T_B2" : "T_B1", 4 / panels);
+  WgmmaPlan plan{.tokens = capacity,
+                 .panels = panels,
+                 .stages = tune("T_STAGES", WgmmaPlan::max_stages),
+                 .tile_bytes = limits.tile_bytes,
+                 .blocks = blocks_per_sm * limits.sms,
+                 .prefetched_slabs = tune("T_SLABS", 4),
+                 .least_shared_bytes = limits.shared_bytes(blocks_per_sm + 1) + 1024};
+  while (plan.shared_bytes() > limits.shared_bytes(blocks_per_sm)) --plan.stages;
+  return plan;
+}
+
+Offsets offsets_for(const Layout& layout, const Plan& plan) {
+  const auto bytes_of = [&](int columns) {
+    return sizeof(std::uint16_t) * plan.rows * round_up(columns, packed::tile_columns);
+  };
+  WorkspaceLayout buffers;
+  Offsets offsets{.hidden = buffers.reserve(bytes_of(layout.intermediate))};
+  if (plan.variant != Variant::gemv) {
+    offsets.sorted = buffers.reserve(bytes_of(layout.hidden));
+    offsets.rows = buffers.reserve(sizeof(int) * plan.chunk * plan.top_k);
+    offsets.groups = buffers.reserve(sizeof(Group) * plan.groups);
+    offsets.counters = buffers.reserve(sizeof(GroupCounters));
+  }
+  offsets.bytes = buffers.bytes;
+  return offsets;
+}
+
+}  // namespace
+
+std::optional<Variant> parse_variant(std::string_view text) {
+  return parse_name_or_auto<Variant>("variant", text);
+}
+
+Plan plan_layer(const Layout& layout, std::int64_t tokens, std::int64_t top_k, const Gpu& gpu,
+                std::optional<Variant> forced) {
+  check_routing(tokens, top_k);
+  if (forced == Variant::wgmma && !gpu.wgmma) throw InputError("variant=wgmma: it needs sm_90");
+  Plan plan{.sms = gpu.sms, .tokens = static_cast<int>(tokens), .top_k = static_cast<int>(top_k)};
+  std::tie(plan.variant, plan.reason) =
+      forced ? std::pair(*forced, std::string("it was asked for")) : choose_variant(layout, plan, gpu);
+  if (tokens == 0) return plan;
+
+  plan.chunk = ceil_div(plan.tokens, ceil_div(plan.tokens, max_slots / plan.top_k));
+  const int slots = plan.chunk * plan.top_k;
+  const int touched = std::min(slots, layout.experts);
+  plan.capacity = capacity_for(plan.variant, slots, layout.experts);
+  if (plan.variant != Variant::gemv) plan.capacity = tune("T_CAP", plan.capacity);
+  plan.groups = plan.rows = slots;
+  if (plan.variant != Variant::gemv) {
+    plan.groups = touched + (slots - touched) / plan.capacity;
+    plan.rows = (slots + (Rows::swizzle_rows - 1) * touched) / Rows::swizzle_rows * Rows::swizzle_rows;
+  }
+  plan.gemv = gemv_grid_for(layout, plan.top_k);
+  for (const Projection projection : {Projection::gate_up, Projection::down}) {
+    const packed::Layout matrix = layout.matrix(projection);
+    const auto index = static_cast<std::size_t>(projection);
+    plan.mma_warps.at(index) = tune("T_WARPS", mma_warps_for(matrix, plan));
+    if (plan.variant != Variant::wgmma || !gpu.wgmma) continue;
+    WgmmaPlan& tiling = plan.wgmma.at(index) = wgmma_plan_for(plan.capacity, *gpu.wgmma, index == 1);
+    tiling.blocks = std::min(tiling.blocks,
+                             plan.groups * ceil_div(matrix.rows, tiling.panels * packed::panel_rows));
+  }
+  plan.offsets = offsets_for(layout, plan);
+  return plan;
+}
+
+std::string to_string(const Plan& plan) {
+  if (plan.tokens == 0) return "nothing to do";
+  std::string text = plan.variant == Variant::gemv
+                         ? "a group for each slot"
+                         : formatted("groups of up to {} tokens", plan.capacity);
+  if (plan.variant == Variant::wgmma) {
+    text += formatted(" by {} rows, with {} pipeline stages",
+                      plan.wgmma[0].panels * packed::panel_rows, plan.wgmma[0].stages);
+  }
+  if (plan.chunk < plan.tokens) text += formatted("; {} tokens at a time", plan.chunk);
+  return text;
+}
+
+}  // namespace perclock::internal::experts
