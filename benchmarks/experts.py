@@ -103,7 +103,7 @@ def routings_for(weights: Weights, tokens: int, is_skewed: bool) -> tuple[list[T
     return [order.roll(-turn * len(touched))[places] for turn in range(turns)], size
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def gate_kernel(sums: Any, out: Any, size: Any, width: tl.constexpr) -> None:
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     gates = sums + at + at // width * width
@@ -111,7 +111,7 @@ def gate_kernel(sums: Any, out: Any, size: Any, width: tl.constexpr) -> None:
     tl.store(out + at, gate * tl.sigmoid(gate) * tl.load(gates + width, at < size), at < size)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def gather_kernel(
     source: Any, rows: Any, shares: Any, out: Any, width: tl.constexpr, count: tl.constexpr
 ) -> None:
@@ -126,7 +126,9 @@ def gather_kernel(
 
 def gathered(source: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
     out = source.new_empty(len(shares), width := source.shape[1])
-    gather_kernel[triton.cdiv(width, 1024), len(out)](source, rows, shares, out, width, shares.shape[1])
+    gather_kernel[triton.cdiv(width, 1024), len(out)](
+        source, rows, shares, out, width, shares.shape[1]
+    )
     return out
 
 
@@ -139,7 +141,9 @@ def humming_run(weights: Weights, layout: str, x: Tensor, ids: Tensor, shares: T
         tensors = generate_moe_tensors(ids.int(), model.experts, layout, tuning["block_shape"][0])
         names = "expert_layout", "sorted_ids", "expert_ids", "num_tokens_padded"
         options = {"compute_config": {"gemm_type": layout}, "tuning_config": json.dumps(tuning)}
-        return functools.partial(layer, top_k=top_k, **options | dict(zip(names, tensors[1:], strict=True)))
+        return functools.partial(
+            layer, top_k=top_k, **options | dict(zip(names, tensors[1:], strict=True))
+        )
 
     model, is_indexed = weights.model, layout == "indexed"
     gate_up, down = map(gemm, weights.humming, (model.top_k if is_indexed else 1, 1))
@@ -149,7 +153,9 @@ def humming_run(weights: Weights, layout: str, x: Tensor, ids: Tensor, shares: T
     def run() -> Tensor:
         sums = gate_up(x if is_indexed else gathered(x, tokens, ones))
         hidden = sums.new_empty(len(sums), model.intermediate)
-        gate_kernel[(triton.cdiv(hidden.numel(), 1024),)](sums, hidden, hidden.numel(), model.intermediate)
+        gate_kernel[(triton.cdiv(hidden.numel(), 1024),)](
+            sums, hidden, hidden.numel(), model.intermediate
+        )
         return gathered(down(hidden), rows, shares)
 
     return run
@@ -172,7 +178,9 @@ def cell(model: Model, tokens: int, is_skewed: bool) -> tuple[float, str]:
     x, shares = randn(tokens, model.hidden), randn(tokens, model.top_k).float().softmax(1)
     routings, size = routings_for(weights, tokens, is_skewed)
     plain = weights.expected(x, routings[0], shares, is_plain=True)
-    own: list[Run] = [functools.partial(perclock.moe.forward, x, weights.ours, ids, shares) for ids in routings]
+    own: list[Run] = [
+        functools.partial(perclock.moe.forward, x, weights.ours, ids, shares) for ids in routings
+    ]
     # The graphs read tensors that these hold.
     theirs = {at: [humming_run(weights, at, x, ids, shares) for ids in routings] for at in LAYOUTS}
     timers = {name: timer_of(name, runs, plain, size) for name, runs in theirs.items()}

@@ -59,11 +59,15 @@ def loading_costs(folder: Path, weights: str) -> tuple[float, int, int, int]:
     return time.monotonic() - start_s, size, torch.cuda.max_memory_reserved(), host
 
 
-@torch.no_grad()
 def tokens_per_s(folder: Path, weights: str, batch: int, mode: str) -> float:
-    """Generating is timed whole, with its prompt of 16 tokens."""
-    model, count = loaded(folder, weights), NEW_TOKENS.get(mode, PREFILL_TOKENS)
-    ids = torch.randint(1000, (batch, PREFILL_TOKENS if mode == "prefill" else 16), device="cuda")
+    count = NEW_TOKENS.get(mode, PREFILL_TOKENS)
+    return float(speed_of(loaded(folder, weights), batch, mode, count))
+
+
+@torch.no_grad()
+def speed_of(model: Any, batch: int, mode: str, count: int) -> float:
+    """In tokens a second. Generating is timed whole, with its prompt of 16 tokens."""
+    ids = torch.randint(1000, (batch, count if mode == "prefill" else 16), device="cuda")
     repeats = 4 if mode == "prefill" else 1
     torch.cuda.synchronize()
     start_s = time.perf_counter()

@@ -31,19 +31,23 @@ def random_matrix(kind, rows, columns):
 
 
 class Layer:
-    """`arguments` and `options` are for `prepare`. Gate and up are pairs, with scales of their own."""
+    """`arguments` and `options` are for `prepare`. Gate and up have scales of their own."""
 
     def __init__(self, kind, activation="silu", biases=False, count=5, hidden=160, intermediate=96):
         self.activation, self.hidden, self.count = activation, hidden, count
         halves = 1 if activation == "relu2" else 2
-        first = [[random_matrix(kind, intermediate, hidden) for _ in range(halves)] for _ in range(count)]
+        first = [
+            [random_matrix(kind, intermediate, hidden) for _ in range(halves)] for _ in range(count)
+        ]
         second = [random_matrix(kind, hidden, intermediate) for _ in range(count)]
         self.gate_up = [torch.cat([values for _, values in each]) for each in first]
         self.down = [values for _, values in second]
         gate_up = [tuple(q for q, _ in each) if halves == 2 else each[0][0] for each in first]
         self.arguments = gate_up, [q for q, _ in second], activation
         sizes = {"gate_up_bias": halves * intermediate, "down_bias": hidden}
-        self.biases = {name: (biases * torch.randn(count, n)).bfloat16() for name, n in sizes.items()}
+        self.biases = {
+            name: (biases * torch.randn(count, n)).bfloat16() for name, n in sizes.items()
+        }
         self.options = self.biases if biases else {}
 
     def inputs(self, *batch, top_k=2, dtype=torch.bfloat16):

@@ -10,7 +10,8 @@
 
 namespace perclock::internal {
 
-/// Rows, columns, the layout, the codes, the scales, the global scale, and whether each row has one.
+/// Rows, columns, the layout, the codes, the scales, the global scale, and whether each row has
+/// one.
 using View = std::tuple<std::int64_t, std::int64_t, std::string, Address, Address, Address, bool>;
 
 /// Rows, columns, the codes and the scales.

@@ -98,8 +98,9 @@ class MoePlan {
                type_of(std::get<2>(types))} {
     check_types(layer_.layout, types_);
     const GpuSelection selection(gpu);
-    plan_ = plan_layer(layer_.layout, std::get<0>(routing), std::get<1>(routing),
-                       experts::current_gpu_for(layer_.layout.kind), experts::parse_variant(variant));
+    plan_ =
+        plan_layer(layer_.layout, std::get<0>(routing), std::get<1>(routing),
+                   experts::current_gpu_for(layer_.layout.kind), experts::parse_variant(variant));
   }
 
   auto choice() const {
@@ -107,18 +108,25 @@ class MoePlan {
                       plan_.offsets.bytes);
   }
 
-  // `x` has its row stride, and `workspace` its size. Returns whether a graph has captured the call.
+  // `x` has its row stride, and `workspace` its size. Returns whether a graph has captured the
+  // call.
   bool launch(std::tuple<Address, std::int64_t> x, Address ids, Address weights, Address image,
               Address y, std::tuple<Address, std::size_t> workspace, bool checks_memory,
               Address stream_address) const {
     const nb::gil_scoped_release unlocked;  // a full queue of launches blocks
     const GpuSelection selection(gpu_);
     auto* const stream = std::bit_cast<Stream>(stream_address);
-    const experts::Call call{types_, std::bit_cast<void*>(std::get<0>(x)), std::get<1>(x),
-                  std::bit_cast<std::byte*>(ids), std::bit_cast<std::byte*>(weights),
-                  std::bit_cast<void*>(y), {std::bit_cast<void*>(std::get<0>(workspace)), std::get<1>(workspace)}};
+    const experts::Call call{
+        types_,
+        std::bit_cast<void*>(std::get<0>(x)),
+        std::get<1>(x),
+        std::bit_cast<std::byte*>(ids),
+        std::bit_cast<std::byte*>(weights),
+        std::bit_cast<void*>(y),
+        {std::bit_cast<void*>(std::get<0>(workspace)), std::get<1>(workspace)}};
     if (checks_memory) check_memory(layer_.layout, plan_, call, target_of(gpu_, stream));
-    launch_layer({layer_.layout, layer_.activation, std::bit_cast<std::byte*>(image)}, plan_, call, stream);
+    launch_layer({layer_.layout, layer_.activation, std::bit_cast<std::byte*>(image)}, plan_, call,
+                 stream);
     return is_capturing(stream);
   }
 

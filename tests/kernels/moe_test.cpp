@@ -48,15 +48,19 @@ TEST(ExpertsPlan, RefusesWhatTheKernelsCannotTake) {
   const auto layout = [](int count, int hidden) {
     return experts::layout_of(Fp4Kind::mxfp4, count, hidden, 64, true, false);
   };
-  EXPECT_THAT(error_of([&] { layout(1025, 64); }), HasSubstr("1025 experts, and a layer has 1 to 1024"));
-  EXPECT_THAT(error_of([&] { layout(8, 48); }), HasSubstr("hidden size is 48, and MXFP4 needs a multiple of 32"));
+  EXPECT_THAT(error_of([&] { layout(1025, 64); }),
+              HasSubstr("1025 experts, and a layer has 1 to 1024"));
+  EXPECT_THAT(error_of([&] { layout(8, 48); }),
+              HasSubstr("hidden size is 48, and MXFP4 needs a multiple of 32"));
   EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), 1, 0, h100); }), HasSubstr("top_k is 0"));
-  EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), (1 << 20) + 1, 1, h100); }), HasSubstr("1048577 tokens"));
+  EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), (1 << 20) + 1, 1, h100); }),
+              HasSubstr("1048577 tokens"));
   EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), 9, 1, {108}, experts::Variant::wgmma); }),
               HasSubstr("it needs sm_90"));
   const std::vector<nvfp4::Quantized> down(2, {64, 32});
-  EXPECT_THAT(error_of([&] { moe::prepare({{64, 64}, {32, 64}}, down, nullptr); }),
-              HasSubstr("gate_up[1]: expected nvfp4 of the shape (64, 64), and it is nvfp4 of (32, 64)"));
+  EXPECT_THAT(
+      error_of([&] { moe::prepare({{64, 64}, {32, 64}}, down, nullptr); }),
+      HasSubstr("gate_up[1]: expected nvfp4 of the shape (64, 64), and it is nvfp4 of (32, 64)"));
 }
 
 class CudaExperts : public testing::TestWithParam<std::string> {
@@ -88,9 +92,15 @@ TEST_P(CudaExperts, MeetTheBoundAtRandomSizes) {
   for (int trial = 0; trial < 60; ++trial) {
     const bool is_mx = trial % 2 == 1;
     const int block = is_mx ? 32 : 16;
-    const moe::Activation activation = std::array{silu, gelu, gelu_tanh, clamped_swiglu, relu2}.at(trial % 5);
-    const ExpertsSizes sizes{1 + below(12), block * (1 + below(640 / block)), block * (1 + below(320 / block)),
-                             is_mx, activation, below(2) == 0, activation != relu2 && below(2) == 0};
+    const moe::Activation activation =
+        std::array{silu, gelu, gelu_tanh, clamped_swiglu, relu2}.at(trial % 5);
+    const ExpertsSizes sizes{1 + below(12),
+                             block * (1 + below(640 / block)),
+                             block * (1 + below(320 / block)),
+                             is_mx,
+                             activation,
+                             below(2) == 0,
+                             activation != relu2 && below(2) == 0};
     SCOPED_TRACE(testing::Message() << "trial " << trial << ": " << sizes.experts << " of "
                                     << sizes.hidden << " by " << sizes.intermediate);
     const int top_k = 1 + below(trial % 7 == 0 ? 20 : 4);
@@ -102,7 +112,8 @@ TEST_P(CudaExperts, MeetTheBoundAtRandomSizes) {
 
 // A size for each width of an MMA, in the kernel for many tokens and in that for few.
 TEST_P(CudaExperts, MeetTheBoundWithGroupsOfEverySize) {
-  for (const auto& counts : {std::vector{1, 33, 0, 65, 97, 129, 145, 161}, std::vector{8, 9, 17, 33, 65, 0, 0, 0}}) {
+  for (const auto& counts :
+       {std::vector{1, 33, 0, 65, 97, 129, 145, 161}, std::vector{8, 9, 17, 33, 65, 0, 0, 0}}) {
     Ids ids;
     for (int expert = 0; const int count : counts) ids.insert(ids.end(), count, expert++);
     std::ranges::shuffle(ids, random_);
@@ -146,7 +157,8 @@ TEST_P(CudaExperts, ATokensBitsDoNotDependOnItsPlaceOrOnOtherTokens) {
     RoutedTokens fewer = tokens;
     std::fill(fewer.ids.begin(), fewer.ids.end() - 2L * kept, -1);
     const std::vector<std::uint16_t> found = layer.run(fewer, GetParam());
-    ASSERT_TRUE(std::equal(found.end() - 416L * kept, found.end(), first.end() - 416L * kept)) << kept;
+    ASSERT_TRUE(std::equal(found.end() - 416L * kept, found.end(), first.end() - 416L * kept))
+        << kept;
   }
 }
 

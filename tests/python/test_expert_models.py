@@ -33,7 +33,9 @@ def tiny_mixture(family, **changes):
 def values_of(pairs, scales, scale=1):
     """By the formats' definition."""
     codes = torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2).long()
-    factors = (scales.float() - 127).exp2() if scales.dtype == torch.uint8 else scales.float() * scale
+    factors = (
+        (scales.float() - 127).exp2() if scales.dtype == torch.uint8 else scales.float() * scale
+    )
     table = torch.tensor(E2M1, device=codes.device)
     return table[codes] * factors.repeat_interleave(codes.shape[-1] // scales.shape[-1], -1)
 
@@ -60,7 +62,9 @@ def dequantized_copy(source, folder):
     config = json.loads((source / "config.json").read_text())
     del config["quantization_config"]
     (folder / "config.json").write_text(json.dumps(config))
-    model, problems = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    model, problems = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, output_loading_info=True
+    )
     assert not any(problems.values())
     return model
 
@@ -86,7 +90,11 @@ def publish(family, folder):
     config["quantization_config"] = (
         {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "lm_head"]}
         if family == "gpt_oss"
-        else {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["*self_attn*", "lm_head"]}
+        else {
+            "quant_method": "modelopt",
+            "quant_algo": "NVFP4",
+            "ignore": ["*self_attn*", "lm_head"],
+        }
     )
     (folder / "config.json").write_text(json.dumps(config))
 
@@ -124,7 +132,9 @@ def test_it_converts_saves_and_reloads(tmp_path, device, family, kind):
     assert account.layers["model.layers.1.mlp.experts"] == kind
     assert 0.07 < account.errors["model.layers.1.mlp.experts"] < 0.12
     assert {x.reason for x in account.left_out} == {"an embedding", "the output head", "a router"}
-    streamed = perclock.from_pretrained(tmp_path / "floats", kind, device_map=device, dtype="float32")
+    streamed = perclock.from_pretrained(
+        tmp_path / "floats", kind, device_map=device, dtype="float32"
+    )
     assert_equal_states(streamed.state_dict(), model.state_dict())
 
     model.save_pretrained(tmp_path / "out")
@@ -137,7 +147,10 @@ def test_it_converts_saves_and_reloads(tmp_path, device, family, kind):
 def test_plain_transformers_reads_gpt_oss_with_only_its_experts_in_mxfp4(tmp_path):
     perclock.convert(model := tiny_mixture("gpt_oss"), "mxfp4", skip="self_attn")
     model.save_pretrained(tmp_path)
-    options = {"quantization_config": transformers.Mxfp4Config(dequantize=True), "device_map": "cpu"}
+    options = {
+        "quantization_config": transformers.Mxfp4Config(dequantize=True),
+        "device_map": "cpu",
+    }
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, **options).float()
     assert relative_error(logits_of(model), logits_of(theirs)) < 1e-5
     with pytest.raises(InputError, match="compressed-tensors cannot hold"):
@@ -179,7 +192,8 @@ def test_experts_that_stay_are_never_passed_over_in_silence(tmp_path):
         with pytest.warns(UserWarning, match=cause):
             assert not experts_in(perclock.from_pretrained(tmp_path, kind))
     account = perclock.convert(model := tiny("qwen3_moe"), "nvfp4", skip="0.mlp.experts.down_proj")
-    assert len(experts_in(model)) == 1 and "skip=" in str(account)
+    assert len(experts_in(model)) == 1
+    assert "skip=" in str(account)
 
 
 def test_a_faulty_expert_is_an_error_that_names_it(tmp_path):
@@ -228,7 +242,9 @@ def test_offloaded_experts_stay_packed_on_the_host(tmp_path, device):
     places = dict.fromkeys(parts, 0 if device == "cuda" else "cpu")
     places["model.layers.1"] = "cpu" if device == "cuda" else "disk"
     options = {"device_map": places, "offload_folder": tmp_path / "offload"}
-    split, whole = (perclock.from_pretrained(tmp_path / "in", **x) for x in (options, {"device_map": device}))
+    split, whole = (
+        perclock.from_pretrained(tmp_path / "in", **x) for x in (options, {"device_map": device})
+    )
     assert relative_error(logits_of(split), logits_of(whole)) < 1e-5
     assert experts_in(split)[1].packed_weight.is_cpu
 

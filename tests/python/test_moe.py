@@ -58,11 +58,14 @@ def test_a_list_a_stack_and_interleaved_rows_are_the_same_layer(kind):
     layers = [
         moe.prepare([*map(quantize, w)], [*map(quantize, down)], gate_up_bias=list(bias)),
         moe.prepare(quantize(w), quantize(down), gate_up_bias=bias),
-        moe.prepare(quantize(w[:, order]), quantize(down), gate_up_bias=bias[:, order], interleaved=True),
+        moe.prepare(
+            quantize(w[:, order]), quantize(down), gate_up_bias=bias[:, order], interleaved=True
+        ),
     ]
     inputs = torch.randn(9, 96).bfloat16(), torch.randint(3, (9, 2)), torch.rand(9, 2)
     first, *others = (moe.forward(inputs[0], each, *inputs[1:]) for each in layers)
-    assert first.any() and all(torch.equal(first, each) for each in others)
+    assert first.any()
+    assert all(torch.equal(first, each) for each in others)
 
 
 def test_arrays_of_numpy_as_load_gives_them_are_taken():
@@ -72,7 +75,10 @@ def test_arrays_of_numpy_as_load_gives_them_are_taken():
         for each in layer.arguments[:2]
     )
     biases = {name: each.float().numpy() for name, each in layer.biases.items()}
-    experts, (x, ids, weights) = moe.prepare(*matrices, "relu2", device="cpu", **biases), layer.inputs(4)
+    experts, (x, ids, weights) = (
+        moe.prepare(*matrices, "relu2", device="cpu", **biases),
+        layer.inputs(4),
+    )
     assert torch.equal(*(moe.forward(x, each, ids, weights) for each in (experts, prepared(layer))))
 
 
@@ -85,7 +91,9 @@ def test_gradients_reach_the_tokens_and_the_routers_weights(activation):
     with torch.inference_mode():
         module = module_of(layer)
     found = torch.autograd.grad(module(x, ids, weights), inputs, grad)
-    for ours, exact in zip(found, torch.autograd.grad(layer(x, ids, weights), inputs, grad), strict=True):
+    for ours, exact in zip(
+        found, torch.autograd.grad(layer(x, ids, weights), inputs, grad), strict=True
+    ):
         assert relative_error(ours, exact) < 1e-5
     x = x.detach().bfloat16().requires_grad_()
     y = moe.forward(x, module.prepared, ids, weights)
@@ -99,7 +107,9 @@ def test_it_compiles_and_exports_whole():
     module, inputs = module_of(layer), layer.inputs(6)
     experts, expected = module.prepared, module(*inputs)
     for run in module, lambda x, ids, weights: moe.forward(x, experts, ids, weights):
-        assert torch.equal(torch.compile(run, backend="aot_eager", fullgraph=True)(*inputs), expected)
+        assert torch.equal(
+            torch.compile(run, backend="aot_eager", fullgraph=True)(*inputs), expected
+        )
     assert torch.equal(torch.export.export(module, inputs).module()(*inputs), expected)
 
 
@@ -113,7 +123,9 @@ def test_the_state_dict_holds_each_matrix_as_it_was_given(kind):
     for name, q in ("gate", gate), ("up", up), ("down", down):
         assert torch.equal(state[f"3.{name}_proj.weight"], q.codes)
         assert torch.equal(state[f"3.{name}_proj.weight_scale"].view(torch.uint8), q.scales)
-        assert kind == "mxfp4" or torch.equal(state[f"3.{name}_proj.weight_scale_2"], q.global_scale)
+        assert kind == "mxfp4" or torch.equal(
+            state[f"3.{name}_proj.weight_scale_2"], q.global_scale
+        )
     assert torch.equal(state["gate_up_proj_bias"], layer.biases["gate_up_bias"])
 
     other, device = module_of(Layer(kind, biases=True)), inputs[0].device

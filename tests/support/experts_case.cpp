@@ -30,12 +30,14 @@ HostFp4 random_expert(int rows, int columns, bool is_mx, bool interleaved, std::
   const std::array halves{scale(random), scale(random)};
   matrix.global_scales.clear();
   for (int row = 0; row < rows; ++row)
-    matrix.global_scales.push_back(static_cast<float>(size) * halves.at(interleaved ? row % 2 : 2 * row / rows));
+    matrix.global_scales.push_back(static_cast<float>(size) *
+                                   halves.at(interleaved ? row % 2 : 2 * row / rows));
   return matrix;
 }
 
 double rounding_error(DType type, double value, double error) {
-  return error + unit_roundoff(type) * (std::abs(value) + error) + (type == DType::f16 ? 0x1p-25 : 0);
+  return error + unit_roundoff(type) * (std::abs(value) + error) +
+         (type == DType::f16 ? 0x1p-25 : 0);
 }
 
 double gate_of(Activation activation, double gate) {
@@ -54,7 +56,8 @@ ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random) : size
   std::array<std::vector<nvfp4::Quantized>, 2> nv;
   std::array<std::vector<mxfp4::Quantized>, 2> mx;
   std::array<std::vector<float>, 2> biases;
-  const std::array rows{(sizes.activation == Activation::relu2 ? 1 : 2) * sizes.intermediate, sizes.hidden};
+  const std::array rows{(sizes.activation == Activation::relu2 ? 1 : 2) * sizes.intermediate,
+                        sizes.hidden};
   for (int i = 0; i < 2 * sizes.experts; ++i) {
     const int side = i % 2;
     const HostFp4 made = random_expert(rows.at(side), side == 0 ? sizes.hidden : sizes.intermediate,
@@ -64,16 +67,20 @@ ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random) : size
       matrix.values.push_back(made.value(at / made.columns, at % made.columns));
     matrix.biases.resize(made.rows);
     if (sizes.has_biases)
-      std::ranges::generate(matrix.biases, [&] { return std::normal_distribution<float>()(random); });
+      std::ranges::generate(matrix.biases,
+                            [&] { return std::normal_distribution<float>()(random); });
     biases.at(side).insert(biases.at(side).end(), matrix.biases.begin(), matrix.biases.end());
-    const mxfp4::Quantized& view = mx.at(side).emplace_back(mxfp4::Quantized{
-        made.rows, made.columns, kept_on_gpu(made.codes, memory), kept_on_gpu(made.scales, memory)});
+    const mxfp4::Quantized& view = mx.at(side).emplace_back(
+        mxfp4::Quantized{made.rows, made.columns, kept_on_gpu(made.codes, memory),
+                         kept_on_gpu(made.scales, memory)});
     nv.at(side).push_back({view.rows, view.columns, view.codes, view.scales,
-                           kept_on_gpu(made.global_scales, memory), nvfp4::ScaleLayout::rows, true});
+                           kept_on_gpu(made.global_scales, memory), nvfp4::ScaleLayout::rows,
+                           true});
   }
   moe::PrepareOptions options{.activation = sizes.activation, .interleaved = sizes.interleaved};
   if (sizes.has_biases) {
-    options.gate_up_bias = Array{kept_on_gpu(biases[0], memory), DType::f32, {sizes.experts, rows[0]}};
+    options.gate_up_bias =
+        Array{kept_on_gpu(biases[0], memory), DType::f32, {sizes.experts, rows[0]}};
     options.down_bias = Array{biases[1].data(), DType::f32, {sizes.experts, rows[1]}};
   }
   prepared_ = sizes.is_mx ? moe::prepare(mx[0], mx[1], nullptr, options)
@@ -109,7 +116,8 @@ std::vector<std::uint16_t> ExpertsCase::run(const RoutedTokens& tokens,
                {kept_on_gpu(tokens.ids, memory), DType::int64, {count, tokens.top_k}},
                {kept_on_gpu(tokens.weights, memory), DType::f32, {count, tokens.top_k}}, y, nullptr,
                options);
-  check_cuda(cudaMemcpy(bits.data(), y.data, 2 * bits.size(), cudaMemcpyDefault), "running experts");
+  check_cuda(cudaMemcpy(bits.data(), y.data, 2 * bits.size(), cudaMemcpyDefault),
+             "running experts");
   return bits;
 }
 

@@ -123,6 +123,16 @@ def test_it_writes_no_dialect_that_plain_transformers_would_misread(perclock, tm
     assert "leave some layers random" in converted(perclock, "out", "other", *flags)
 
 
+@pytest.mark.filterwarnings("ignore:.*could not be converted")
+def test_a_layers_experts_are_converted_together_or_not_at_all(perclock, tmp_path):
+    (model := tiny("qwen3_moe")).save_pretrained(tmp_path / "in")
+    converted(perclock, "in", "out", "--to", "mxfp4", "--skip", "0.mlp.experts.2.up_proj")
+    convert(model, "mxfp4", skip="0.mlp.experts")
+    assert torch.equal(logits_of(from_pretrained(tmp_path / "out")), logits_of(model))
+    tiny("gpt_oss", num_local_experts=4).save_pretrained(tmp_path / "stacks")
+    assert "only perclock.from_pretrained" in converted(perclock, "stacks", "rest", "--to", "nvfp4")
+
+
 def test_a_layer_that_transformers_renames_is_still_left_out(perclock, tmp_path):
     pytest.importorskip("compressed_tensors")
     vision = {"hidden_size": 32, "intermediate_size": 48, "image_size": 8, "patch_size": 4}

@@ -53,7 +53,7 @@ def is_offloaded(module: Module) -> bool:
 
 
 class Choice:
-    """`reasons` has an entry for each linear layer and stack of experts: None if it is converted."""
+    """`reasons` has each linear layer, and each layer of experts: None if it is converted."""
 
     def __init__(
         self, model: Module, request: Request, dtypes: Mapping[str, torch.dtype] | None = None
@@ -222,5 +222,7 @@ def refuse_nothing_to_do(reasons: Mapping[str, str | None], model: Any) -> None:
     ]:
         first.setdefault(reason, name)
     causes = "; ".join(f"{name}: {reason}" for reason, name in first.items())
-    done = " more" if any(isinstance(each, PackedLinear | Experts) for each in model.modules()) else ""
+    done = (
+        " more" if any(isinstance(each, PackedLinear | Experts) for each in model.modules()) else ""
+    )
     raise InputError(f"model: no{done} layer can be converted ({causes})")

@@ -49,16 +49,21 @@ def stacks_of(module: Module, format: str) -> Stacks:
 def _with_activation(spec: Spec, module: Module, is_interleaved: bool) -> Spec | None:
     """It is known by its values, since models name and write it in many ways."""
     limit, alpha = (
-        getattr(module, name, getattr(module, f"swiglu_{name}", None)) for name in ("limit", "alpha")
+        getattr(module, name, getattr(module, f"swiglu_{name}", None))
+        for name in ("limit", "alpha")
     )
     steps = torch.tensor([0.01, 0.3, 1.1, 2.5, 6, 9, 30, 1e3], dtype=torch.float64, device="cpu")
     gate, up = torch.cartesian_prod(*[torch.cat([steps, -steps])] * 2).T
     candidates = [spec._replace(activation="relu2")]
     if module.has_gate:
         clamps = [None, *([float(limit)] if isinstance(limit, int | float) and limit > 0 else [])]
-        kinds = [(name, None) for name in ("silu", "gelu", "gelu_tanh")]
+        kinds: list[tuple[str, float | None]] = [
+            (name, None) for name in ("silu", "gelu", "gelu_tanh")
+        ]
         kinds += [("clamped_swiglu", alpha)] if isinstance(alpha, float) else []
-        candidates = [spec._replace(activation=x, limit=c, alpha=a) for x, a in kinds for c in clamps]
+        candidates = [
+            spec._replace(activation=x, limit=c, alpha=a) for x, a in kinds for c in clamps
+        ]
     sums = torch.stack([gate, up], int(is_interleaved)).view(1, -1)
     try:
         found = module._apply_gate(sums) if module.has_gate else module.act_fn(up[None])

@@ -74,7 +74,9 @@ class Loading:
     def _take_all_experts(self, model: Any) -> set[int]:
         """Returns the positions of their weights."""
         modules = {name for name, each in model.named_modules() if experts.is_experts(each)}
-        found = parts_by_module(self._checkpoint, modules, lambda x: self._rename(x, self._slots)[0])
+        found = parts_by_module(
+            self._checkpoint, modules, lambda x: self._rename(x, self._slots)[0]
+        )
         return {
             weight.position
             for name, parts in found.items()
@@ -94,8 +96,8 @@ class Loading:
         if not quantized and any(weight.name == part for part, weight in parts.items()):
             return False  # transformers joins them first
         stacks = experts.stacks_of(module, held or str(self._request.weights))
-        if cause := experts.why_not(stacks):
-            raise checkpoint.refusal(quantized[0].name, cause)
+        if reason := experts.why_not(stacks):
+            raise checkpoint.refusal(quantized[0].name, reason)
         usual = experts.naming_of(model, name, stacks)
         job = self._jobs[name] = StoredExperts(checkpoint, parts, stacks, usual).job()
         for part, weight in parts.items():

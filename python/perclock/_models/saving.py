@@ -168,8 +168,9 @@ def _export(
 
 
 def _formats_of(model: Any, state: Tensors) -> tuple[dict[str, str], list[str], list[str]]:
-    """Of each quantized matrix or stack; the names of those stacks; and the layers that are wider."""
-    formats, stacks, ignored = {}, [], []
+    """Of each quantized matrix or stack; the names of those stacks; and the wider layers."""
+    formats: dict[str, str] = {}
+    stacks, ignored = [], []
     for name, module in model.named_modules(remove_duplicate=False):
         if isinstance(module, Experts):
             spec, naming = module._spec, module._naming

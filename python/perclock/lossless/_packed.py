@@ -1,7 +1,6 @@
 """One packed matrix."""
 
 import math
-import sys
 from collections.abc import Callable
 from numbers import Real
 from typing import Any

@@ -54,7 +54,7 @@ def forward(
 
 
 def choose(x: Any, experts: Prepared, ids: Any, weights: Any, *, variant: str = "auto") -> Choice:
-    """The variant that `forward` would run, why, and its workspace for any routing of this shape."""
+    """What `forward` would run, why, and its workspace for any routing of this shape."""
     if _checked_home(x, experts, ids, weights).gpu is None:
         raise InputError("experts: they are on the CPU, where no kernel runs")
     return Choice(*plan_for(experts._spec, experts._image, x, ids, weights, variant).choice)
@@ -133,7 +133,10 @@ def launch(
         if 0 in shape:
             return outputs.out, False
         # They must live until their addresses have been used.
-        rows, dense = rows_of(x, home, out is None), [home.contiguous(ids), home.contiguous(weights)]
+        rows, dense = (
+            rows_of(x, home, out is None),
+            [home.contiguous(ids), home.contiguous(weights)],
+        )
         apart, along = home.strides(rows)
         if out is not None and (dense[0] is not ids or dense[1] is not weights or along != 1):
             raise InputError("with out=, ids, weights and each row of x must be contiguous")

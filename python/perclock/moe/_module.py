@@ -37,6 +37,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
     """
 
     __module__ = "perclock.moe"
+    packed_weight: Tensor
 
     def __init__(
         self, gate_up: Any, down: Any, activation: Activation = "silu", **options: Any
@@ -115,7 +116,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         }
 
     def _stored(self, to_host: bool, dtype: torch.dtype) -> Tensors:
-        stored = {}
+        stored: Tensors = {}
         for unit in units_of(self._spec, self._naming):
             stored |= {n: x.cpu() if to_host else x for n, x in self._stored_unit(unit).items()}
         for (name, shape), each in zip(self._bias_shapes().items(), PROJECTIONS, strict=False):

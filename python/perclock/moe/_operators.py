@@ -121,7 +121,7 @@ def _check(x: Tensor, ids: Tensor, weights: Tensor, image: Tensor, spec: Spec) -
         raise InputError(f"ids: expected int32 or int64, and it is {ids.dtype}")
 
 
-@torch.library.custom_op("perclock::moe", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("perclock::moe", mutates_args=())
 def mixture(x: Tensor, ids: Tensor, weights: Tensor, image: Tensor, spec: str) -> Tensor:
     about = spec_of(spec)
     _check(x, ids, weights, image, about)
@@ -141,7 +141,7 @@ def mixture(x: Tensor, ids: Tensor, weights: Tensor, image: Tensor, spec: str) -
     return _sum_of_slots(outputs, x, ids.shape[-1])
 
 
-@torch.library.custom_op("perclock::moe_backward", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("perclock::moe_backward", mutates_args=())
 def _gradients(
     grad: Tensor, x: Tensor, ids: Tensor, weights: Tensor, image: Tensor, spec: str
 ) -> tuple[Tensor, Tensor]:

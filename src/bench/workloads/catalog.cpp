@@ -47,7 +47,9 @@ std::vector<WorkloadKind> workload_kinds() {
        "accumulate=f32|f16  algo=RANK|CONFIG  workspace=32MiB  operands=|a=|b=KIND\n"
        "scaling=row|block|mxfp8|nvfp4  scales=KIND",
        gemm_recipe, "algo", gemm_algorithms},
-      {"grouped", "groups=8 or rows=M1:M2:...  and gemm's keys; shape is that of one group",
+      {"grouped",
+       "groups=8 or rows=M1:M2:...  variant=loop|single\n"
+       "and gemm's keys; shape is that of one group",
        grouped_recipe},
       {"read", "bytes=1GB  dtype=TYPE  operands=KIND", read_memory_recipe},
       {"copy", "bytes=1GB  dtype=TYPE  operands=KIND", copy_memory_recipe},

@@ -89,8 +89,13 @@ Image pack_image(const Fp4Matrix& weights, const DeviceCaps* native_caps,
   return image;
 }
 
-void unpack_image(const Image& image, const Fp4Matrix& out, std::optional<Stream> stream, RowOrder order) {
-  std::visit([&](const auto& each) { unpack_tiles(image.tiles(), image.column_scales(), each, stream, order); }, out);
+void unpack_image(const Image& image, const Fp4Matrix& out, std::optional<Stream> stream,
+                  RowOrder order) {
+  std::visit(
+      [&](const auto& each) {
+        unpack_tiles(image.tiles(), image.column_scales(), each, stream, order);
+      },
+      out);
 }
 
 void copy_and_wait(void* to, const void* from, std::size_t bytes, std::optional<Stream> stream) {

@@ -91,13 +91,15 @@ struct UnpackWord {
 
 /// `source(row, block)` gives each block, those of the padding too.
 template <class Format, class Source>
-void pack_blocks(const Source& source, const Weights& out, RowOrder order, std::optional<Stream> stream) {
+void pack_blocks(const Source& source, const Weights& out, RowOrder order,
+                 std::optional<Stream> stream) {
   for_each_word<Format>(out, PackWord<Format, Source>{source, order}, stream);
 }
 
 /// Calls `sink(row, block, contents)` for each block.
 template <class Format, class Sink>
-void unpack_blocks(const Weights& input, const Sink& sink, RowOrder order, std::optional<Stream> stream) {
+void unpack_blocks(const Weights& input, const Sink& sink, RowOrder order,
+                   std::optional<Stream> stream) {
   const int blocks = input.columns / (Format::block_steps * step_columns);
   for_each_word<Format>(input, UnpackWord<Format, Sink>{sink, order, input.rows, blocks}, stream);
 }

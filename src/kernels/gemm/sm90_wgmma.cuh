@@ -113,7 +113,8 @@ __device__ void multiply(Accumulators<Tokens>& acc, const HalfTile& half, std::u
 // Up to 64 tokens this loop is bound by its instructions: eight more have cost 5% to 10%.
 //
 // With `Drains`, no wgmma runs on into the next k-tile, and other warpgroups must fill that gap.
-// That is for kernels with several of these loops: ptxas never reuses the registers of such a wgmma.
+// That is for kernels with several of these loops: ptxas never reuses the registers of such a
+// wgmma.
 template <class Format, class Input, int Tokens, bool Drains = false>
 __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& state, const Cta& cta,
                                   int warp, int k_tiles) {

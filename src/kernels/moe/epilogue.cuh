@@ -20,7 +20,8 @@ constexpr DType dtype_of = std::is_same_v<Input, __half> ? DType::f16 : DType::b
 class ExpertScales {
  public:
   __device__ ExpertScales(const Stack& stack, int expert, int first_row) {
-    const int row = min(first_row + static_cast<int>(threadIdx.x % 32 / 4 * 2), stack.first.rows - 2);
+    const int row =
+        min(first_row + static_cast<int>(threadIdx.x % 32 / 4 * 2), stack.first.rows - 2);
     const std::byte* const at = stack.of(expert).data + row * sizeof(float);
     scales_ = ptx::ld_global_v2(at + stack.scales);
     if (stack.biases != 0) biases_ = ptx::ld_global_v2(at + stack.biases);

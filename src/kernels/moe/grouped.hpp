@@ -21,7 +21,7 @@ inline constexpr int many_mma_tokens = 32;
 inline constexpr int few_wgmma_tokens = 64;
 inline constexpr int many_wgmma_tokens = 160;
 
-inline constexpr int mma_rows = 32;         ///< of the weights, in a block
+inline constexpr int mma_rows = 32;          ///< of the weights, in a block
 inline constexpr int many_wgmma_panels = 3;  ///< with a fourth warpgroup, which gives up registers
 
 struct MmaGrid {
@@ -38,7 +38,6 @@ void launch_grouped_mma(const KernelTypes& types, const GroupedGemm& gemm, const
 struct GemvGrid {
   int slots = 1;
   int split = 1;
-  int prefetches = 1;  ///< k-tiles that a warp fetches into L2 while the first GEMM runs
 };
 
 /// The second GEMM of unsorted slots, which also adds them up. `gemm.out` has a row for each token.

@@ -27,7 +27,8 @@ packed::RowOrder order_at(const Layout& layout, const Place& place) {
 }  // namespace
 
 packed::Layout Layout::matrix(Projection projection) const {
-  if (projection == Projection::down) return {.rows = hidden, .columns = intermediate, .kind = kind};
+  if (projection == Projection::down)
+    return {.rows = hidden, .columns = intermediate, .kind = kind};
   return {.rows = (is_gated ? 2 : 1) * intermediate, .columns = hidden, .kind = kind};
 }
 
@@ -47,15 +48,20 @@ Layout layout_of(Fp4Kind kind, std::int64_t experts, std::int64_t hidden, std::i
   constexpr std::int64_t largest = 1 << 16;
   const int block = block_of(kind);
   if (experts < 1 || experts > max_experts)
-    throw InputError(formatted("there are {} experts, and a layer has 1 to {}", experts, max_experts));
+    throw InputError(
+        formatted("there are {} experts, and a layer has 1 to {}", experts, max_experts));
   for (const auto& [what, size] : {std::pair("hidden", hidden), {"intermediate", intermediate}}) {
     if (size < 1 || size > largest || size % block != 0) {
       throw InputError(formatted("the {} size is {}, and {} needs a multiple of {}, from {} to {}",
                                  what, size, uppercase(name_of(kind)), block, block, largest));
     }
   }
-  return {kind,     static_cast<int>(experts), static_cast<int>(hidden), static_cast<int>(intermediate),
-          is_gated, has_biases};
+  return {kind,
+          static_cast<int>(experts),
+          static_cast<int>(hidden),
+          static_cast<int>(intermediate),
+          is_gated,
+          has_biases};
 }
 
 void check_matrix(const Layout& layout, const Place& place, const Fp4Matrix& matrix) {
@@ -80,7 +86,8 @@ void pack_matrix(Layout& layout, const Place& place, const Fp4Matrix& matrix,
     layout.fits_bf16 &= made.fits_bf16;
     layout.fits_f16 &= made.fits_f16;
   } catch (const InputError& error) {
-    throw InputError(formatted("{}[{}]: {}", name_of(place.projection), place.expert, error.what()));
+    throw InputError(
+        formatted("{}[{}]: {}", name_of(place.projection), place.expert, error.what()));
   }
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 // A layer's experts as one buffer, which this does not own. Host and GPU use the same bytes. Each
-// expert has the dense image of its gate_up, any biases of that as floats, and the same of its down.
+// expert has the dense image of its gate_up, any biases of that as floats, and the same of its
+// down.
 
 #include <optional>
 

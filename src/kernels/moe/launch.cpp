@@ -18,11 +18,12 @@ struct Chunk {
 Chunk chunk_of(const Layout& layout, const Plan& plan, const Call& call, int first) {
   const std::size_t slot = std::size_t{1} * first * plan.top_k;
   const std::int64_t hidden = layout.hidden;
-  return {{call.ids + slot * bytes_of(call.types.ids),
-           call.weights + slot * bytes_of(call.types.weights), call.types.ids, call.types.weights,
-           std::min(plan.chunk, plan.tokens - first), plan.top_k, layout.experts},
-          {static_cast<std::uint16_t*>(call.x) + first * call.x_stride, call.x_stride, layout.hidden},
-          {static_cast<std::uint16_t*>(call.y) + first * hidden, hidden, layout.hidden}};
+  return {
+      {call.ids + slot * bytes_of(call.types.ids),
+       call.weights + slot * bytes_of(call.types.weights), call.types.ids, call.types.weights,
+       std::min(plan.chunk, plan.tokens - first), plan.top_k, layout.experts},
+      {static_cast<std::uint16_t*>(call.x) + first * call.x_stride, call.x_stride, layout.hidden},
+      {static_cast<std::uint16_t*>(call.y) + first * hidden, hidden, layout.hidden}};
 }
 
 void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const Chunk& chunk,
@@ -42,7 +43,8 @@ void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const 
   auto& [gate_up, down] = gemms;
   if (plan.variant == Variant::gemv) {
     launch_grouped_mma(types, gate_up, chunk.routing,
-                       {plan.capacity, chunk.routing.tokens * plan.top_k, plan.mma_warps[0]}, stream);
+                       {plan.capacity, chunk.routing.tokens * plan.top_k, plan.mma_warps[0]},
+                       stream);
     launch_down_gemv(types, down, chunk.routing, plan.gemv, stream);
     return;
   }
@@ -51,13 +53,14 @@ void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const 
   auto* const groups = reinterpret_cast<Group*>(workspace + plan.offsets.groups);
   auto* const counters = reinterpret_cast<GroupCounters*>(workspace + plan.offsets.counters);
   gate_up.in = rows_at(plan.offsets.sorted, layout.hidden, is_wgmma);
-  down.out = rows_at(plan.offsets.sorted, layout.hidden, /*is_swizzled=*/false);
+  down.out = rows_at(plan.offsets.outputs, layout.hidden, /*is_swizzled=*/false);
   launch_sort({chunk.routing, chunk.x, gate_up.in, hidden, plan.capacity, rows, groups, counters},
               plan.sms, stream);
   for (std::size_t i = 0; i < gemms.size(); ++i) {
     GroupedGemm& gemm = gemms.at(i);
     gemm.groups = groups;
     gemm.counters = counters;
+    gemm.group_warps = plan.overlaps ? gate_up.weights.first.panels() * packed::slab_tiles : 0;
     if (is_wgmma) {
       launch_grouped_wgmma(types, gemm, plan.wgmma.at(i), stream);
     } else {
@@ -105,9 +108,10 @@ void check_memory(const Layout& layout, const Plan& plan, const Call& call, cons
   };
   const Array x{call.x, call.types.x, {plan.tokens, layout.hidden}, {call.x_stride, 1}};
   check_tokens(x, layout.hidden, 8);
-  internal::check_memory({checked_span("x", x, target), routing_span("ids", call.ids, call.types.ids),
-                routing_span("weights", call.weights, call.types.weights)},
-               {call.y, x.dtype, x.shape}, std::nullopt, call.workspace, target);
+  internal::check_memory(
+      {checked_span("x", x, target), routing_span("ids", call.ids, call.types.ids),
+       routing_span("weights", call.weights, call.types.weights)},
+      {call.y, x.dtype, x.shape}, std::nullopt, call.workspace, target);
 }
 
 void launch_layer(const Layer& layer, const Plan& plan, const Call& call, Stream stream) {

@@ -25,10 +25,12 @@ __device__ TileParams params_of(const GroupedGemm& gemm, int expert, int first, 
 
 // A block takes 32 rows of the weights for one group. Its warps split K.
 template <class Format, class Input, int BFrags>
-__global__ __launch_bounds__(32 * MmaPlan::max_warps(8 * BFrags),
-                             MmaPlan::resident_warps(8 * BFrags) /
-                                 MmaPlan::max_warps(8 * BFrags)) void grouped_mma_kernel(
-    const __grid_constant__ GroupedGemm gemm, const Routing routing) {
+__global__ __launch_bounds__(
+    32 * MmaPlan::max_warps(8 * BFrags),
+    MmaPlan::resident_warps(8 * BFrags) /
+        MmaPlan::max_warps(8 * BFrags)) void grouped_mma_kernel(const __grid_constant__ GroupedGemm
+                                                                    gemm,
+                                                                const Routing routing) {
   constexpr int fragments = tiles * BFrags;
   extern __shared__ float4 partials[];  // NOLINT(modernize-avoid-c-arrays): [warp][fragment][lane]
   const auto lane = static_cast<int>(threadIdx.x % 32);
@@ -88,14 +90,12 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps(8),
     const int expert = expert_of(routing, slot);
     if (expert < 0) continue;
     const TileParams params = params_of<Format>(gemm, expert, slot, 1);
-    const int k_tiles = params.weights.k_tiles();
-    for (int k_tile = part; k_tile < min(k_tiles, grid.prefetches * grid.split); k_tile += grid.split)
-      ptx::prefetch_l2(params.weights.tile(first_row, k_tile), Format::tile_bytes);
     const ExpertScales scales(gemm.weights, expert, first_row);
     Reader<Format, 1, 1> reader(params, 0, first_row, part);
+    reader.prefetch();
     ptx::wait_for_previous_grid();
     array<AccFrag, 1> acc{};
-    mainloop<Input>(acc, reader, part, grid.split, k_tiles);
+    mainloop<Input>(acc, reader, part, grid.split, params.weights.k_tiles());
     RowScales rows = scales.of_lane(gemm.weights);
     if (part > 0) rows[0].bias = rows[1].bias = 0;
     const AccFrag sums = scaled(acc[0], rows);

@@ -44,6 +44,7 @@ struct alignas(16) Group {
   int expert;
   int first;
   int count;
+  int finished_warps = 0;  ///< of the first GEMM, if the second overlaps it
 };
 
 /// The sort writes it, on the GPU.
@@ -86,8 +87,12 @@ struct GroupedGemm {
   Rows out;
   bool activates = false;
   ActivationParams activation;
-  const Group* groups = nullptr;  ///< null if the slots are not sorted
+  Group* groups = nullptr;  ///< null if the slots are not sorted
   GroupCounters* counters = nullptr;
+
+  /// The warps that write a group's activations, if the second GEMM starts on each group as soon as
+  /// those have finished. With 0 it waits for all of the first.
+  int group_warps = 0;
 };
 
 }  // namespace perclock::internal::experts

@@ -23,7 +23,8 @@ struct Starts {
 __device__ Starts inclusive_warp_scan(Starts sums) {
 #pragma unroll
   for (unsigned apart = 1; apart < 32; apart *= 2) {
-    const Starts below{__shfl_up_sync(~0U, sums.row, apart), __shfl_up_sync(~0U, sums.group, apart)};
+    const Starts below{__shfl_up_sync(~0U, sums.row, apart),
+                       __shfl_up_sync(~0U, sums.group, apart)};
     if (threadIdx.x % 32 >= apart) sums = {sums.row + below.row, sums.group + below.group};
   }
   return sums;
@@ -44,8 +45,7 @@ __device__ Starts exclusive_block_scan(const Starts& own) {
 // Equal groups waste less than full ones and a rest, since each dequantizes all of the weights.
 __device__ void write_groups(Group* to, int groups, int expert, int first, int count) {
   for (; groups > 0; --groups) {
-    const int rows =
-        min(ceil_div(count, groups * Rows::swizzle_rows) * Rows::swizzle_rows, count);
+    const int rows = min(ceil_div(count, groups * Rows::swizzle_rows) * Rows::swizzle_rows, count);
     *to++ = {expert, first, rows};
     first += rows;
     count -= rows;
@@ -145,14 +145,16 @@ __global__ __launch_bounds__(combine_threads) void combine_kernel(
 #pragma unroll
     for (int k = 0; k < at_once; ++k) {
       if (rows[k] >= 0)
-        outputs[k] = ptx::ld_global_v4(params.outputs.data + rows[k] * params.outputs.stride + column);
+        outputs[k] =
+            ptx::ld_global_v4(params.outputs.data + rows[k] * params.outputs.stride + column);
     }
 #pragma unroll
     for (int k = 0; k < at_once; ++k) {
       if (rows[k] < 0) continue;
 #pragma unroll
       for (int i = 0; i < vector_columns; ++i)
-        sums[i] = fmaf(weights[k], float_of(outputs[k][i / 2] >> (i % 2 * 16), params.type), sums[i]);
+        sums[i] =
+            fmaf(weights[k], float_of(outputs[k][i / 2] >> (i % 2 * 16), params.type), sums[i]);
     }
   }
   const auto pair = [&](int i) { return round_pair(sums[i], sums[i + 1], params.type); };

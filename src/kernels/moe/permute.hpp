@@ -10,8 +10,8 @@ struct SortParams {
   Routing routing;
   Rows x;
   Rows sorted;
-  Rows hidden;         ///< whose padding is cleared
-  int capacity = 0;    ///< of a group; a multiple of 8
+  Rows hidden;          ///< whose padding is cleared
+  int capacity = 0;     ///< of a group; a multiple of 8
   int* rows = nullptr;  ///< of each slot; −1 if it is skipped
   Group* groups = nullptr;
   GroupCounters* counters = nullptr;

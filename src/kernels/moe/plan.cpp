@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "base/format.hpp"
 #include "kernels/fp4/plan.hpp"
@@ -30,7 +31,10 @@ void check_routing(std::int64_t tokens, std::int64_t top_k) {
 std::pair<Variant, std::string> choose_variant(const Layout& layout, const Plan& plan,
                                                const Gpu& gpu) {
   if (plan.tokens <= 1) return {Variant::gemv, "one token needs no sorting"};
-  if (std::int64_t{plan.tokens} * plan.top_k * 8 <= layout.experts)
+  constexpr std::size_t bytes_that_repay_a_sort = 80'000'000;
+  const auto slots = static_cast<std::size_t>(plan.tokens) * plan.top_k;
+  if (std::cmp_less_equal(4 * slots, layout.experts) &&
+      slots * layout.expert_bytes() < bytes_that_repay_a_sort)
     return {Variant::gemv, "so few tokens seldom share an expert"};
   if (gpu.wgmma) return {Variant::wgmma, "tokens may share experts"};
   return {Variant::mma, "tokens may share experts, and this GPU has no wgmma"};
@@ -59,12 +63,13 @@ GemvGrid gemv_grid_for(const Layout& layout, int top_k) {
   constexpr int warps = MmaPlan::max_warps(few_mma_tokens);
   const int slots = ceil_div(top_k, ceil_div(top_k, warps));
   const int k_tiles = ceil_div(layout.intermediate, packed::tile_columns);
-  return {slots, tune("T_SPLIT", ceil_div(k_tiles, ceil_div(k_tiles, warps / slots))), tune("T_PRE", 8)};
+  return {slots, ceil_div(k_tiles, ceil_div(k_tiles, warps / slots))};
 }
 
 WgmmaPlan wgmma_plan_for(int capacity, const WgmmaOccupancy& limits, bool is_down) {
   const bool is_many = capacity > few_wgmma_tokens;
-  const int panels = is_many ? many_wgmma_panels : tune(is_down ? "T_P2" : "T_P1", capacity <= 16 ? 1 : 2);
+  const int panels =
+      is_many ? many_wgmma_panels : tune(is_down ? "T_P2" : "T_P1", capacity <= 16 ? 1 : 2);
   const int blocks_per_sm = is_many ? 1 : tune(is_down ? "T_B2" : "T_B1", 4 / panels);
   WgmmaPlan plan{.tokens = capacity,
                  .panels = panels,
@@ -85,6 +90,7 @@ Offsets offsets_for(const Layout& layout, const Plan& plan) {
   Offsets offsets{.hidden = buffers.reserve(bytes_of(layout.intermediate))};
   if (plan.variant != Variant::gemv) {
     offsets.sorted = buffers.reserve(bytes_of(layout.hidden));
+    offsets.outputs = plan.overlaps ? buffers.reserve(bytes_of(layout.hidden)) : offsets.sorted;
     offsets.rows = buffers.reserve(sizeof(int) * plan.chunk * plan.top_k);
     offsets.groups = buffers.reserve(sizeof(Group) * plan.groups);
     offsets.counters = buffers.reserve(sizeof(GroupCounters));
@@ -104,8 +110,8 @@ Plan plan_layer(const Layout& layout, std::int64_t tokens, std::int64_t top_k, c
   check_routing(tokens, top_k);
   if (forced == Variant::wgmma && !gpu.wgmma) throw InputError("variant=wgmma: it needs sm_90");
   Plan plan{.sms = gpu.sms, .tokens = static_cast<int>(tokens), .top_k = static_cast<int>(top_k)};
-  std::tie(plan.variant, plan.reason) =
-      forced ? std::pair(*forced, std::string("it was asked for")) : choose_variant(layout, plan, gpu);
+  std::tie(plan.variant, plan.reason) = forced ? std::pair(*forced, std::string("it was asked for"))
+                                               : choose_variant(layout, plan, gpu);
   if (tokens == 0) return plan;
 
   plan.chunk = ceil_div(plan.tokens, ceil_div(plan.tokens, max_slots / plan.top_k));
@@ -116,17 +122,21 @@ Plan plan_layer(const Layout& layout, std::int64_t tokens, std::int64_t top_k, c
   plan.groups = plan.rows = slots;
   if (plan.variant != Variant::gemv) {
     plan.groups = touched + (slots - touched) / plan.capacity;
-    plan.rows = (slots + (Rows::swizzle_rows - 1) * touched) / Rows::swizzle_rows * Rows::swizzle_rows;
+    plan.rows =
+        (slots + (Rows::swizzle_rows - 1) * touched) / Rows::swizzle_rows * Rows::swizzle_rows;
   }
+  plan.overlaps =
+      plan.variant == Variant::wgmma && plan.capacity <= few_wgmma_tokens && tune("T_OV", 1) == 1;
   plan.gemv = gemv_grid_for(layout, plan.top_k);
   for (const Projection projection : {Projection::gate_up, Projection::down}) {
     const packed::Layout matrix = layout.matrix(projection);
     const auto index = static_cast<std::size_t>(projection);
-    plan.mma_warps.at(index) = tune("T_WARPS", mma_warps_for(matrix, plan));
+    plan.mma_warps.at(index) = mma_warps_for(matrix, plan);
     if (plan.variant != Variant::wgmma || !gpu.wgmma) continue;
-    WgmmaPlan& tiling = plan.wgmma.at(index) = wgmma_plan_for(plan.capacity, *gpu.wgmma, index == 1);
-    tiling.blocks = std::min(tiling.blocks,
-                             plan.groups * ceil_div(matrix.rows, tiling.panels * packed::panel_rows));
+    WgmmaPlan& tiling = plan.wgmma.at(index) =
+        wgmma_plan_for(plan.capacity, *gpu.wgmma, index == 1);
+    tiling.blocks = std::min(
+        tiling.blocks, plan.groups * ceil_div(matrix.rows, tiling.panels * packed::panel_rows));
   }
   plan.offsets = offsets_for(layout, plan);
   return plan;

@@ -15,17 +15,20 @@ using experts::Projection;
 
 void check_dense(const char* what, const Array& array, std::int64_t rows, std::int64_t columns) {
   check_shape(what, array, {rows, columns});
-  if (row_stride_of(array) != columns) throw InputError(formatted("{}: it must be contiguous", what));
+  if (row_stride_of(array) != columns)
+    throw InputError(formatted("{}: it must be contiguous", what));
 }
 
 void check_bias(const char* what, const std::optional<Array>& bias, int count, int rows) {
   if (!bias) return;
   check_dense(what, *bias, count, rows);
   if (bias->dtype != DType::bf16 && bias->dtype != DType::f16 && bias->dtype != DType::f32)
-    throw InputError(formatted("{}: expected bf16, f16 or f32, and it is {}", what, name_of(bias->dtype)));
+    throw InputError(
+        formatted("{}: expected bf16, f16 or f32, and it is {}", what, name_of(bias->dtype)));
 }
 
-std::vector<float> biases_of(const std::optional<Array>& bias, int expert, int rows, Stream stream) {
+std::vector<float> biases_of(const std::optional<Array>& bias, int expert, int rows,
+                             Stream stream) {
   std::vector<float> values(rows);
   if (!bias) return values;
   const std::size_t width = bytes_of(bias->dtype);
@@ -44,8 +47,9 @@ experts::Layout checked_layout(const std::vector<Fp4Matrix>& gate_up,
                                const std::vector<Fp4Matrix>& down,
                                const moe::PrepareOptions& options) {
   if (gate_up.size() != down.size() || down.empty()) {
-    throw InputError(formatted("gate_up and down have {} and {} matrices, and need one for each expert",
-                               gate_up.size(), down.size()));
+    throw InputError(
+        formatted("gate_up and down have {} and {} matrices, and need one for each expert",
+                  gate_up.size(), down.size()));
   }
   const bool is_gated = options.activation != moe::Activation::relu2;
   if (options.interleaved && !is_gated) throw InputError("interleaved: relu2 has no gate");
@@ -117,8 +121,13 @@ void launch_experts(const Array& x, const PreparedExperts& prepared, const Array
                                         experts::parse_variant(options.variant));
   if (tokens == 0) return;
 
-  experts::Call call{types, x.data, row_stride_of(x), static_cast<const std::byte*>(ids.data),
-                static_cast<const std::byte*>(weights.data), out.data, {options.workspace, options.workspace_bytes}};
+  experts::Call call{types,
+                     x.data,
+                     row_stride_of(x),
+                     static_cast<const std::byte*>(ids.data),
+                     static_cast<const std::byte*>(weights.data),
+                     out.data,
+                     {options.workspace, options.workspace_bytes}};
   check_memory(layout, plan, call, target_of(prepared.device, stream));
   const std::shared_ptr<std::byte> memory =
       workspace_for({plan.offsets.bytes}, call.workspace, "the layer", stream);

@@ -30,7 +30,7 @@ __device__ void with_least_of(int count, const Action& action) {
 template <int Capacity, class Action>
 __device__ void with_width(int count, const Action& action) {
   if constexpr (Capacity == few_wgmma_tokens) {
-    with_least_of<8, 16, 32, Capacity>(count, action);
+    with_least_of<8, 16, 32, 48, Capacity>(count, action);
   } else {
     with_least_of<32, 64, 96, 128, 144, Capacity>(count, action);
   }
@@ -47,16 +47,16 @@ constexpr int threads_of(int capacity, int panels) {
 
 template <int Capacity>
 constexpr int max_threads =
-    threads_of(Capacity, Capacity > few_wgmma_tokens
-                                    ? many_wgmma_panels
-                                    : WgmmaPlan::max_panels(few_wgmma_tokens));
+    threads_of(Capacity, Capacity > few_wgmma_tokens ? many_wgmma_panels
+                                                     : WgmmaPlan::max_panels(few_wgmma_tokens));
 
 // A group without tokens ends the block's work.
 struct Tile {
   int expert;
   int first;
-  int count;
   int row;
+  std::uint16_t group;
+  std::uint16_t count;
 };
 
 // The producer writes a tile here before it fills that tile's first stage. A tile takes at least
@@ -82,6 +82,17 @@ class TileQueue {
   unsigned count_ = 0;
 };
 
+// Every block of the first GEMM has begun before any of the second, so this cannot deadlock.
+__device__ void wait_for_activations(const GroupedGemm& gemm, const Tile& tile) {
+  if (gemm.group_warps == 0) {
+    ptx::wait_for_previous_grid();
+    return;
+  }
+  while (ptx::ld_acquire(&gemm.groups[tile.group].finished_warps) < gemm.group_warps) {
+  }
+  ptx::fence_global_for_tma();
+}
+
 template <class Format, int Capacity>
 __device__ void load_tile(const GroupedGemm& gemm, const Cta& cta, const Tile& tile, bool is_first,
                           PipelineState& state) {
@@ -96,11 +107,11 @@ __device__ void load_tile(const GroupedGemm& gemm, const Cta& cta, const Tile& t
   const std::byte* const rows = weights.data + tile.row * sizeof(float);
   ptx::tma_prefetch_l2(rows + gemm.weights.scales, scale_bytes);
   if (gemm.weights.biases != 0) ptx::tma_prefetch_l2(rows + gemm.weights.biases, scale_bytes);
-  if (is_first && !gemm.activates) {
-    for (int panel = 0; panel < panels; ++panel)
+  if (!gemm.activates) {
+    for (int panel = 0; panel < panels && is_first; ++panel)
       ptx::tma_prefetch_l2(slab + panel * panel_bytes,
                            min(cta.plan.prefetched_slabs, weights.k_tiles()) * slab_bytes);
-    ptx::wait_for_previous_grid();
+    wait_for_activations(gemm, tile);
   }
 
   // The rows that the MMA has beyond the group's hold anything. Their results are never stored.
@@ -134,8 +145,9 @@ __device__ void produce(const GroupedGemm& gemm, const Cta& cta) {
   Group group = gemm.groups[blockIdx.x / row_tiles];
   const unsigned tiles = gemm.counters->groups * row_tiles;
   for (unsigned index = blockIdx.x; index < tiles;) {
-    const Tile tile{group.expert, group.first, group.count,
-                    static_cast<int>(index % row_tiles * rows)};
+    const Tile tile{group.expert, group.first, static_cast<int>(index % row_tiles * rows),
+                    static_cast<std::uint16_t>(index / row_tiles),
+                    static_cast<std::uint16_t>(group.count)};
     queue.push(tile);
     load_tile<Format, Capacity>(gemm, cta, tile, index == blockIdx.x, state);
     index = gridDim.x + atomicAdd(claimed, 1);
@@ -163,7 +175,7 @@ __device__ void consume(const GroupedGemm& gemm, const Cta& cta, int warp) {
     ptx::mbarrier_wait(cta.full(state.stage), state.parity);
     __syncwarp();  // or ptxas takes the loop for divergent, and uses no uniform registers
     const Tile tile = queue.pop();
-    const int count = __shfl_sync(~0U, tile.count, 0);  // now warp-uniform
+    const int count = __shfl_sync(~0U, int{tile.count}, 0);  // now warp-uniform
     if (count == 0) return;
     const int row = __shfl_sync(~0U, tile.row, 0) + warp * tile_rows;
     if (row / panel_rows * panel_rows >= gemm.weights.first.rows) {
@@ -181,12 +193,18 @@ __device__ void consume(const GroupedGemm& gemm, const Cta& cta, int warp) {
     GroupWriter<Input>(gemm, {tile.expert, tile.first, count}, row, scales.of_lane(gemm.weights))
         .template write<Capacity / 8, true>(
             [&](int b_frag) { return fragment_of<Capacity>(acc, b_frag); });
+    if (Capacity == few_wgmma_tokens && gemm.activates && gemm.group_warps > 0) {
+      __syncwarp();
+      if (threadIdx.x % 32 == 0) ptx::add_release(&gemm.groups[tile.group].finished_warps, 1);
+      __syncwarp();
+    }
   }
 }
 
 template <class Format, class Input, int Capacity>
-__global__ __launch_bounds__(max_threads<Capacity>, 1) void grouped_wgmma_kernel(
-    const __grid_constant__ GroupedGemm gemm, WgmmaPlan plan) {
+__global__ __launch_bounds__(max_threads<Capacity>,
+                             1) void grouped_wgmma_kernel(const __grid_constant__ GroupedGemm gemm,
+                                                          WgmmaPlan plan) {
   extern __shared__ __align__(1024) std::byte smem[];  // NOLINT(modernize-avoid-c-arrays)
   constexpr bool moves_registers = Capacity > few_wgmma_tokens;
   plan.tile_bytes = Format::tile_bytes;

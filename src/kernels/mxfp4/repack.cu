@@ -81,7 +81,8 @@ struct Source {
     if (row >= input.rows || column >= input.columns / mx_block) return {{}, Mxfp4::largest};
     Mxfp4::Block block = read_block(input, row, column);
     if (block.scale == e8m0_nan) return {{}, Mxfp4::not_a_number};
-    block.scale = is_zero(block) ? Mxfp4::largest : block.scale - Mxfp4::offset(row_scales[place.in_tiles]);
+    block.scale =
+        is_zero(block) ? Mxfp4::largest : block.scale - Mxfp4::offset(row_scales[place.in_tiles]);
     return block;
   }
 };

@@ -30,7 +30,8 @@ void pack_tiles(const mxfp4::Quantized& input, const packed::Weights& out, const
 
 /// Restores the bytes, except that a block of zeros gets the scale 0, and a NaN one codes of 0.
 void unpack_tiles(const packed::Weights& input, const float* row_scales,
-                  const mxfp4::Quantized& out, std::optional<Stream> stream, packed::RowOrder order = {});
+                  const mxfp4::Quantized& out, std::optional<Stream> stream,
+                  packed::RowOrder order = {});
 
 /// The GEMM for weights that do not fit the type of x.
 void launch_mxfp4_fma(const TileParams& params, Stream stream);

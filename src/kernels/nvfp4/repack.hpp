@@ -20,7 +20,8 @@ void pack_tiles(const nvfp4::Quantized& input, const packed::Weights& out, float
 
 /// Restores the values, with row-major scales. It is bit-exact unless a scale was negative or zero.
 void unpack_tiles(const packed::Weights& input, const float* row_scales,
-                  const nvfp4::Quantized& out, std::optional<Stream> stream, packed::RowOrder order = {});
+                  const nvfp4::Quantized& out, std::optional<Stream> stream,
+                  packed::RowOrder order = {});
 
 /// Writes code × scale, row-major, as bf16 or f16. The codes are aligned to 8 bytes.
 void launch_dequantize_activations(const nvfp4::Quantized& input, DType type, void* out,

@@ -58,6 +58,7 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
 #define PERCLOCK_ACC_8(i) PERCLOCK_ACC_4(i), PERCLOCK_ACC_4(i + 4)
 #define PERCLOCK_ACC_16(i) PERCLOCK_ACC_8(i), PERCLOCK_ACC_8(i + 8)
+#define PERCLOCK_ACC_24(i) PERCLOCK_ACC_16(i), PERCLOCK_ACC_8(i + 16)
 #define PERCLOCK_ACC_32(i) PERCLOCK_ACC_16(i), PERCLOCK_ACC_16(i + 16)
 #define PERCLOCK_ACC_48(i) PERCLOCK_ACC_32(i), PERCLOCK_ACC_16(i + 32)
 #define PERCLOCK_ACC_64(i) PERCLOCK_ACC_32(i), PERCLOCK_ACC_32(i + 32)
@@ -71,14 +72,22 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_NAMES_16 \
   PERCLOCK_NAMES_8        \
   ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define PERCLOCK_NAMES_32 \
-  PERCLOCK_NAMES_16       \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define PERCLOCK_NAMES_48 PERCLOCK_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define PERCLOCK_NAMES_64 PERCLOCK_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PERCLOCK_NAMES_24 PERCLOCK_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define PERCLOCK_NAMES_32 PERCLOCK_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define PERCLOCK_NAMES_48 \
+  PERCLOCK_NAMES_32       \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define PERCLOCK_NAMES_64 \
+  PERCLOCK_NAMES_48       \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define PERCLOCK_NAMES_72 PERCLOCK_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define PERCLOCK_NAMES_80 PERCLOCK_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define PERCLOCK_NAMES_128 PERCLOCK_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define PERCLOCK_NAMES_128                                                                     \
+  PERCLOCK_NAMES_80                                                                            \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, "    \
+  "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "    \
+  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
+  "%127"
 #define PERCLOCK_WGMMA_OF(type, n, count, inputs)                              \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
                " {" PERCLOCK_NAMES_##count "}, " inputs ", 1, 1, 1, 0;"        \
@@ -99,6 +108,7 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 PERCLOCK_WGMMA(8, 4, "{%4, %5, %6, %7}, %8")
 PERCLOCK_WGMMA(16, 8, "{%8, %9, %10, %11}, %12")
 PERCLOCK_WGMMA(32, 16, "{%16, %17, %18, %19}, %20")
+PERCLOCK_WGMMA(48, 24, "{%24, %25, %26, %27}, %28")
 PERCLOCK_WGMMA(64, 32, "{%32, %33, %34, %35}, %36")
 PERCLOCK_WGMMA(96, 48, "{%48, %49, %50, %51}, %52")
 PERCLOCK_WGMMA(128, 64, "{%64, %65, %66, %67}, %68")

@@ -15,6 +15,10 @@ namespace {
 
 using Action = ConvertStep::Action;
 
+// Only a model's code tells how a stack's axes and halves lie.
+constexpr const char* stacks_need_python =
+    "a stack of experts, which only perclock.from_pretrained converts";
+
 StoredTensor new_tensor(std::string name, const char* dtype, const Extents& shape,
                         std::uint64_t width) {
   return {.name = std::move(name), .dtype = dtype, .shape = shape, .bytes = width * product(shape)};
@@ -42,6 +46,12 @@ bool is_fp4(const Weight& weight) { return weight.element == DType::e2m1; }
 
 bool is_of_an_expert(const std::string& name) { return matches_layer("experts", name); }
 
+// Of all the experts that run in one kernel with this one. Empty for any other weight.
+std::string experts_layer_of(const std::string& name) {
+  const std::size_t at = name.rfind(".experts.");
+  return at == std::string::npos ? "" : name.substr(0, at + 1);
+}
+
 // Under compressed-tensors, plain transformers leaves such layers random. It refuses ModelOpt's.
 bool is_misread(const Checkpoint& checkpoint, const std::string& model_type) {
   return std::ranges::any_of(checkpoint.tensors(), [&](const StoredTensor& x) {
@@ -68,6 +78,10 @@ class Planner {
       if (is_lost_weight(checkpoint_, each)) throw refusal(each.name, each.reason);
     }
     has_fp4_ = std::ranges::any_of(weights.known, is_fp4);
+    for (const Weight& each : weights.known) {
+      if (is_skipped(each)) skipped_experts_.insert(experts_layer_of(each.name));
+    }
+    skipped_experts_.erase("");
     for (const Weight& each : weights.known) add(each);
     check_patterns(weights);
     add_input_scales();
@@ -136,14 +150,19 @@ class Planner {
   }
 
   bool is_skipped(const Weight& weight) const {
-    return std::ranges::any_of(request_.skip,
+    return skipped_experts_.contains(experts_layer_of(weight.name)) ||
+           std::ranges::any_of(request_.skip,
                                [&](const std::string& x) { return matches_layer(x, weight.name); });
   }
 
   std::optional<std::string> why_not_quantized(const ConvertStep& step) const {
     const Weight& weight = step.weight;
     const std::string layer = step.layer();
-    if (is_of_an_expert(weight.name)) return "experts are not supported yet";
+    const bool is_expert = is_of_an_expert(weight.name);
+    if (is_expert && (weight.shape.size() > 2 || weight.name.ends_with("bias")))
+      return stacks_need_python;
+    if (is_expert && weight.shape[0] % block() != 0)
+      return formatted("K is no multiple of {}", block());  // in the expert's other matrix
     if (weight.shape.size() > 2 || !weight.name.ends_with(".weight")) return "not a linear layer";
     if (is_embedding(layer)) return "an embedding";
     if (is_named_as_head(layer)) return "the output head";
@@ -161,8 +180,7 @@ class Planner {
     if (!weight.faults.empty()) throw refusal(weight.name, joined(weight.faults, "; "));
     const bool is_quantized = !is_float(*weight.codes) || weight.pre_quant_scale != nullptr;
     if (weight.shape.size() < 2 && !is_quantized) return;
-    if (weight.shape.size() != 2 && is_quantized)
-      throw refusal(weight.name, "quantized stacks of experts are not supported yet");
+    if (weight.shape.size() != 2 && is_quantized) throw refusal(weight.name, stacks_need_python);
     ConvertStep step{.action = Action::to_bf16, .tensor = weight.codes, .weight = weight};
     const bool is_conv = weight.shape.size() == 2 && is_conv1d(model_type_, weight.name);
     step.transposes = is_conv && !is_fp4(weight);
@@ -256,6 +274,7 @@ class Planner {
   bool has_fp4_ = false;
   ConvertPlan plan_;
   std::set<const StoredTensor*> consumed_;
+  std::set<std::string> skipped_experts_;  // by layer, since its experts share one format
 };
 
 }  // namespace

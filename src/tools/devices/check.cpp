@@ -75,6 +75,19 @@ DeviceCheck check_variant(Device& device, std::string name, Fp4Kind kind, Varian
   return check_workloads(device, std::move(name), fp4_specs(kind, variant));
 }
 
+// Each kernel that the dispatcher has on this GPU.
+Specs moe_specs(Fp4Kind kind) {
+  Specs specs;
+  for (const char* const dtype : {"bf16", "f16"}) {
+    for (const int tokens : {1, 9, 70, 600}) {
+      specs.push_back(formatted(
+          "moe,format={},dtype={},tokens={},experts=8,top_k=2,hidden=416,intermediate=224",
+          name_of(kind), dtype, tokens));
+    }
+  }
+  return specs;
+}
+
 Specs lossless_specs(const char* dtype, std::initializer_list<int> token_counts) {
   Specs specs;
   for (const int tokens : token_counts) {
@@ -99,7 +112,8 @@ Specs quantize_specs() {
 
 // Those that `gemm` can run, of the ones that cuBLASLt accepts.
 Specs gemm_specs(const std::vector<GemmOffer>& offers) {
-  Specs specs{"grouped,groups=3,shape=200x256x384"};
+  Specs specs{"grouped,groups=3,shape=200x256x384",
+              "grouped,groups=3,shape=200x256x384,variant=single"};
   for (const GemmOffer& offer : offers) {
     if (offer.layout != "nt" || offer.algorithms.optional() <= 0) continue;
     if (offer.accumulate == "f16" || offer.dtype == "e5m2") continue;
@@ -194,6 +208,7 @@ std::vector<DeviceCheck> check_gpu(const SurveyedGpu& gpu, const OnCheck& on_che
       const std::string name = formatted("{} {}", name_of(kind), name_of(variant));
       list.run(name, [&] { return std::vector{check_variant(*device, name, kind, variant)}; });
     }
+    run(formatted("{} experts", name_of(kind)), moe_specs(kind));
   }
   return std::move(list).finish();
 }

@@ -3,6 +3,7 @@
 #include "tools/common/command.hpp"
 #include "tools/workloads/fp4_gemm.hpp"
 #include "tools/workloads/lossless_gemm.hpp"
+#include "tools/workloads/moe_layer.hpp"
 #include "tools/workloads/quantize.hpp"
 
 namespace perclock::internal {
@@ -25,7 +26,12 @@ Tool kernel_workloads() {
           {"lossless",
            "shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain  operands=|a=|b=KIND\n"
            "diagnostics: variant=no_loads|no_exceptions|no_conflicts|no_decoding",
-           lossless_recipe}}};
+           lossless_recipe},
+          {"moe",
+           "model=gpt-oss-120b|qwen3.5-35b-a3b|...  tokens=16  routing=uniform|skewed\n"
+           "format=  experts=  top_k=  hidden=  intermediate=  activation=  dtype=bf16|f16\n"
+           "variant=auto|gemv|mma|wgmma  operands=|a=|b=KIND",
+           moe_recipe, "variant", moe_variants}}};
 }
 
 GpuQuantizer gpu_quantizer() {

@@ -56,6 +56,12 @@ TEST_P(Workloads, GroupedIsRightWithEqualAndGivenRows) {
     }
   }
   expect_right("grouped,shape=48x256x512,layout=nn,rows=7:33");
+  if (!on_gpu()) return;
+  for (const std::string type : {"bf16", "f16", "tf32", "f32", "f64"}) {
+    for (const char* layout : {"nt", "nn"})
+      expect_right("grouped,variant=single,shape=1x256x512,rows=1:0:300:17,dtype=" + type +
+                   ",layout=" + layout);
+  }
 }
 
 TEST_P(Workloads, GroupedCountsTheWorkAndTheWeightsOfEveryGroup) {

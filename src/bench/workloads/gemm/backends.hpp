@@ -14,6 +14,10 @@ std::unique_ptr<Workload> make_cublaslt_gemm(const GemmProblem& problem,
                                              std::uint64_t workspace_bytes, BufferPool& pool,
                                              Description description);
 
+std::unique_ptr<Workload> make_cublas_grouped(const GemmProblem& problem,
+                                              std::uint64_t workspace_bytes, BufferPool& pool,
+                                              Description description);
+
 std::size_t count_cublaslt_algorithms(const GemmProblem& problem, std::uint64_t workspace_bytes);
 
 std::unique_ptr<Workload> make_eigen_gemm(const GemmProblem& problem, BufferPool& pool,

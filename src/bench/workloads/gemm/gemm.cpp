@@ -16,6 +16,9 @@
 #include "formats/scalar.hpp"
 
 namespace perclock::internal {
+
+PERCLOCK_ENUM(GroupedVariant, loop, single)
+
 namespace {
 
 DType parse_dtype(std::string_view text, DeviceKind device) {
@@ -136,6 +139,20 @@ Recipe recipe_for(const GemmProblem& problem, std::vector<std::string> terms, co
   return recipe;
 }
 
+Recipe single_launch_recipe(const GemmProblem& problem, std::vector<std::string> terms,
+                            const Spec& spec, DeviceKind device) {
+  if (device == DeviceKind::host) throw InputError("variant=single is cuBLAS's, and needs a GPU");
+  if (spec.has("algo")) throw InputError("algo=: variant=single chooses its own");
+  if (bytes_of(problem.arithmetic.dtype) == 1 || problem.arithmetic.accumulate == DType::f16)
+    throw InputError("variant=single takes bf16, f16, tf32, f32 or f64, and never sums in f16");
+  check_files(problem);
+  const std::uint64_t workspace_bytes = workspace_of(spec);
+  terms.insert(terms.end(), {"variant=single", "workspace=" + exact_bytes(workspace_bytes)});
+  return {.terms = std::move(terms), .build = [=](BufferPool& pool, Description description) {
+            return make_cublas_grouped(problem, workspace_bytes, pool, std::move(description));
+          }};
+}
+
 }  // namespace
 
 Recipe gemm_recipe(const Spec& spec, const RecipeTarget& target) {
@@ -146,7 +163,7 @@ Recipe gemm_recipe(const Spec& spec, const RecipeTarget& target) {
 Recipe grouped_recipe(const Spec& spec, const RecipeTarget& target) {
   const DeviceKind device = target.kind;
   spec.allow_only({"groups", "rows", "dtype", "accumulate", "shape", "layout", "operands", "a", "b",
-                   "algo", "workspace"});
+                   "algo", "workspace", "variant"});
   const std::uint64_t groups =
       spec.get("groups", std::to_string(usual_groups(spec)),
                [](std::string_view text) { return parse_count(text, 1, most_groups); });
@@ -171,6 +188,10 @@ Recipe grouped_recipe(const Spec& spec, const RecipeTarget& target) {
   problem.shape.m =
       std::accumulate(problem.group_rows.begin(), problem.group_rows.end(), std::uint64_t{0});
   check_groups(problem, device);
+  const auto variant = spec.get("variant", "loop", [](std::string_view text) {
+    return parse_name<GroupedVariant>("variant", text);
+  });
+  if (variant == GroupedVariant::single) return single_launch_recipe(problem, terms, spec, device);
   return recipe_for(problem, terms, spec, device);
 }
 
