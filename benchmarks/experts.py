@@ -104,7 +104,7 @@ def routings_for(weights: Weights, tokens: int, is_skewed: bool) -> tuple[list[T
 
 
 @triton.jit
-def gate_kernel(sums: Any, out: Any, size: Any, width: tl.constexpr) -> None:
+def gate_kernel(sums: tl.tensor, out: tl.tensor, size: tl.tensor, width: tl.constexpr) -> None:
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     gates = sums + at + at // width * width
     gate = tl.load(gates, at < size).to(tl.float32)
@@ -113,7 +113,12 @@ def gate_kernel(sums: Any, out: Any, size: Any, width: tl.constexpr) -> None:
 
 @triton.jit
 def gather_kernel(
-    source: Any, rows: Any, shares: Any, out: Any, width: tl.constexpr, count: tl.constexpr
+    source: tl.tensor,
+    rows: tl.tensor,
+    shares: tl.tensor,
+    out: tl.tensor,
+    width: tl.constexpr,
+    count: tl.constexpr,
 ) -> None:
     """Each output row is the weighted sum of `count` rows."""
     first, at = tl.program_id(1) * count, tl.program_id(0) * 1024 + tl.arange(0, 1024)

@@ -19,6 +19,7 @@
 
 #include "perclock/error.hpp"
 #include "perclock/lossless.hpp"
+#include "perclock/moe.hpp"
 #include "perclock/mxfp4.hpp"
 #include "perclock/nvfp4.hpp"
 #include "perclock/options.hpp"

@@ -25,20 +25,21 @@ def test_a_mistake_is_refused_before_any_work(perclock, workload, message):
 
 
 def measured(gpu, workload):
-    result = gpu.result("measure", workload, *QUICK)
-    assert not [x for x in result["findings"] if x["code"] == "wrong_output"]
-    return result["cases"][0], result["measurements"][0]
+    (found,) = gpu.result("measure", workload, *QUICK)["measurements"]
+    assert found["check"]["elements"] > 0
+    assert found["check"]["first_wrong"] is None
+    return found
 
 
 def test_a_model_by_name_counts_the_experts_that_it_touches(gpu):
-    case, _ = measured(gpu, "moe,model=gpt-oss-20b,tokens=1")
+    case = measured(gpu, "moe,model=gpt-oss-20b,tokens=1")
     weights = 4 * 3 * 2880**2
     assert (case["flops"], case["bytes"]) == (2 * weights, weights * 17 // 32 + 4 * 2880)
 
 
 def test_skewed_routing_keeps_four_tokens_in_five_on_a_tenth_of_the_experts(gpu):
     for tokens, touched in (4, 2), (5, 4), (900, 20):
-        case, _ = measured(gpu, f"{SMALL},routing=skewed,tokens={tokens}")
+        case = measured(gpu, f"{SMALL},routing=skewed,tokens={tokens}")
         assert case["configuration"]["experts_touched"] == touched
 
 
@@ -57,5 +58,5 @@ def test_the_output_is_right(gpu, keys):
 
 def test_the_single_variant_of_grouped_is_one_kernel(gpu):
     for variant, launches in ("loop", 3), ("single", 1):
-        case, _ = measured(gpu, f"grouped,shape=1x256x512,rows=512:0:3000:7,variant={variant}")
-        assert case["configuration"]["launches"] == launches
+        case = measured(gpu, f"grouped,shape=1x256x512,rows=512:0:3000:7,variant={variant}")
+        assert len(case["trace"]["kernels"]) == launches

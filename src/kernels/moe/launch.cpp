@@ -53,14 +53,13 @@ void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const 
   auto* const groups = reinterpret_cast<Group*>(workspace + plan.offsets.groups);
   auto* const counters = reinterpret_cast<GroupCounters*>(workspace + plan.offsets.counters);
   gate_up.in = rows_at(plan.offsets.sorted, layout.hidden, is_wgmma);
-  down.out = rows_at(plan.offsets.outputs, layout.hidden, /*is_swizzled=*/false);
+  down.out = rows_at(plan.offsets.sorted, layout.hidden, /*is_swizzled=*/false);
   launch_sort({chunk.routing, chunk.x, gate_up.in, hidden, plan.capacity, rows, groups, counters},
               plan.sms, stream);
   for (std::size_t i = 0; i < gemms.size(); ++i) {
     GroupedGemm& gemm = gemms.at(i);
     gemm.groups = groups;
     gemm.counters = counters;
-    gemm.group_warps = plan.overlaps ? gate_up.weights.first.panels() * packed::slab_tiles : 0;
     if (is_wgmma) {
       launch_grouped_wgmma(types, gemm, plan.wgmma.at(i), stream);
     } else {

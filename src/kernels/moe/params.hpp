@@ -44,7 +44,6 @@ struct alignas(16) Group {
   int expert;
   int first;
   int count;
-  int finished_warps = 0;  ///< of the first GEMM, if the second overlaps it
 };
 
 /// The sort writes it, on the GPU.
@@ -87,12 +86,8 @@ struct GroupedGemm {
   Rows out;
   bool activates = false;
   ActivationParams activation;
-  Group* groups = nullptr;  ///< null if the slots are not sorted
+  const Group* groups = nullptr;  ///< null if the slots are not sorted
   GroupCounters* counters = nullptr;
-
-  /// The warps that write a group's activations, if the second GEMM starts on each group as soon as
-  /// those have finished. With 0 it waits for all of the first.
-  int group_warps = 0;
 };
 
 }  // namespace perclock::internal::experts

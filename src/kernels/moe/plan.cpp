@@ -1,9 +1,6 @@
 #include "kernels/moe/plan.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include "base/format.hpp"
@@ -12,11 +9,6 @@
 
 namespace perclock::internal::experts {
 namespace {
-
-int tune(const char* name, int usual) {  // TUNE
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : usual;
-}
 
 void check_routing(std::int64_t tokens, std::int64_t top_k) {
   if (tokens < 0 || tokens > LinearProblem::largest_extent) {
@@ -42,12 +34,13 @@ std::pair<Variant, std::string> choose_variant(const Layout& layout, const Plan&
 
 // A group that is larger than needed costs pipeline stages, and one that is smaller a second pass
 // over its expert's weights. Real routing is uneven, so this is several times the mean.
-int capacity_for(Variant variant, int slots, int experts) {
-  const int mean = ceil_div(slots, experts);
-  if (variant == Variant::gemv) return few_mma_tokens;
-  if (variant == Variant::mma) return mean <= 4 ? few_mma_tokens : many_mma_tokens;
-  if (mean > 32) return many_wgmma_tokens;
-  return std::clamp(static_cast<int>(std::bit_ceil(8U * mean)), 16, few_wgmma_tokens);
+int capacity_for(const Plan& plan, int experts) {
+  const int mean = ceil_div(plan.chunk * plan.top_k, experts);
+  if (plan.variant == Variant::gemv) return few_mma_tokens;
+  if (plan.variant == Variant::mma) return mean <= 4 ? few_mma_tokens : many_mma_tokens;
+  if (mean > 56) return many_wgmma_tokens;
+  if (plan.chunk <= 16) return 16;
+  return plan.chunk <= 32 || mean <= 4 ? 32 : few_wgmma_tokens;
 }
 
 int mma_warps_for(const packed::Layout& matrix, const Plan& plan) {
@@ -66,17 +59,20 @@ GemvGrid gemv_grid_for(const Layout& layout, int top_k) {
   return {slots, ceil_div(k_tiles, ceil_div(k_tiles, warps / slots))};
 }
 
-WgmmaPlan wgmma_plan_for(int capacity, const WgmmaOccupancy& limits, bool is_down) {
-  const bool is_many = capacity > few_wgmma_tokens;
-  const int panels =
-      is_many ? many_wgmma_panels : tune(is_down ? "T_P2" : "T_P1", capacity <= 16 ? 1 : 2);
-  const int blocks_per_sm = is_many ? 1 : tune(is_down ? "T_B2" : "T_B1", 4 / panels);
-  WgmmaPlan plan{.tokens = capacity,
+// With few tokens an SM has four warpgroups. Small blocks share out the tiles most evenly, but each
+// fetches the group's tokens for itself.
+WgmmaPlan wgmma_plan_for(const packed::Layout& matrix, const Plan& layer,
+                         const WgmmaOccupancy& limits) {
+  const bool is_many = layer.capacity > few_wgmma_tokens;
+  const int panels = is_many ? many_wgmma_panels : ceil_div(layer.capacity, 32);
+  const int blocks_per_sm = 4 / panels;
+  const int tiles = layer.groups * ceil_div(matrix.rows, panels * packed::panel_rows);
+  WgmmaPlan plan{.tokens = layer.capacity,
                  .panels = panels,
-                 .stages = tune("T_STAGES", WgmmaPlan::max_stages),
+                 .stages = WgmmaPlan::max_stages,
                  .tile_bytes = limits.tile_bytes,
-                 .blocks = blocks_per_sm * limits.sms,
-                 .prefetched_slabs = tune("T_SLABS", 4),
+                 .blocks = std::min(blocks_per_sm * limits.sms, tiles),
+                 .prefetched_slabs = 4,
                  .least_shared_bytes = limits.shared_bytes(blocks_per_sm + 1) + 1024};
   while (plan.shared_bytes() > limits.shared_bytes(blocks_per_sm)) --plan.stages;
   return plan;
@@ -90,7 +86,6 @@ Offsets offsets_for(const Layout& layout, const Plan& plan) {
   Offsets offsets{.hidden = buffers.reserve(bytes_of(layout.intermediate))};
   if (plan.variant != Variant::gemv) {
     offsets.sorted = buffers.reserve(bytes_of(layout.hidden));
-    offsets.outputs = plan.overlaps ? buffers.reserve(bytes_of(layout.hidden)) : offsets.sorted;
     offsets.rows = buffers.reserve(sizeof(int) * plan.chunk * plan.top_k);
     offsets.groups = buffers.reserve(sizeof(Group) * plan.groups);
     offsets.counters = buffers.reserve(sizeof(GroupCounters));
@@ -117,26 +112,20 @@ Plan plan_layer(const Layout& layout, std::int64_t tokens, std::int64_t top_k, c
   plan.chunk = ceil_div(plan.tokens, ceil_div(plan.tokens, max_slots / plan.top_k));
   const int slots = plan.chunk * plan.top_k;
   const int touched = std::min(slots, layout.experts);
-  plan.capacity = capacity_for(plan.variant, slots, layout.experts);
-  if (plan.variant != Variant::gemv) plan.capacity = tune("T_CAP", plan.capacity);
+  plan.capacity = capacity_for(plan, layout.experts);
   plan.groups = plan.rows = slots;
   if (plan.variant != Variant::gemv) {
     plan.groups = touched + (slots - touched) / plan.capacity;
     plan.rows =
         (slots + (Rows::swizzle_rows - 1) * touched) / Rows::swizzle_rows * Rows::swizzle_rows;
   }
-  plan.overlaps =
-      plan.variant == Variant::wgmma && plan.capacity <= few_wgmma_tokens && tune("T_OV", 1) == 1;
   plan.gemv = gemv_grid_for(layout, plan.top_k);
   for (const Projection projection : {Projection::gate_up, Projection::down}) {
     const packed::Layout matrix = layout.matrix(projection);
     const auto index = static_cast<std::size_t>(projection);
     plan.mma_warps.at(index) = mma_warps_for(matrix, plan);
-    if (plan.variant != Variant::wgmma || !gpu.wgmma) continue;
-    WgmmaPlan& tiling = plan.wgmma.at(index) =
-        wgmma_plan_for(plan.capacity, *gpu.wgmma, index == 1);
-    tiling.blocks = std::min(
-        tiling.blocks, plan.groups * ceil_div(matrix.rows, tiling.panels * packed::panel_rows));
+    if (plan.variant == Variant::wgmma && gpu.wgmma)
+      plan.wgmma.at(index) = wgmma_plan_for(matrix, plan, *gpu.wgmma);
   }
   plan.offsets = offsets_for(layout, plan);
   return plan;

@@ -28,9 +28,7 @@ struct Gpu {
 /// Where each buffer lies in the workspace.
 struct Offsets {
   std::size_t hidden = 0;
-  std::size_t sorted = 0;
-  std::size_t outputs =
-      0;  ///< of the slots; in place of the sorted tokens, unless the GEMMs overlap
+  std::size_t sorted = 0;  ///< the tokens; later, the slots' outputs
   std::size_t rows = 0;
   std::size_t groups = 0;
   std::size_t counters = 0;
@@ -48,7 +46,6 @@ struct Plan {
   int groups = 0;    ///< the most that a chunk can have
   int rows = 0;      ///< likewise, of sorted activations
 
-  bool overlaps = false;  ///< the second GEMM starts on each group once the first has finished it
   std::array<int, 2> mma_warps{};  ///< by projection
   GemvGrid gemv;
   std::array<WgmmaPlan, 2> wgmma;

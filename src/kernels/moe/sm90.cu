@@ -54,9 +54,8 @@ constexpr int max_threads =
 struct Tile {
   int expert;
   int first;
+  int count;
   int row;
-  std::uint16_t group;
-  std::uint16_t count;
 };
 
 // The producer writes a tile here before it fills that tile's first stage. A tile takes at least
@@ -82,17 +81,6 @@ class TileQueue {
   unsigned count_ = 0;
 };
 
-// Every block of the first GEMM has begun before any of the second, so this cannot deadlock.
-__device__ void wait_for_activations(const GroupedGemm& gemm, const Tile& tile) {
-  if (gemm.group_warps == 0) {
-    ptx::wait_for_previous_grid();
-    return;
-  }
-  while (ptx::ld_acquire(&gemm.groups[tile.group].finished_warps) < gemm.group_warps) {
-  }
-  ptx::fence_global_for_tma();
-}
-
 template <class Format, int Capacity>
 __device__ void load_tile(const GroupedGemm& gemm, const Cta& cta, const Tile& tile, bool is_first,
                           PipelineState& state) {
@@ -107,11 +95,11 @@ __device__ void load_tile(const GroupedGemm& gemm, const Cta& cta, const Tile& t
   const std::byte* const rows = weights.data + tile.row * sizeof(float);
   ptx::tma_prefetch_l2(rows + gemm.weights.scales, scale_bytes);
   if (gemm.weights.biases != 0) ptx::tma_prefetch_l2(rows + gemm.weights.biases, scale_bytes);
-  if (!gemm.activates) {
-    for (int panel = 0; panel < panels && is_first; ++panel)
+  if (is_first && !gemm.activates) {
+    for (int panel = 0; panel < panels; ++panel)
       ptx::tma_prefetch_l2(slab + panel * panel_bytes,
                            min(cta.plan.prefetched_slabs, weights.k_tiles()) * slab_bytes);
-    wait_for_activations(gemm, tile);
+    ptx::wait_for_previous_grid();
   }
 
   // The rows that the MMA has beyond the group's hold anything. Their results are never stored.
@@ -145,9 +133,8 @@ __device__ void produce(const GroupedGemm& gemm, const Cta& cta) {
   Group group = gemm.groups[blockIdx.x / row_tiles];
   const unsigned tiles = gemm.counters->groups * row_tiles;
   for (unsigned index = blockIdx.x; index < tiles;) {
-    const Tile tile{group.expert, group.first, static_cast<int>(index % row_tiles * rows),
-                    static_cast<std::uint16_t>(index / row_tiles),
-                    static_cast<std::uint16_t>(group.count)};
+    const Tile tile{group.expert, group.first, group.count,
+                    static_cast<int>(index % row_tiles * rows)};
     queue.push(tile);
     load_tile<Format, Capacity>(gemm, cta, tile, index == blockIdx.x, state);
     index = gridDim.x + atomicAdd(claimed, 1);
@@ -175,7 +162,7 @@ __device__ void consume(const GroupedGemm& gemm, const Cta& cta, int warp) {
     ptx::mbarrier_wait(cta.full(state.stage), state.parity);
     __syncwarp();  // or ptxas takes the loop for divergent, and uses no uniform registers
     const Tile tile = queue.pop();
-    const int count = __shfl_sync(~0U, int{tile.count}, 0);  // now warp-uniform
+    const int count = __shfl_sync(~0U, tile.count, 0);  // now warp-uniform
     if (count == 0) return;
     const int row = __shfl_sync(~0U, tile.row, 0) + warp * tile_rows;
     if (row / panel_rows * panel_rows >= gemm.weights.first.rows) {
@@ -193,11 +180,6 @@ __device__ void consume(const GroupedGemm& gemm, const Cta& cta, int warp) {
     GroupWriter<Input>(gemm, {tile.expert, tile.first, count}, row, scales.of_lane(gemm.weights))
         .template write<Capacity / 8, true>(
             [&](int b_frag) { return fragment_of<Capacity>(acc, b_frag); });
-    if (Capacity == few_wgmma_tokens && gemm.activates && gemm.group_warps > 0) {
-      __syncwarp();
-      if (threadIdx.x % 32 == 0) ptx::add_release(&gemm.groups[tile.group].finished_warps, 1);
-      __syncwarp();
-    }
   }
 }
 

@@ -39,15 +39,4 @@ __device__ inline std::uint64_t ld_acquire(const std::uint64_t* from) {
   return value;
 }
 
-__device__ inline int ld_acquire(const int* from) {
-  int value = 0;
-  asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
-  return value;
-}
-
-// NOLINTNEXTLINE(readability-non-const-parameter)
-__device__ inline void add_release(int* to, int value) {
-  asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
-}
-
 }  // namespace perclock::internal::ptx
