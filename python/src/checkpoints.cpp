@@ -129,7 +129,7 @@ void bind_checkpoints(nb::module_& module) {
       .def("mxfp4", &CheckpointHandle::mxfp4);
   module.def("is_about_activations", is_about_activations);
   module.def("is_named_as_head", is_named_as_head);
-  module.def("is_named_as_router", is_named_as_router);
+  module.def("router_parents", router_parents);
   module.def("matches_layer", matches_layer);
   module.def("scale_group_of", scale_group_of);
   module.def("shared_global_scale", shared_global_scale);

@@ -69,23 +69,6 @@ void unpack_expert(const ExpertsShape& shape, const ExpertPlace& place, const An
   unpack_matrix(experts_layout(shape), place_of(place), fp4_matrix_of(view), stream_of(queue));
 }
 
-void pack_expert_biases(const ExpertsShape& shape, const ExpertPlace& place, Address from,
-                        const Queue& queue) {
-  const experts::Layout layout = experts_layout(shape);
-  std::vector<float> biases(layout.matrix(place_of(place).projection).rows);
-  packed::copy_and_wait(biases.data(), std::bit_cast<void*>(from), sizeof(float) * biases.size(),
-                        stream_of(queue));
-  pack_biases(layout, place_of(place), biases, stream_of(queue));
-}
-
-void unpack_expert_biases(const ExpertsShape& shape, const ExpertPlace& place, Address to,
-                          const Queue& queue) {
-  const std::vector<float> biases =
-      unpack_biases(experts_layout(shape), place_of(place), stream_of(queue));
-  packed::copy_and_wait(std::bit_cast<void*>(to), biases.data(), sizeof(float) * biases.size(),
-                        stream_of(queue));
-}
-
 class MoePlan {
  public:
   MoePlan(int gpu, const ExpertsShape& shape, std::size_t length, const ActivationView& activation,
@@ -150,10 +133,11 @@ void bind_moe(nb::module_& module) {
       nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("moe_pack", pack_expert, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("moe_unpack", unpack_expert, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  module.def("moe_pack_biases", pack_expert_biases, nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none());
-  module.def("moe_unpack_biases", unpack_expert_biases, nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none());
+  module.def("moe_biases", [](const ExpertsShape& shape, const std::string& projection) {
+    const experts::Layout layout = experts_layout(shape);
+    const auto which = parse_name<experts::Projection>("projection", projection);
+    return layout.offset(which) + layout.matrix(which).bytes();
+  });
   module.def("moe_fits", [](const ExpertsShape& shape, std::size_t length, const std::string& x) {
     const experts::Layout layout = experts_layout(shape, length);
     return type_of(x) == DType::f16 ? layout.fits_f16 : layout.fits_bf16;

@@ -84,8 +84,15 @@ bool is_named_as_head(std::string_view layer) {
   return !is_in_a_block && std::ranges::count(heads, own_name(layer)) > 0;
 }
 
-bool is_named_as_router(std::string_view layer) {
-  return std::ranges::count(name_list("gate", "router", "shared_expert_gate"), own_name(layer)) > 0;
+std::vector<std::string> router_parents(std::string_view layer) {
+  std::vector<std::string> parents;
+  while (!layer.empty()) {
+    const std::string_view own = own_name(layer);
+    layer.remove_suffix(std::min(own.size() + 1, layer.size()));
+    if (std::ranges::count(name_list("gate", "router", "shared_expert_gate"), own) > 0)
+      parents.emplace_back(layer);
+  }
+  return parents;
 }
 
 ExportConfig export_config(Dialect dialect, WeightFormat format,

@@ -30,8 +30,8 @@ bool matches_layer(const std::string& pattern, const std::string& layer);
 
 bool is_named_as_head(std::string_view layer);
 
-/// It is a router only if it has a sibling named "experts".
-bool is_named_as_router(std::string_view layer);
+/// The parent of each part of this name that sounds like a router. It is one if that has experts.
+std::vector<std::string> router_parents(std::string_view layer);
 
 /// As JSON. Every linear layer but those `ignored` is in the format, NVFP4 or MXFP4.
 struct ExportConfig {

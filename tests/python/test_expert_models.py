@@ -191,7 +191,7 @@ def test_experts_that_stay_are_never_passed_over_in_silence(tmp_path):
         tiny("qwen3_moe", **changes).save_pretrained(tmp_path)
         with pytest.warns(UserWarning, match=cause):
             assert not experts_in(perclock.from_pretrained(tmp_path, kind))
-    account = perclock.convert(model := tiny("qwen3_moe"), "nvfp4", skip="0.mlp.experts.down_proj")
+    account = perclock.convert(model := tiny("qwen3_moe"), "nvfp4", skip="0.mlp.experts.2.up_proj")
     assert len(experts_in(model)) == 1
     assert "skip=" in str(account)
 
@@ -219,11 +219,48 @@ def test_a_faulty_expert_is_an_error_that_names_it(tmp_path):
         edit(tmp_path, change)
         with pytest.raises(InputError, match=cause):
             perclock.from_pretrained(tmp_path)
-    model = tiny("qwen3_moe")
+    (model := tiny("qwen3_moe")).save_pretrained(tmp_path)
+    edit(tmp_path, without)
+    with pytest.raises(InputError, match=r"2\.up_proj\.weight': it is missing"):
+        perclock.from_pretrained(tmp_path)
     model.model.layers[1].mlp.experts.down_proj.data[3, 0, 0] = torch.nan
     with pytest.raises(InputError, match=r"1\.mlp\.experts\.down_proj: it holds NaN"):
         perclock.convert(model, "nvfp4")
     assert not experts_in(model)
+
+
+@pytest.mark.parametrize("intermediate", [32, 64])
+def test_a_square_stack_lies_as_the_other_does(tmp_path, intermediate):
+    model = tiny_mixture("qwen3_moe", moe_intermediate_size=intermediate)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    edit(tmp_path, lambda t: t.update({n: x.mT.contiguous() for n, x in t.items() if x.ndim == 3}))
+    perclock.convert(model, "nvfp4")
+    assert torch.equal(logits_of(perclock.from_pretrained(tmp_path, "nvfp4")), logits_of(model))
+
+
+def test_a_router_with_a_linear_layer_inside_stays():
+    account = perclock.convert(tiny("hunyuan_v1_moe"), "nvfp4")
+    assert {x.name: x.reason for x in account.left_out}["model.layers.0.mlp.gate.wg"] == "a router"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_adapter_of_experts_is_never_dropped(tmp_path):
+    peft = pytest.importorskip("peft")
+    tiny_mixture("qwen3_moe").save_pretrained(tmp_path / "base")
+    config = peft.LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+    adapted = peft.get_peft_model(perclock.from_pretrained(tmp_path / "base"), config)
+    adapted.save_pretrained(tmp_path / "adapter")
+    expected = logits_of(adapted)
+    assert "merge it first" in str(perclock.convert(adapted, "nvfp4"))
+    assert relative_error(logits_of(adapted), expected) < 0.5
+
+    model = perclock.from_pretrained(tmp_path / "base", "nvfp4")
+    expected = logits_of(model)
+    with pytest.raises(InputError, match="packed ones take no LoRA"):
+        model.load_adapter(str(tmp_path / "adapter"))
+    assert torch.equal(logits_of(model), expected)
+    with pytest.raises(RuntimeError, match="packed ones take no LoRA"):
+        peft.PeftModel.from_pretrained(model, tmp_path / "adapter")
 
 
 def test_fp8_experts_can_be_rounded(tmp_path):

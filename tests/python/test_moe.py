@@ -150,6 +150,7 @@ def test_a_failed_load_names_the_tensor_and_changes_nothing():
     before = module.state_dict()
     for name, tensor, cause in (
         ("4.up_proj.weight", torch.zeros(96, 160), r"4\.up_proj\.weight: expected NVFP4 bytes"),
+        ("0.up_proj.weight_scale", torch.ones(96, 10).to(torch.float8_e5m2), "e5m2"),
         ("4.down_proj.weight_scale_2", torch.tensor(-1.0), r"down\[4\].*global scale"),
     ):
         with pytest.raises(RuntimeError, match=cause):
@@ -188,10 +189,16 @@ def test_bad_input_is_refused_by_name():
 
 
 @pytest.mark.usefixtures("cuda")
-@pytest.mark.parametrize("count", [1, 40, 900])
-def test_one_graph_takes_any_routing_and_new_weights(count):
+@pytest.mark.parametrize(
+    ("count", "dtype"), [(1, "bfloat16"), (40, "float16"), (900, "bfloat16"), (9, "float32")]
+)
+def test_one_graph_takes_any_routing_and_new_weights(count, dtype):
     layers = [Layer("mxfp4", biases=True) for _ in range(2)]
-    module, inputs = module_of(layers[0]), layers[0].inputs(count, top_k=3)
+    module, inputs = (
+        module_of(layers[0]),
+        layers[0].inputs(count, top_k=3, dtype=getattr(torch, dtype)),
+    )
+    torch.ones(2, 2) @ torch.ones(2, 2)  # cuBLAS cannot start in a capture
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         y = module(*inputs)
     for layer in layers:
@@ -200,7 +207,7 @@ def test_one_graph_takes_any_routing_and_new_weights(count):
             inputs[1].copy_(ids)
             graph.replay()
             assert relative_error(y, layer(*inputs)) < 0.005
-            assert torch.equal(y, module(*inputs))
+            assert dtype == "float32" or torch.equal(y, module(*inputs))
 
 
 @pytest.mark.usefixtures("cuda")

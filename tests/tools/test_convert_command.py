@@ -133,6 +133,16 @@ def test_a_layers_experts_are_converted_together_or_not_at_all(perclock, tmp_pat
     assert "only perclock.from_pretrained" in converted(perclock, "stacks", "rest", "--to", "nvfp4")
 
 
+def test_granites_router_stays_and_its_experts_are_never_left_random(perclock, tmp_path):
+    (model := tiny("granitemoe", intermediate_size=32)).save_pretrained(tmp_path / "in")
+    said = converted(perclock, "in", "out", "--to", "nvfp4")
+    assert "router.layer.weight and 1 more: a router" in said
+    assert "input_linear.weight and 3 more: a stack of experts" in said
+    convert(model, "nvfp4")
+    model.save_pretrained(tmp_path / "fp4")
+    assert "only as stacks" in refusal(perclock, "fp4", "back", "--to", "bf16")
+
+
 def test_a_layer_that_transformers_renames_is_still_left_out(perclock, tmp_path):
     pytest.importorskip("compressed_tensors")
     vision = {"hidden_size": 32, "intermediate_size": 48, "image_size": 8, "patch_size": 4}

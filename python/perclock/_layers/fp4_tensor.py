@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from perclock._errors import InputError
 from perclock._layers.arrays import Home, dtype_of, home_of, require
 
+FP4_BLOCKS = {"nvfp4": 16, "mxfp4": 32}
 INPUT_TYPES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
 
 ImageShape = tuple[int, int, int]  # N, K and the length of the packed weights

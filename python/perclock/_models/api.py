@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from perclock._errors import InputError
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._models.account import Conversion
 
 Format = Literal["nvfp4", "mxfp4", "lossless"]
-FP4_BLOCKS = {"nvfp4": 16, "mxfp4": 32}
 _CHOICES = '"nvfp4", "mxfp4" or "lossless"'
 
 

@@ -12,10 +12,11 @@ from torch.nn import Module
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._layers.module import PackedLinear
 from perclock._models import experts
 from perclock._models.account import LeftOut, lines_by_reason
-from perclock._models.api import FP4_BLOCKS, Request
+from perclock._models.api import Request
 from perclock._models.pretrained import converters_of, is_pretrained
 from perclock.moe import Experts
 
@@ -77,6 +78,12 @@ class Choice:
         }
         self._rearranged = _rearranged_names(model)
         names = [*self._modules, *(name for name, _ in model.named_parameters())]
+        in_experts = {
+            name: experts.weight_names(model, name) if request.skip else []
+            for name, each in model.named_modules()
+            if experts.is_experts(each)
+        }
+        names += [f"{name}.{own}" for name, weights in in_experts.items() for own in weights]
         for pattern in request.skip:
             if not any(_native.matches_layer(pattern, name) for name in names):
                 raise InputError(
@@ -88,20 +95,19 @@ class Choice:
             for name, each in model.named_modules()
             if is_linear(each)
         }
-        self.reasons |= {
-            name: self._why_not_experts(each)
-            for name, each in model.named_modules()
-            if experts.is_experts(each)
-        }
+        self.reasons |= {name: self._why_not_experts(name, own) for name, own in in_experts.items()}
         self._modules.clear()  # or the originals would outlive their conversion
 
     def _why_not(self, name: str, layer: Module, dtype: torch.dtype) -> str | None:
         return self._by_design(name, layer) or self._why_it_cannot(name, layer, dtype)
 
-    def _why_not_experts(self, layer: Module) -> str | None:
+    def _why_not_experts(self, name: str, weight_names: list[str]) -> str | None:
+        layer = self._modules[name]
         parameters = dict(layer.named_parameters())
-        if any(self._is_skipped(layer, own_name) for own_name in parameters):
+        if any(self._is_skipped(layer, own_name) for own_name in weight_names):
             return _SKIPPED
+        if name.endswith(".base_layer"):
+            return "an adapter changes these experts; merge it first"
         if any(len(self._holders[_identity(each)]) > 1 for each in parameters.values()):
             return _TIED
         if not self._request.rounds:
@@ -119,7 +125,7 @@ class Choice:
         )
 
     def _by_design(self, name: str, layer: Module) -> str | None:
-        request, parent = self._request, self._modules[name.rpartition(".")[0]]
+        request = self._request
         if self._is_skipped(layer, "weight"):
             return _SKIPPED
         is_head = any(layer is each for each in self._heads) or _native.is_named_as_head(name)
@@ -127,7 +133,7 @@ class Choice:
             return _HEAD
         if len(self._holders[_identity(layer.weight)]) > 1 or f"{name}.weight" in self._tied:
             return _TIED
-        if _native.is_named_as_router(name) and hasattr(parent, "experts"):
+        if any(hasattr(self._modules[each], "experts") for each in _native.router_parents(name)):
             return _ROUTER
         return _ADAPTER if "lora_" in name else None
 
@@ -191,7 +197,7 @@ def left_out_of(
             reason = _SKIPPED
         elif "expert" in name and parameter.ndim > 2:
             reason = f"the experts of {type(module).__name__} have a forward of their own"
-        elif _native.is_named_as_router(layer):
+        elif _native.router_parents(layer):
             reason = _ROUTER
         else:
             reason = f"a weight of {type(module).__name__}, which is no plain linear layer"

@@ -13,7 +13,7 @@ from torch.nn import Module
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import home_of
-from perclock._models.api import FP4_BLOCKS
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._models.pretrained import converters_of
 from perclock._models.rounding import Rounding, largest_magnitude
 from perclock.moe import Experts
@@ -100,6 +100,15 @@ def naming_of(model: Module, name: str, stacks: Stacks) -> Naming:
 
 
 _NAMINGS = Naming(), Naming("w1", "w3", "w2")
+
+
+def weight_names(model: Module, name: str) -> list[str]:
+    """Within a module of experts: of its stacks, and of its matrices in a checkpoint."""
+    module = model.get_submodule(name)
+    naming = naming_of(model, name, stacks_of(module, ""))
+    count = len(module.down_proj) if naming.by_expert else 0
+    matrices = [f"{expert}.{each}.weight" for expert in range(count) for each in naming[:3]]
+    return [*dict(module.named_parameters()), *matrices]
 
 
 def naming_like(own_name: str) -> Naming:

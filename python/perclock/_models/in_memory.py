@@ -8,7 +8,7 @@ from torch.nn import Module
 
 from perclock._errors import InputError
 from perclock._layers.fusion import Tensors
-from perclock._models import choice, decoding, experts, saving
+from perclock._models import adapters, choice, decoding, experts, saving
 from perclock._models.account import Conversion
 from perclock._models.api import Request
 from perclock._models.experts import ExpertsJob
@@ -64,6 +64,8 @@ def run_jobs(
         decoding.install(each)
     replacer = Replacer(model, jobs, request.fuses)
     replacer.run()
+    for each in filter(is_pretrained, model.modules()):
+        adapters.install(each)
     left_out = choice.left_out_of(model, reasons, request.skip) if request.weights else []
     choice.warn_of_large_weights(left_out, bytes_of(model))
     notes = []

@@ -10,10 +10,11 @@ import torch
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._layers.fusion import Tensors
 from perclock._models import choice, experts
 from perclock._models.account import Conversion
-from perclock._models.api import FP4_BLOCKS, Request
+from perclock._models.api import Request
 from perclock._models.checkpoint import Checkpoint, Weight
 from perclock._models.experts import ExpertsJob
 from perclock._models.in_memory import job_of, run_jobs
@@ -88,17 +89,19 @@ class Loading:
         checkpoint, module = self._checkpoint, model.get_submodule(name)
         quantized = [each for each in parts.values() if each.is_quantized]
         held = next((checkpoint.format_of_layer(x) for x in quantized if x.is_fp4), None)
+        if not quantized and any(weight.name == part for part, weight in parts.items()):
+            return False  # transformers joins them first
+        stacks = experts.stacks_of(module, held or str(self._request.weights))
+        usual = experts.naming_of(model, name, stacks)
         if not held and not self._converts(name):
             if quantized:
                 cause = f"experts in {quantized[0].format} can only be rounded, by weights='nvfp4'"
                 raise checkpoint.refusal(quantized[0].name, cause)
+            if stacks.spec is not None:  # transformers would not name a faulty one
+                StoredExperts(checkpoint, parts, stacks, usual)
             return False
-        if not quantized and any(weight.name == part for part, weight in parts.items()):
-            return False  # transformers joins them first
-        stacks = experts.stacks_of(module, held or str(self._request.weights))
         if reason := experts.why_not(stacks):
             raise checkpoint.refusal(quantized[0].name, reason)
-        usual = experts.naming_of(model, name, stacks)
         job = self._jobs[name] = StoredExperts(checkpoint, parts, stacks, usual).job()
         for part, weight in parts.items():
             if weight.name.endswith(f"{part}.weight"):

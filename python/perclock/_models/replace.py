@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from perclock import _native, lossless, mxfp4, nvfp4
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import LayerFacts
 from perclock._models import experts
-from perclock._models.api import FP4_BLOCKS
 from perclock._models.choice import is_conv1d, is_offloaded
 from perclock._models.experts import ExpertsJob
 from perclock._models.rounding import Rounding, largest_magnitude

@@ -192,7 +192,7 @@ def _formats_of(model: Any, state: Tensors) -> tuple[dict[str, str], list[str], 
 
 def _is_router(name: str, module: Any) -> bool:
     """Other engines make it a linear layer."""
-    return _native.is_named_as_router(name) and "weight" in module._parameters
+    return bool(_native.router_parents(name)) and "weight" in module._parameters
 
 
 def _restore(state: Tensors, origin: Origin) -> None:

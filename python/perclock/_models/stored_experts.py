@@ -54,6 +54,8 @@ class StoredExperts:
         part, first = next(iter(parts.items()))
         self._is_stacked = part in _OF_ALL
         self._naming = usual if self._is_stacked else experts.naming_like(part.partition(".")[2])
+        if stacks.is_interleaved and not self._is_stacked:
+            raise checkpoint.refusal(first.name, "this model's experts must be stored in stacks")
         shapes = self._shapes()
         for name, weight in parts.items():
             if name not in shapes:
@@ -109,10 +111,15 @@ class StoredExperts:
         if weight.is_fp4:
             return part_of(stack, expert, spec.experts)
         matrix, (rows, columns) = stack[expert], spec.matrix_shape(projection)
-        # Like transformers, this takes a square one to lie as the model's parameter does.
         is_square = rows == columns and not weight.is_quantized
-        is_transposed = self._stacks.is_transposed if is_square else len(matrix) != rows
-        return matrix.T if is_transposed else matrix
+        return matrix.T if (self._has_k_first() if is_square else len(matrix) != rows) else matrix
+
+    def _has_k_first(self) -> bool:
+        """Of a square stack of floats: as the other stack lies, or else as the model's does."""
+        for name, weight in self._parts.items():
+            if weight.shape[1] != weight.shape[2] and not weight.is_quantized:
+                return weight.shape == self._as_floats(name, weight)
+        return self._stacks.is_transposed
 
     def _whole(self, weight: Weight) -> Any:
         if not weight.is_fp4:

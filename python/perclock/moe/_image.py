@@ -10,6 +10,7 @@ from perclock import _native, mxfp4, nvfp4
 from perclock._errors import InputError
 from perclock._layers.arrays import Home, home_of
 from perclock._layers.fp4 import aligned_dense
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 
 Projection = Literal["gate_up", "down"]
 PROJECTIONS: tuple[Projection, Projection] = "gate_up", "down"
@@ -93,32 +94,41 @@ class Image:
         home, (rows, columns) = self.home, self.spec.matrix_shape(projection)
         with home.current():
             codes = home.empty((rows, columns // 2), "uint8")
-            if self.spec.format == "mxfp4":
-                out: Any = mxfp4.Quantized(codes, home.empty((rows, columns // 32), "uint8"))
-            else:
-                scales = home.empty((rows, columns // 16), "uint8")
-                out = nvfp4.Quantized(codes, scales, home.empty((rows,), "float32"))
+            scales = home.empty((rows, columns // FP4_BLOCKS[self.spec.format]), "uint8")
+            by_row = [home.empty((rows,), "float32")] if self.spec.format == "nvfp4" else []
+            out = FORMATS[self.spec.format].Quantized(codes, scales, *by_row)
             place = self._place(expert, projection)
             _native.moe_unpack(self.spec.shape, place, out._view(home), home.stream())
         return out
 
-    def pack_biases(self, projection: Projection, biases: Any) -> None:
-        """Of all the experts."""
-        home = self.home
-        with home.current():
-            row = home.empty(self.spec.matrix_shape(projection)[:1], "float32")
-            for expert in range(self.spec.experts):
-                row[...] = home.take(biases[expert])
-                place = self._place(expert, projection)
-                _native.moe_pack_biases(self.spec.shape, place, home.address(row), home.stream())
+    def _bias_views(self, projection: Projection) -> list[Any]:
+        """Of all the experts' biases, as float32: the gate's and up's, or else one."""
+        first, rows = (
+            _native.moe_biases(self.spec.shape, projection),
+            self.spec.matrix_shape(projection)[0],
+        )
+        by_expert = self.array[: self.spec.nbytes].reshape(self.spec.experts, -1)
+        view = self.home.view(by_expert, "float32")[:, first // 4 : first // 4 + rows]
+        has_halves = projection == "gate_up" and self.spec.is_gated and not self._interleaved
+        return [view[:, ::2], view[:, 1::2]] if has_halves else [view]
 
-    def bias(self, expert: int, projection: Projection) -> Any:
-        """As float32."""
-        home, place = self.home, self._place(expert, projection)
-        with home.current():
-            out = home.empty(self.spec.matrix_shape(projection)[:1], "float32")
-            _native.moe_unpack_biases(self.spec.shape, place, home.address(out), home.stream())
-        return out
+    def pack_biases(self, projection: Projection, biases: Any) -> None:
+        views = self._bias_views(projection)
+        with self.home.current():
+            for expert in range(self.spec.experts):
+                for view, part in zip(
+                    views, self.home.take(biases[expert]).reshape(len(views), -1), strict=True
+                ):
+                    view[expert] = part
+
+    def biases(self, projection: Projection) -> Any:
+        """A copy, for all the experts."""
+        views, rows = self._bias_views(projection), self.spec.matrix_shape(projection)[0]
+        with self.home.current():
+            out = self.home.empty((self.spec.experts, len(views), rows // len(views)), "float32")
+            for half, view in enumerate(views):
+                out[:, half] = view
+        return out.reshape(-1, rows)
 
 
 def blank_image(spec: Spec, home: Home) -> Any:
@@ -136,11 +146,11 @@ def pack_image(
     """It asks for one matrix at a time, which may lie on the host."""
     with home.current():
         image, flags = Image(spec, blank_image(spec, home), interleaved), 0
-        for expert in range(spec.experts):
+        for projection, values in biases.items():
+            image.pack_biases(projection, values)
+        for expert in range(spec.experts):  # each waits for the stream
             for projection in PROJECTIONS:
                 flags |= image.pack(expert, projection, moved(matrix_of(expert, projection), home))
-    for projection, values in biases.items():
-        image.pack_biases(projection, values)
     ready(home)
     return image.array[: spec.nbytes + flags]
 

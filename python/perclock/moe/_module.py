@@ -28,6 +28,11 @@ from perclock.moe._stored import (
     units_of,
 )
 
+NO_ADAPTERS = (
+    "the adapter changes experts, and packed ones take no LoRA; merge it into the unconverted "
+    'model, or convert with skip="experts"'
+)
+
 
 class Experts(torch.nn.Module):  # type: ignore[misc]
     """A layer's frozen experts, called as `experts(x, ids, weights)` like those of transformers.
@@ -63,8 +68,9 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         self.num_experts = spec.experts
         self.register_buffer("packed_weight", image, persistent=False)
 
-    def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-        return mixture(autocast(x), ids, weights, self.packed_weight, self._text)
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        x = autocast(hidden_states)
+        return mixture(x, top_k_index, top_k_weights, self.packed_weight, self._text)
 
     @property
     def prepared(self) -> Prepared:
@@ -123,8 +129,8 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
             if self.packed_weight.is_meta:
                 stored[name] = torch.empty(shape, dtype=dtype, device="meta")
                 continue
-            rows = [self._image().bias(expert, each) for expert in range(self.num_experts)]
-            stored[name] = torch.stack(rows).to("cpu" if to_host else rows[0].device, dtype)
+            biases = self._image().biases(each).to(dtype)
+            stored[name] = biases.cpu() if to_host else biases
         return stored
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -148,6 +154,9 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         given = {name: state[prefix + name] for name in names if prefix + name in state}
         missing += [prefix + name for name in names if name not in given]
         unexpected += [x for x in state if x.startswith(prefix) and x[len(prefix) :] not in given]
+        errors += [f"{x}: {NO_ADAPTERS}" for x in state if x.startswith(prefix) and ".lora_" in x][
+            :1
+        ]
         assigns = metadata.get("assign_to_params_buffers", False)
         if given and self.packed_weight.is_meta and not assigns:
             warnings.warn(

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from perclock._layers.captures import note_capture
 from perclock._layers.linear import TYPES
 from perclock._layers.operators import image_of
 from perclock.moe._forward import check_shapes, launch, plan_for
-from perclock.moe._image import Image, Projection, Spec, spec_of
+from perclock.moe._image import PROJECTIONS, Image, Projection, Spec, spec_of
 
 
 def activate(spec: Spec, sums: Tensor) -> Tensor:
@@ -63,9 +63,11 @@ def _activation_gradient(spec: Spec, sums: Tensor, grad: Tensor) -> Tensor:
 class _Dequantized:
     """One expert, for the CPU and for gradients. It takes and gives float32 or float64."""
 
-    def __init__(self, image: Image, expert: int, dtype: torch.dtype) -> None:
+    def __init__(
+        self, image: Image, biases: dict[Projection, Tensor], expert: int, dtype: torch.dtype
+    ) -> None:
         def layer(projection: Projection) -> tuple[Tensor, Tensor | int]:
-            bias = image.bias(expert, projection) if image.spec.has_biases else 0
+            bias = biases[projection][expert] if biases else 0
             return image.matrix(expert, projection)._values().to(dtype), bias
 
         self._spec = image.spec
@@ -88,17 +90,35 @@ def _product(x: Tensor, weights: Tensor) -> Tensor:
         return (x.to(weights.dtype) @ weights).to(x.dtype)
 
 
+class _Slots(NamedTuple):
+    """Those that an expert computes. With a mask, it keeps only some."""
+
+    index: Tensor
+    tokens: Tensor
+    mask: Tensor | None
+
+    def put(self, rows: Tensor, values: Tensor) -> None:
+        rows[self.index] = values if self.mask is None else values.where(self.mask, rows)
+
+
 def _by_expert(
     x: Tensor, ids: Tensor, image: Tensor, spec: Spec
-) -> Iterator[tuple[_Dequantized, Tensor, Tensor]]:
-    """Each expert that has tokens, with its slots and their tokens. It waits for the GPU."""
+) -> Iterator[tuple[_Dequantized, _Slots]]:
+    """A graph cannot wait for the routing, so there every expert computes every slot."""
     # Like the kernels, a CPU takes the weights unrounded. A GPU would lose its tensor cores.
     dtype = x.dtype if x.is_cuda and x.dtype == torch.bfloat16 else _wide(x).dtype
     packed, flat = Image(spec, image_of(image)), ids.flatten()
-    for expert in flat.unique().tolist():
+    biases = {each: packed.biases(each) for each in PROJECTIONS if spec.has_biases}
+    if is_captured := x.is_cuda and torch.cuda.is_current_stream_capturing():
+        note_capture(image)
+    for expert in range(spec.experts) if is_captured else flat.unique().tolist():
         if 0 <= expert < spec.experts:
-            slots = (flat == expert).nonzero()[:, 0]
-            yield _Dequantized(packed, expert, dtype), slots, slots // ids.shape[-1]
+            mask = flat == expert
+            index = (
+                torch.arange(len(flat), device=x.device) if is_captured else mask.nonzero()[:, 0]
+            )
+            slots = _Slots(index, index // ids.shape[-1], mask[:, None] if is_captured else None)
+            yield _Dequantized(packed, biases, expert, dtype), slots
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -134,10 +154,10 @@ def mixture(x: Tensor, ids: Tensor, weights: Tensor, image: Tensor, spec: str) -
             note_capture(image)
         return y
 
-    rows, shares = _wide(x), _wide(weights).reshape(-1, 1)
+    rows, shares = _wide(x), weights.reshape(-1, 1).to(_wide(x).dtype)
     outputs = rows.new_zeros(ids.numel(), about.hidden)
-    for expert, slots, tokens in _by_expert(x, ids, image, about):
-        outputs[slots] = expert.output(expert.sums(rows[tokens])) * shares[slots].to(rows.dtype)
+    for expert, slots in _by_expert(x, ids, image, about):
+        slots.put(outputs, expert.output(expert.sums(rows[slots.tokens])) * shares[slots.index])
     return _sum_of_slots(outputs, x, ids.shape[-1])
 
 
@@ -149,10 +169,10 @@ def _gradients(
     about, rows, grads = spec_of(spec), _wide(x), _wide(grad)
     shares = weights.reshape(-1, 1).to(rows.dtype)
     of_slots, of_shares = rows.new_zeros(ids.numel(), about.hidden), rows.new_zeros(ids.shape)
-    for expert, slots, tokens in _by_expert(x, ids, image, about):
-        sums = expert.sums(rows[tokens])
-        of_shares.view(-1)[slots] = (expert.output(sums) * grads[tokens]).sum(1)
-        of_slots[slots] = expert.input_gradient(sums, grads[tokens] * shares[slots])
+    for expert, slots in _by_expert(x, ids, image, about):
+        sums, own = expert.sums(rows[slots.tokens]), grads[slots.tokens]
+        slots.put(of_shares.view(-1, 1), (expert.output(sums) * own).sum(1, keepdim=True))
+        slots.put(of_slots, expert.input_gradient(sums, own * shares[slots.index]))
     return _sum_of_slots(of_slots, x, ids.shape[-1]), of_shares.to(weights.dtype)
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from perclock._errors import InputError
+from perclock._layers.arrays import dtype_of
+from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._layers.fusion import Tensors
 from perclock.moe._image import FORMATS, PROJECTIONS, Projection, Spec, joined, part_of
 
@@ -47,7 +49,7 @@ def units_of(spec: Spec, naming: Naming) -> Iterator[Unit]:
     is_nvfp4, count = spec.format == "nvfp4", spec.experts
     for projection in PROJECTIONS:
         (rows, columns), name = spec.matrix_shape(projection), stack_name(spec, projection)
-        blocks = columns // (16 if is_nvfp4 else 32)
+        blocks = columns // FP4_BLOCKS[spec.format]
         if not naming.by_expert:
             shapes: dict[str, tuple[int, ...]] = {
                 f"{name}_blocks": (count, rows, blocks, 16),
@@ -104,7 +106,9 @@ def check_stored(name: str, tensor: Any, unit: Unit, spec: Spec) -> None:
     if not isinstance(tensor, Tensor):
         raise InputError(f"{name}: expected a tensor, and this is a {type(tensor).__name__}")
     shape, found = unit.shapes[name], tuple(tensor.shape)
-    if shape and (found != shape or tensor.itemsize != 1):
+    own = "float8_e4m3fn" if spec.format == "nvfp4" else "float8_e8m0fnu"
+    types = "uint8", own if "scale" in name else "float4_e2m1fn_x2"
+    if shape and (found != shape or dtype_of(tensor) not in types):
         raise InputError(
             f"{name}: expected {spec.format.upper()} bytes of the shape {shape}, "
             f"and it is {tensor.dtype} of {found}"

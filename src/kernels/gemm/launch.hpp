@@ -10,7 +10,7 @@
 
 namespace perclock::internal {
 
-/// Of a kernel that calls `ptx::wait_for_previous_grid` before it touches global memory.
+/// Unless it is never a dependent launch, the kernel must call `ptx::wait_for_previous_grid`.
 struct GemmLaunch {
   const char* what;  ///< for errors
   const void* kernel;

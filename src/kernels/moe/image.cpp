@@ -32,15 +32,18 @@ packed::Layout Layout::matrix(Projection projection) const {
   return {.rows = (is_gated ? 2 : 1) * intermediate, .columns = hidden, .kind = kind};
 }
 
+std::size_t Layout::offset(Projection projection) const {
+  return projection == Projection::down ? projection_bytes(*this, Projection::gate_up) : 0;
+}
+
 std::size_t Layout::expert_bytes() const {
   return projection_bytes(*this, Projection::gate_up) + projection_bytes(*this, Projection::down);
 }
 
 Stack Layout::stack(std::byte* image, Projection projection) const {
   const packed::Layout one = matrix(projection);
-  if (projection == Projection::down) image += projection_bytes(*this, Projection::gate_up);
-  return {one.format().weights(image, one.rows, one.columns), expert_bytes(), one.scales(),
-          has_biases ? one.bytes() : 0};
+  return {one.format().weights(image + offset(projection), one.rows, one.columns), expert_bytes(),
+          one.scales(), has_biases ? one.bytes() : 0};
 }
 
 Layout layout_of(Fp4Kind kind, std::int64_t experts, std::int64_t hidden, std::int64_t intermediate,
@@ -105,18 +108,6 @@ void pack_biases(const Layout& layout, const Place& place, const std::vector<flo
   for (int row = 0; row < image.layout.rows; ++row) ordered[row] = biases.at(order.source(row));
   packed::copy_and_wait(image.bytes + image.layout.bytes(), ordered.data(),
                         sizeof(float) * ordered.size(), stream);
-}
-
-std::vector<float> unpack_biases(const Layout& layout, const Place& place,
-                                 std::optional<Stream> stream) {
-  const packed::Image image = image_at(layout, place);
-  const packed::RowOrder order = order_at(layout, place);
-  std::vector<float> ordered(image.layout.rows);
-  packed::copy_and_wait(ordered.data(), image.bytes + image.layout.bytes(),
-                        sizeof(float) * ordered.size(), stream);
-  std::vector<float> biases(ordered.size());
-  for (int row = 0; row < image.layout.rows; ++row) biases[order.source(row)] = ordered[row];
-  return biases;
 }
 
 }  // namespace perclock::internal::experts

@@ -27,6 +27,7 @@ struct Layout {
   bool fits_f16 = true;
 
   packed::Layout matrix(Projection projection) const;
+  std::size_t offset(Projection projection) const;  ///< within an expert
   std::size_t expert_bytes() const;
   std::size_t bytes() const { return experts * expert_bytes(); }
   Stack stack(std::byte* image, Projection projection) const;
@@ -60,7 +61,5 @@ void unpack_matrix(const Layout& layout, const Place& place, const Fp4Matrix& ou
 
 void pack_biases(const Layout& layout, const Place& place, const std::vector<float>& biases,
                  std::optional<Stream> stream);
-std::vector<float> unpack_biases(const Layout& layout, const Place& place,
-                                 std::optional<Stream> stream);
 
 }  // namespace perclock::internal::experts

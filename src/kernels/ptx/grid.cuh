@@ -7,7 +7,8 @@
 namespace perclock::internal::ptx {
 
 /// Until the kernel before this one has ended, and its writes are visible. Before that a thread may
-/// only prefetch into L2, which never holds a stale line. Afterwards it must not use
+/// only prefetch into L2, which never holds a stale line, or read what that kernel cannot write, as
+/// in moe/grouped.hpp. Afterwards it must not use
 /// `ld.global.nc`, which the compiler may move to before the wait.
 __device__ inline void wait_for_previous_grid() {
 #if __CUDA_ARCH__ >= 900

@@ -42,6 +42,15 @@ bool is_in_a_block(const std::string& layer) {
   return std::regex_search(layer, number);
 }
 
+// Given these models' experts one by one, transformers 5.17 leaves them random.
+bool reads_only_stacks(const std::string& model_type) {
+  constexpr auto families =
+      name_list("diffusion_gemma", "gemma4", "gpt_oss", "granitemoe", "hy_v4", "inkling", "llama4",
+                "mistral4", "openai_privacy_filter", "qwen3_vl_moe", "zaya");
+  return std::ranges::any_of(families,
+                             [&](std::string_view x) { return model_type.starts_with(x); });
+}
+
 bool is_fp4(const Weight& weight) { return weight.element == DType::e2m1; }
 
 bool is_of_an_expert(const std::string& name) { return matches_layer("experts", name); }
@@ -158,7 +167,8 @@ class Planner {
   std::optional<std::string> why_not_quantized(const ConvertStep& step) const {
     const Weight& weight = step.weight;
     const std::string layer = step.layer();
-    const bool is_expert = is_of_an_expert(weight.name);
+    const bool is_expert =
+        is_of_an_expert(weight.name) || (weight.shape.size() > 2 && matches_layer("*moe", layer));
     if (is_expert && (weight.shape.size() > 2 || weight.name.ends_with("bias")))
       return stacks_need_python;
     if (is_expert && weight.shape[0] % block() != 0)
@@ -167,9 +177,10 @@ class Planner {
     if (is_embedding(layer)) return "an embedding";
     if (is_named_as_head(layer)) return "the output head";
     if (!is_in_a_block(layer)) return "outside the numbered blocks";
-    const std::string parent = layer.substr(0, layer.rfind('.') + 1);
-    if (is_named_as_router(layer) && !checkpoint_.starting_with(parent + "experts.").empty())
-      return "a router";
+    const auto has_experts = [&](const std::string& parent) {
+      return parent.ends_with("moe") || !checkpoint_.starting_with(parent + ".experts.").empty();
+    };
+    if (std::ranges::any_of(router_parents(layer), has_experts)) return "a router";
     if (weight.shape[step.transposes ? 0 : 1] % block() != 0 || product(weight.shape) == 0)
       return formatted("K is no multiple of {}", block());
     if (has_fp4_ && !is_fp4(weight)) return "the source keeps it wider";
@@ -196,6 +207,13 @@ class Planner {
       if (!is_quantized) return;
     } else if (!is_quantized && (weight.format == WeightFormat::bf16 || is_skipped(weight))) {
       return;
+    }
+    if (request_.target == WeightFormat::bf16 && is_of_an_expert(weight.name) &&
+        reads_only_stacks(model_type_)) {
+      throw refusal(
+          weight.name,
+          formatted("transformers reads the experts of {} only as stacks, which this cannot make",
+                    model_type_));
     }
     step.transposes = is_conv && is_fp4(weight);
     Extents shape = weight.shape;
