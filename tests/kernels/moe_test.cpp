@@ -139,10 +139,10 @@ TEST_P(CudaExperts, TakeMoreTilesThanBlocksAndMoreSlotsThanALaunch) {
 TEST_P(CudaExperts, ANanTouchesNoOtherToken) {
   const ExpertsCase layer({.activation = clamped_swiglu}, random_);
   RoutedTokens tokens = layer.tokens(random_ids(2 * 50, 4), 2, bf16, random_);
-  tokens.ids[2 * 9] = -1;
+  tokens.ids[18] = -1;
   std::vector<std::uint16_t> clean = layer.run(tokens, GetParam());
   tokens.x[96 * 20 + 5] = NAN;
-  tokens.weights[2 * 9] = NAN;
+  tokens.weights[18] = NAN;
   const std::vector<std::uint16_t> found = layer.run(tokens, GetParam());
   for (std::size_t i = 0; i < found.size(); ++i)
     ASSERT_TRUE(i / 96 == 20 ? std::isnan(decode(bf16, found[i])) : found[i] == clean[i]) << i;

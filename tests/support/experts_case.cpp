@@ -83,8 +83,9 @@ ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random) : size
         Array{kept_on_gpu(biases[0], memory), DType::f32, {sizes.experts, rows[0]}};
     options.down_bias = Array{biases[1].data(), DType::f32, {sizes.experts, rows[1]}};
   }
-  prepared_ = sizes.is_mx ? moe::prepare(mx[0], mx[1], nullptr, options)
-                          : moe::prepare(nv[0], nv[1], nullptr, options);
+  prepared_ =
+      std::make_unique<moe::Prepared>(sizes.is_mx ? moe::prepare(mx[0], mx[1], nullptr, options)
+                                                  : moe::prepare(nv[0], nv[1], nullptr, options));
 }
 
 RoutedTokens ExpertsCase::tokens(std::vector<std::int64_t> ids, int top_k, DType type,
@@ -109,10 +110,10 @@ std::vector<std::uint16_t> ExpertsCase::run(const RoutedTokens& tokens,
   std::vector<std::uint16_t> bits(count * hidden, 0xFFFF);
   std::vector<DeviceMemory> memory;
   moe::ForwardOptions options{variant};
-  options.workspace_bytes = moe::choose(prepared(), count, tokens.top_k, options).workspace_bytes;
+  options.workspace_bytes = moe::choose(*prepared_, count, tokens.top_k, options).workspace_bytes;
   options.workspace = kept_on_gpu(std::vector<std::uint8_t>(options.workspace_bytes, 0xFF), memory);
   const Array y{kept_on_gpu(bits, memory), tokens.type, {count, hidden}};
-  moe::forward({kept_on_gpu(x, memory), tokens.type, {count, hidden}, {stride, 1}}, prepared(),
+  moe::forward({kept_on_gpu(x, memory), tokens.type, {count, hidden}, {stride, 1}}, *prepared_,
                {kept_on_gpu(tokens.ids, memory), DType::int64, {count, tokens.top_k}},
                {kept_on_gpu(tokens.weights, memory), DType::f32, {count, tokens.top_k}}, y, nullptr,
                options);

@@ -32,8 +32,6 @@ class ExpertsCase {
  public:
   ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random);
 
-  const moe::Prepared& prepared() const { return *prepared_; }
-
   /// Gives them random values and weights.
   RoutedTokens tokens(std::vector<std::int64_t> ids, int top_k, DType type,
                       std::mt19937& random) const;
@@ -61,7 +59,7 @@ class ExpertsCase {
   ExpertsSizes sizes_;
   std::vector<Matrix> gate_up_;
   std::vector<Matrix> down_;
-  std::optional<moe::Prepared> prepared_;
+  std::unique_ptr<moe::Prepared> prepared_;
 };
 
 }  // namespace perclock::internal

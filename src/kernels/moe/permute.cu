@@ -38,8 +38,8 @@ __device__ Starts exclusive_block_scan(const Starts& own) {
   if (lane == 31) warp_totals[warp] = sums;
   __syncthreads();
   const Starts lower = lane < warp ? warp_totals[lane] : Starts{};
-  return {sums.row - own.row + __reduce_add_sync(~0U, lower.row),
-          sums.group - own.group + __reduce_add_sync(~0U, lower.group)};
+  const auto total = [](int value) { return static_cast<int>(__reduce_add_sync(~0U, value)); };
+  return {sums.row - own.row + total(lower.row), sums.group - own.group + total(lower.group)};
 }
 
 // Equal groups waste less than full ones and a rest, since each dequantizes all of the weights.
@@ -55,7 +55,8 @@ __device__ void write_groups(Group* to, int groups, int expert, int first, int c
 __device__ void copy_tokens(const SortParams& params, int first_token, int tokens) {
   const int top_k = params.routing.top_k;
   const int vectors = params.sorted.padded_columns() / vector_columns;
-  for (auto i = static_cast<int>(threadIdx.x); i < tokens * vectors; i += blockDim.x) {
+  for (auto i = static_cast<int>(threadIdx.x); i < tokens * vectors;
+       i += static_cast<int>(blockDim.x)) {
     const int token = first_token + i / vectors;
     const int column = i % vectors * vector_columns;
     const uint4 values =

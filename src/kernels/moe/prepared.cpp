@@ -19,9 +19,9 @@ void check_dense(const char* what, const Array& array, std::int64_t rows, std::i
     throw InputError(formatted("{}: it must be contiguous", what));
 }
 
-void check_bias(const char* what, const std::optional<Array>& bias, int count, int rows) {
+void check_bias(const char* what, const std::optional<Array>& bias, int count, int width) {
   if (!bias) return;
-  check_dense(what, *bias, count, rows);
+  check_dense(what, *bias, count, width);
   if (bias->dtype != DType::bf16 && bias->dtype != DType::f16 && bias->dtype != DType::f32)
     throw InputError(
         formatted("{}: expected bf16, f16 or f32, and it is {}", what, name_of(bias->dtype)));
