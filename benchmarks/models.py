@@ -1,10 +1,11 @@
 """A model of Llama-3.1-8B's dimensions in transformers: loading, generating and prefill.
 
-    python3 benchmarks/models.py [--batch 1 16] [--folder DIR]
+    python3 benchmarks/models.py [--batch 1 16] [--models bf16 lossless] [--folder DIR]
 
 It needs a GPU of 60 GB or more, and 17 GB of disk. The weights are random, and the head is BF16.
 Each model has a process of its own, so that they compile at once. They are timed in turns.
 The baseline is BF16 as transformers loads and runs it. BF16 also runs in perclock's loop.
+With `--models`, the first one is the baseline, and only compiled generating is timed.
 """
 
 import argparse
@@ -97,14 +98,14 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def run_together(folder: Path, batches: list[int]) -> Iterator[Figure]:
+def run_together(folder: Path, batches: list[int], models: list[str]) -> Iterator[Figure]:
     with ExitStack() as stack:
-        workers = {(x, n): stack.enter_context(new_process()) for x in MODELS for n in batches}
+        workers = {(x, n): stack.enter_context(new_process()) for x in models for n in batches}
         costs = {key: each.submit(loading_costs, folder, key[0]) for key, each in workers.items()}
         compiled = [
             each.submit(tokens_per_s, folder, *key, "compiled") for key, each in workers.items()
         ]
-        for weights in MODELS[2:]:
+        for weights in (each for each in models if each in MODELS[2:]):
             seconds, size, gpu, host = costs[weights, batches[0]].result()
             yield (
                 f"{weights}: {size / 1e9:.2f} GB, loaded in {seconds:.0f} s with at most "
@@ -119,22 +120,25 @@ def run_together(folder: Path, batches: list[int]) -> Iterator[Figure]:
             return float(worker.submit(tokens_per_s, folder, weights, batch, mode).result())
 
         for batch in batches:
-            for mode in ["compiled", "eager", *(["prefill"] if batch == 1 else [])]:
+            modes = ["compiled", "eager", *(["prefill"] if batch == 1 else [])]
+            for mode in modes if BASELINE in models else modes[:1]:
                 runs: dict[str, Callable[[], float]] = {
                     x: functools.partial(run, x, batch, mode)
-                    for x in MODELS
+                    for x in models
                     if x != "bf16" or mode == "compiled"
                 }
                 yield from speedups(in_turns(runs, 3), mode, batch)
 
 
 def speedups(speeds: dict[str, float], mode: str, batch: int) -> Iterator[Figure]:
+    baseline = next(iter(speeds))
     for weights, speed in speeds.items():
-        ratio = speed / speeds[BASELINE]
+        ratio = speed / speeds[baseline]
         text = f"{weights}, {mode}, batch {batch}: {speed:.1f} tokens/s, {ratio:.2f}×"
-        if "bf16" in speeds and weights in MODELS[2:]:
+        if baseline != "bf16" and "bf16" in speeds and weights in MODELS[2:]:
             text += f", and {speed / speeds['bf16']:.2f}× BF16 in the same loop"
-        yield text, ratio >= LEAST_SPEEDUPS.get((mode, batch, weights), 0)
+        least = LEAST_SPEEDUPS.get((mode, batch, weights), 0) if baseline == BASELINE else 1
+        yield text, ratio >= least
 
 
 def llama(args: argparse.Namespace) -> Iterator[Figure]:
@@ -143,14 +147,16 @@ def llama(args: argparse.Namespace) -> Iterator[Figure]:
         if not (folder / "config.json").exists():
             with new_process() as writer:
                 writer.submit(write_checkpoint, folder).result()
-        at_once = max(torch.cuda.get_device_properties().total_memory // 60_000_000_000, 1)
+        memory = torch.cuda.get_device_properties().total_memory
+        at_once = max(memory // (15_000_000_000 * len(args.models)), 1)
         for first in range(0, len(args.batch), at_once):
-            yield from run_together(folder, args.batch[first : first + at_once])
+            yield from run_together(folder, args.batch[first : first + at_once], args.models)
 
 
 def main() -> int:
     parser = parser_for(__doc__, [llama])
     parser.add_argument("--batch", type=int, nargs="+", default=[1, 16])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--folder", type=Path, help="keeps the checkpoint, for another run")
     args = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, transformers {transformers.__version__}")

@@ -8,9 +8,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "perclock/error.hpp"
+#include "perclock/nvfp4.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal {
@@ -48,7 +50,7 @@ struct PackOptions {
 };
 
 /// Onto the current GPU, from a bf16 or e4m3 matrix that lies there or on the host, and may be
-/// freed afterwards. It waits for the stream, and the host's cores do the work.
+/// freed afterwards. It waits for the stream. The work is done where the matrix lies.
 PERCLOCK_API Packed pack(const Array& weights, Stream stream, const PackOptions& options = {});
 
 /// From and to the host's memory. It needs no GPU, and `linear` cannot use the result.
@@ -64,9 +66,12 @@ struct LinearOptions {
   std::optional<Array> bias = {};  ///< N values of the output's type
 
   /// Scratch memory, for one stream at a time. It may be uninitialised. Without it, a call
-  /// allocates what it needs from CUDA's stream-ordered pool.
+  /// allocates what it needs from CUDA's stream-ordered pool, and `wgmma` does without stream-K.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
+
+  std::string variant = "auto";               ///< or "mma", "wgmma" or "expand"
+  std::optional<bool> dependent_launch = {};  ///< for `wgmma`, as in nvfp4::LinearOptions
 };
 
 /// out (M×N, contiguous, bf16 or f16) = x · weightsᵀ + bias. `x` is bf16, or for e4m3 weights also
@@ -75,7 +80,13 @@ struct LinearOptions {
 PERCLOCK_API void linear(const Array& x, const Packed& weights, const Array& out, Stream stream,
                          const LinearOptions& options = {});
 
-/// What `linear` needs with these arguments: none up to M = 16. It looks only at shapes and types.
+using nvfp4::Choice;
+
+/// What `linear` would do with these arguments. It looks only at their shapes, strides and types.
+PERCLOCK_API Choice choose(const Array& x, const Packed& weights, const Array& out,
+                           const LinearOptions& options = {});
+
+/// That choice's: none up to M = 16.
 PERCLOCK_API std::size_t workspace_bytes(const Array& x, const Packed& weights, const Array& out,
                                          const LinearOptions& options = {});
 

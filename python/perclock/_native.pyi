@@ -257,7 +257,9 @@ class LosslessWeights:
     scale_bytes: tuple[int, int]
     def __init__(self, shape: _ImageShape, image: int, gpu: int | None, /) -> None: ...
     def unpack(self, out: int, stream: int | None, /) -> None: ...
-    def workspace_bytes(self, tokens: int, x_type: str, y_type: str, has_bias: bool, /) -> int: ...
+    def choose(
+        self, tokens: int, stride: int, x_type: str, y_type: str, has_bias: bool, variant: str, /
+    ) -> tuple[str, str, str, int]: ...
     def linear(
         self,
         x: tuple[int, str, int, int, int],
@@ -265,6 +267,8 @@ class LosslessWeights:
         y_type: str,
         bias: int | None,
         workspace: tuple[int, int],
+        variant: str,
+        dependent_launch: bool | None,
         stream: int,
         /,
     ) -> None: ...

@@ -23,23 +23,23 @@ std::size_t pack_matrix(const MatrixView& view, std::int64_t columns, std::optio
   const Array weights = array_of(view, columns);
   PackOptions options{.compress = compress};
   if (scales) options.scales = Array{std::bit_cast<void*>(*scales), DType::f32, {weights.shape[0]}};
-  lossless::Image image;
-  {
-    const nb::gil_scoped_release unlocked;
-    image = pack_to_host(weights, stream_of(queue), options);
-  }
-  auto* const out = std::bit_cast<std::byte*>(nb::cast<Address>(allocate(length_of(image))));
-  const std::size_t bytes = image.layout.bytes();
+  const auto allocate_image = [&](const lossless::Image& image) {
+    const nb::gil_scoped_acquire locked;
+    const auto address = nb::cast<Address>(allocate(length_of(image)));
+    return lossless::borrowed(image, std::bit_cast<std::byte*>(address)).bytes;
+  };
   const nb::gil_scoped_release unlocked;
+  const std::optional<Stream> source = stream_of(queue);
   if (const std::optional<Stream> stream = stream_of(target)) {
-    ready_lossless_gpu();
-    check_cuda(cudaMemcpyAsync(out, image.bytes.get(), bytes, cudaMemcpyDefault, *stream),
-               "copying packed weights");
-    check_cuda(cudaStreamSynchronize(*stream), "copying packed weights");
-  } else {
-    std::copy_n(image.bytes.get(), bytes, out);
+    if (source && source != stream) {
+      check_can_wait(*source);
+      check_cuda(cudaStreamSynchronize(*source), "reading weights");
+    }
+    return pack_to_gpu(weights, *stream, options, allocate_image).layout.bytes();
   }
-  return bytes;
+  const lossless::Image image = pack_to_host(weights, source, options);
+  std::copy_n(image.bytes.get(), image.layout.bytes(), allocate_image(image).get());
+  return image.layout.bytes();
 }
 
 class PackedHandle {
@@ -60,20 +60,25 @@ class PackedHandle {
                    std::bit_cast<Stream>(queue.value_or(0)));
   }
 
-  std::size_t workspace(std::int64_t tokens, const std::string& x_type, const std::string& y_type,
-                        bool has_bias) const {
-    LosslessOptions options;
+  auto choose(std::int64_t tokens, std::int64_t stride, const std::string& x_type,
+              const std::string& y_type, bool has_bias, const std::string& variant) const {
+    LosslessOptions options{.variant = variant};
     if (has_bias) options.bias = Array{nullptr, type_of(y_type), {layout().rows}};
-    return workspace_bytes({nullptr, type_of(x_type), {tokens, layout().columns}}, packed_,
-                           {nullptr, type_of(y_type), {tokens, layout().rows}}, options);
+    const nvfp4::Choice choice =
+        choose_linear({nullptr, type_of(x_type), {tokens, layout().columns}, {stride, 1}}, packed_,
+                      {nullptr, type_of(y_type), {tokens, layout().rows}}, options);
+    return std::tuple(choice.variant, choice.plan, choice.reason, choice.workspace_bytes);
   }
 
   void linear(const MatrixView& view, Address out, const std::string& y_type,
               std::optional<Address> bias, std::tuple<Address, std::size_t> scratch,
+              const std::string& variant, std::optional<bool> dependent_launch,
               Address stream) const {
     const Array x = array_of(view, layout().columns);
     LosslessOptions options{.workspace = std::bit_cast<void*>(std::get<0>(scratch)),
-                            .workspace_bytes = std::get<1>(scratch)};
+                            .workspace_bytes = std::get<1>(scratch),
+                            .variant = variant,
+                            .dependent_launch = dependent_launch};
     if (bias) options.bias = Array{std::bit_cast<void*>(*bias), type_of(y_type), {layout().rows}};
     launch_linear(x, packed_,
                   {std::bit_cast<void*>(out), type_of(y_type), {x.shape[0], layout().rows}},
@@ -103,9 +108,9 @@ void bind_lossless(nb::module_& module) {
       .def_prop_ro("scale_bytes", &PackedHandle::scale_bytes)
       .def_prop_ro("is_compressed", &PackedHandle::is_compressed)
       .def("unpack", &PackedHandle::unpack, nb::arg(), nb::arg().none())
-      .def("workspace_bytes", &PackedHandle::workspace)
+      .def("choose", &PackedHandle::choose)
       .def("linear", &PackedHandle::linear, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg(), nb::arg());
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace perclock::internal

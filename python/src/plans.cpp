@@ -9,6 +9,7 @@
 #include "interpreter.hpp"
 #include "kernels/fp4/device_caps.hpp"
 #include "kernels/fp4/linear.hpp"
+#include "kernels/lossless/gpu.hpp"
 #include "kernels/lossless/linear.hpp"
 
 namespace perclock::internal {
@@ -72,7 +73,7 @@ void bind_plans(nb::module_& module) {
     if (for_fp4) {
       current_device_caps(/*with_native_kernels=*/quantizes_x);
     } else {
-      ready_lossless_gpu();
+      lossless::current_gpu_for(DType::bf16);
     }
   });
 }

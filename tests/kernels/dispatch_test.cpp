@@ -158,7 +158,7 @@ TEST(Dispatch, GivesWeightsWithWideScalesToTheOneVariantThatHoldsThem) {
 WgmmaOccupancy h200() {
   return {132,
           233'472,
-          nvfp4_format().tile_bytes,
+          wgmma_format_of(nvfp4_format()),
           {72, 74, 77, 96, 128, 168},
           {{{132, 66, 39, 30, 22, 17, 15, 15},
             {264, 132, 79, 62, 47, 39, 32, 30},
@@ -173,8 +173,8 @@ TEST(Plans, FitTheCardForAnyShape) {
     };
     const LinearProblem problem{extent(), extent(), (extent() + 15) / 16 * 16};
     for (int panels = 0; panels <= 5; ++panels) {
-      const WgmmaPlan plan =
-          plan_wgmma(problem, h200(), panels > 0 ? std::optional(panels) : std::nullopt);
+      const WgmmaPlan plan = plan_wgmma({problem.m, problem.n, problem.k, problem.has_workspace},
+                                        h200(), panels > 0 ? std::optional(panels) : std::nullopt);
       RC_ASSERT(plan.shared_bytes() <= 227 * 1024);
       RC_ASSERT(plan.stages >= 3);
       RC_ASSERT(panels == 0 || plan.panels == panels);

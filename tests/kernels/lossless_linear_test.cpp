@@ -4,7 +4,11 @@
 
 #include "base/cuda/runtime.hpp"
 #include "base/format.hpp"
+#include "kernels/lossless/dispatch.hpp"
 #include "kernels/lossless/fused.hpp"
+#include "kernels/lossless/gpu.hpp"
+#include "kernels/lossless/packed.hpp"
+#include "kernels/lossless/wgmma.hpp"
 #include "support/checked_product.hpp"
 #include "support/dense_weights.hpp"
 #include "support/real_devices.hpp"
@@ -21,6 +25,7 @@ struct Tokens {
   DType y_type = type;
   bool has_bias = false;
   std::int64_t padding = 0;
+  const char* variant = "auto";
 };
 
 class CudaLossless : public testing::TestWithParam<DType> {
@@ -58,7 +63,9 @@ class CudaLossless : public testing::TestWithParam<DType> {
       const api::Packed packed = api::pack(weights.array(), nullptr, weights.options(compress));
       compressed_ += packed.is_compressed() ? 1 : 0;
       it.poison();
-      api::linear(on_gpu, packed, it.y, nullptr, {it.bias});
+      api::LinearOptions options{it.bias};
+      if (packed.is_compressed()) options.variant = tokens.variant;
+      api::linear(on_gpu, packed, it.y, nullptr, options);
       EXPECT_EQ(it.first_wrong(bound), "")
           << formatted("{}x{}x{}, {} to {}, compressed: {}", tokens.m, weights.rows, k,
                        name_of(tokens.type), name_of(tokens.y_type), packed.is_compressed());
@@ -91,12 +98,45 @@ TEST_P(CudaLossless, UnpacksEveryPatternAndAnyValues) {
   }
 }
 
+TEST_P(CudaLossless, PacksToTheSameBytesAsTheHost) {
+  int coded = 0;
+  const auto expect_same = [&](const DenseWeights& weights) {
+    const DeviceMemory memory = copy_to_device(weights.bytes.data(), weights.bytes.size());
+    // The narrower one's rows are strided.
+    for (const std::int64_t k : {weights.columns, (weights.columns * 9 + 9) / 10}) {
+      Array given = weights.array();
+      given.shape[1] = k;
+      given.strides = {weights.columns, 1};
+      const lossless::Image expected = pack_to_host(given, std::nullopt, weights.options());
+      given.data = memory.get();
+      const auto packed = pack_weights(given, nullptr, weights.options());
+      std::vector<std::byte> bytes(packed->layout().bytes());
+      check_cuda(
+          cudaMemcpy(bytes.data(), packed->image().bytes.get(), bytes.size(), cudaMemcpyDefault),
+          "");
+      EXPECT_TRUE(
+          std::ranges::equal(bytes, std::span(expected.bytes.get(), expected.layout.bytes())))
+          << weights.rows << "x" << k;
+      coded += expected.layout.is_coded ? 1 : 0;
+    }
+  };
+  expect_same(every_pattern(GetParam(), random_));
+  for (const Fill fill : all_fills) {
+    SCOPED_TRACE(name_of(fill));
+    for (const auto& [n, k] : {std::pair(1, 1), {255, 1019}, {127, 4600}, {512, 640}})
+      expect_same(weights_of(fill, n, k));
+  }
+  EXPECT_GE(coded, 15);
+}
+
 TEST_P(CudaLossless, MeetsItsBoundOnAnyValues) {
   for (const Fill fill : all_fills) {
     SCOPED_TRACE(name_of(fill));
     const DenseWeights weights = weights_of(fill, 127, 4592);
     for (const DType type : token_types()) {
       for (const std::int64_t m : {1, 13, 17}) expect_right(weights, {m, type});
+      for (const char* const variant : {"mma", "expand"})
+        expect_right(weights, {.m = 35, .type = type, .variant = variant});
     }
   }
   EXPECT_GE(compressed_, 15);
@@ -115,6 +155,8 @@ TEST_P(CudaLossless, MultipliesEveryFinitePatternExactly) {
       std::vector<double> x(16 * weights.columns);
       for (std::int64_t i = 0; i < 16; ++i) x[i * weights.columns + first + i] = 1;
       expect_right(weights, {16, type}, x, /*bound=*/false);
+      x.resize(17 * weights.columns);
+      expect_right(weights, {17, type}, x, /*bound=*/false);
     }
   }
   EXPECT_GE(compressed_, 16);
@@ -197,7 +239,7 @@ TEST_P(CudaLossless, GivesTheSameBitsFromGraphsOnSeveralStreams) {
       CudaStream stream = create_stream();
       const CapturedGraph graph = capture_graph(
           stream.get(), [&] { api::linear(tokens, packed, it.y, stream.get(), options); });
-      if (m <= 16) {
+      if (api::choose(tokens, packed, it.y).variant != "expand") {
         EXPECT_EQ(count_nodes(graph), 1);
       }
       CudaGraph ready = upload_graph(graph, stream.get());
@@ -229,15 +271,106 @@ TEST_P(CudaLossless, RefusesMemoryThatItCannotUse) {
   EXPECT_EQ(refusal(static_cast<char*>(x.data) + 2, it.y.data),
             "x: its address must be a multiple of 16");
   EXPECT_EQ(refusal(x.data, x.data), "out: it overlaps x");
-  EXPECT_THAT(refusal(x.data, it.y.data, {{}, it.upload(values), 256}),
+  EXPECT_THAT(refusal(x.data, it.y.data, {{}, it.upload(values), 256, "expand"}),
               HasSubstr("workspace: it has 256 bytes"));
   EXPECT_EQ(error_of([&] { api::unpack(packed, weights.array(), nullptr); }),
             "out: it is not in a GPU's memory");
   EXPECT_THAT(it.bits(), Each(0xFFFF));
 }
 
+class LosslessWgmma : public CudaLossless {
+ protected:
+  // The last tiles of tokens, rows and K are all ragged. Some tiles are raw or of fixed width.
+  void expect_right_with(const std::function<std::vector<WgmmaPlan>(int tokens)>& plans_for,
+                         int k_tiles) {
+    if (!lossless::current_gpu_for(GetParam()).wgmma()) GTEST_SKIP() << "this GPU has no wgmma";
+    const WgmmaFormat format = lossless::wgmma_format(GetParam());
+    const DenseWeights weights = weights_of(Fill::patches, 350, 64 * k_tiles - 8);
+    const auto packed = pack_weights(weights.array(), nullptr, weights.options());
+    const lossless::Image& image = packed->image();
+    ASSERT_TRUE(image.layout.is_coded);
+    constexpr std::size_t workspace_bytes = std::size_t{16} << 20U;
+    const DeviceMemory workspace = allocate_on_device(workspace_bytes);
+    check_cuda(cudaMemset(workspace.get(), 0xFF, workspace_bytes), "");
+    for (const int tokens : format.token_counts) {
+      const DType type = token_types().at(tokens / 32 % token_types().size());
+      const std::vector<double> x = draw((tokens + 3) * weights.columns, type);
+      CheckedProduct it(x, weights.values(), weights.columns, {}, bf16,
+                        static_cast<double>(weights.columns) * 0x1p-126);
+      GemmParams<lossless::Weights> params{{.x = it.upload_tokens(x, type, 0).data,
+                                            .x_type = type,
+                                            .tokens = tokens + 3,
+                                            .x_stride = weights.columns,
+                                            .y = it.y.data},
+                                           view_of(image, 0, image.layout.rows)};
+      if (image.layout.scale_count > 0)
+        params.column_scales =
+            reinterpret_cast<const float*>(image.bytes.get() + image.layout.scales());
+      for (WgmmaPlan plan : plans_for(tokens)) {
+        plan.tile_bytes = format.blank.tile_bytes;
+        plan.boxes = format.blank.boxes;
+        plan.scratch_bytes = format.blank.scratch_bytes;
+        it.poison();
+        launch_wgmma(format.kernel(type, tokens), params, plan,
+                     static_cast<std::byte*>(workspace.get()), nullptr);
+        EXPECT_EQ(it.first_wrong(/*bound=*/true), "") << to_string(plan);
+      }
+    }
+  }
+};
+
+TEST_P(LosslessWgmma, MeetsItsBoundWithAnyPlan) {
+  expect_right_with(
+      [](int tokens) {
+        std::vector<WgmmaPlan> plans;
+        for (int panels = 1; panels <= WgmmaPlan::max_panels(tokens); ++panels) {
+          for (const int split : {1, 2, 5, 8}) plans.push_back({tokens, panels, split, 3});
+          for (const int blocks : {3, 7, 100}) {
+            for (int waves = 0; waves <= 2; ++waves)
+              plans.push_back({tokens, panels, 1, 3, 0, blocks, waves});
+          }
+        }
+        return plans;
+      },
+      31);
+}
+
+// Small enough for racecheck.
+TEST_P(LosslessWgmma, MeetsItsBoundWithOneOfEachSchedule) {
+  expect_right_with(
+      [](int tokens) {
+        if (tokens != 32 && tokens != 144) return std::vector<WgmmaPlan>();
+        return std::vector<WgmmaPlan>{
+            {tokens, 2, 3, 3}, {tokens, 2, 1, 3, 0, 4, 0}, {tokens, 2, 1, 3, 0, 15, 2}};
+      },
+      15);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, LosslessWgmma, testing::Values(bf16, e4m3),
+                         [](const auto& each) { return std::string(name_of(each.param)); });
 INSTANTIATE_TEST_SUITE_P(Types, CudaLossless, testing::Values(bf16, e4m3),
                          [](const auto& each) { return std::string(name_of(each.param)); });
+
+TEST(LosslessDispatch, FollowsTheTokensAndNamesWhatRulesAVariantOut) {
+  using enum lossless::Variant;
+  const auto chosen = [](const lossless::Problem& problem) {
+    return lossless::dispatch(problem, {}).variant;
+  };
+  EXPECT_EQ(chosen({16, true, true, true}), mma);
+  EXPECT_EQ(chosen({16, false, false, true}), mma);
+  EXPECT_EQ(chosen({17, true, true, true}), wgmma);
+  EXPECT_EQ(chosen({17, true, true, false}), mma);
+  EXPECT_EQ(chosen({32, true, true, true, true}), mma);
+  EXPECT_EQ(chosen({33, true, true, true, true}), wgmma);
+  EXPECT_EQ(chosen({17, false, true, true}), expand);
+  EXPECT_EQ(chosen({17, true, false, true}), expand);
+  EXPECT_EQ(chosen({500, true, true, false}), expand);
+  EXPECT_EQ(chosen({1 << 20, true, true, true}), expand);
+  EXPECT_EQ(error_of([] { lossless::dispatch({1, true, true, false}, wgmma); }),
+            "variant=wgmma: with 1 tokens, it needs sm_90");
+  EXPECT_THAT(error_of([] { lossless::dispatch({17, false, true, true}, mma); }),
+              HasSubstr("not compressed"));
+}
 
 TEST(LosslessPlan, EveryWarpHasATileAndABlockFitsAnSm) {
   for (const int panels : {1, 131, 133, 608, 1088, 1 << 19}) {
@@ -256,7 +389,9 @@ TEST_P(LosslessWorkload, PassesItsCheck) {
   for (const char* const keys :
        {"shape=3x1024x1040", "shape=16x1000x1041,dtype=e4m3",
         "shape=8x512x512,dtype=e4m3,variant=plain", "shape=1x512x512,operands=codes",
-        "shape=17x66001x4096", "shape=17x66001x4096,dtype=e4m3,b=zeros:0.5"}) {
+        "shape=300x3000x2048", "shape=40x3000x2048,dtype=e4m3,variant=mma",
+        "shape=17x66001x4096,variant=expand",
+        "shape=17x66001x4096,dtype=e4m3,b=zeros:0.5,variant=expand"}) {
     const Check check = run_once(*build(formatted("lossless,{}", keys)));
     EXPECT_GE(check.elements, 16) << keys;
     EXPECT_EQ(check.first_wrong, std::nullopt) << keys;

@@ -102,9 +102,10 @@ TEST_P(WgmmaPlans, OneOfEachScheduleIsExact) {
                std::get<0>(GetParam()), 5, random_);
 }
 
-INSTANTIATE_TEST_SUITE_P(CudaMainLoops, WgmmaPlans,
-                         testing::Combine(testing::Values(Fp4Kind::nvfp4, Fp4Kind::mxfp4),
-                                          testing::ValuesIn(WgmmaPlan::token_counts)));
+INSTANTIATE_TEST_SUITE_P(
+    CudaMainLoops, WgmmaPlans,
+    testing::Combine(testing::Values(Fp4Kind::nvfp4, Fp4Kind::mxfp4),
+                     testing::ValuesIn(wgmma_format_of(nvfp4_format()).token_counts)));
 
 // The first GEMM's output is the second one's weights, x and bias. Both run again and again, on
 // inputs that alternate, so that anything read early or from a stale cache is the other's.

@@ -16,7 +16,7 @@ using enum DType;
 using enum moe::Activation;
 using Ids = std::vector<std::int64_t>;
 
-const experts::Gpu h100{132, WgmmaOccupancy{132, 233472, 1152}};
+const experts::Gpu h100{132, WgmmaOccupancy{132, 233472, wgmma_format_of(nvfp4_format())}};
 
 // The most that any routing can need: as many experts as can have one slot beyond a full unit.
 int most_units(int slots, int count, int unit) {

@@ -222,6 +222,32 @@ def test_any_batch_with_a_bias(torch, fp8, k):
             assert_within_bound(y, x, values, bias.double())
 
 
+@pytest.mark.parametrize("variant", ["mma", "wgmma", "expand"])
+def test_a_variant_can_be_forced_and_is_explained(torch, variant):
+    arguments, values = weights_of(torch, 320, 1024, fp8=False)
+    packed, x = lossless.pack(*arguments), torch.randn(70, 1024, device="cuda").bfloat16()
+    if variant == "wgmma" and lossless.choose(x, packed).variant != variant:
+        with pytest.raises(InputError, match="it needs sm_90"):
+            lossless.linear(x, packed, variant=variant)
+        return
+    choice = lossless.choose(x, packed, variant=variant)
+    assert (choice.variant, choice.reason) == (variant, "it was asked for")
+    assert_within_bound(lossless.linear(x, packed, variant=variant), x, values)
+    with pytest.raises(InputError, match="mma, wgmma"):
+        lossless.choose(x, packed, variant="wmma")
+
+
+def test_a_workspace_for_many_tokens_serves_fewer_and_any_stride(torch):
+    arguments, values = weights_of(torch, 1024, 4096, fp8=False)
+    packed, wide = lossless.pack(*arguments), torch.randn(2000, 4099, device="cuda").bfloat16()
+    for x in wide[:, :4096].contiguous(), wide[:200, :4096]:
+        workspace = x.new_empty(lossless.workspace_bytes(x, packed), dtype=torch.uint8)
+        for rows in x, x[:130], x[:17]:
+            out = x.new_empty(len(rows), 1024)
+            lossless.linear(rows, packed, out=out, workspace=workspace)
+            assert_within_bound(out, rows, values)
+
+
 def test_a_module_on_the_cpu_goes_to_the_gpu_packed(torch):
     model = torch.nn.Sequential(torch.nn.Embedding(320, 256), torch.nn.Linear(256, 320)).bfloat16()
     model[1].weight = model[0].weight

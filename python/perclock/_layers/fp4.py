@@ -11,6 +11,8 @@ from perclock._layers.fp4_tensor import Fp4Tensor, ImageShape
 from perclock._layers.linear import (
     TYPES,
     aligned,
+    check_dependent_launch,
+    check_variant,
     check_x,
     matrix_view,
     needs_gradient,
@@ -140,8 +142,7 @@ def linear(
         dependent_launch: Whether it may start before the kernel ahead of it ends. By default it
             does in a graph, straight after another of these GEMMs.
     """
-    if not isinstance(dependent_launch, bool | None):
-        raise InputError(f"dependent_launch={dependent_launch!r}: expected True, False or None")
+    check_dependent_launch(dependent_launch)
     home = _home_of(x, weights)
     is_recorded = needs_gradient(x, bias, out)
     if weights._pre_quant_scale is not None:
@@ -223,8 +224,7 @@ def _plain(x: Any) -> Any:
 
 
 def _choose(x: Any, weights: Prepared, bias: Any, y_type: str, variant: str) -> Choice:
-    if not isinstance(variant, str):
-        raise InputError(f'variant={variant!r}: expected a name, or "auto"')
+    check_variant(variant)
     x_type = "e2m1" if isinstance(x, Fp4Tensor) else TYPES[dtype_of(x)]
     tokens = math.prod(x.shape[:-1])
     return Choice(

@@ -72,6 +72,16 @@ def outputs_of(
     return Outputs(out, arguments, (bias, workspace))
 
 
+def check_variant(variant: object) -> None:
+    if not isinstance(variant, str):
+        raise InputError(f'variant={variant!r}: expected a name, or "auto"')
+
+
+def check_dependent_launch(given: object) -> None:
+    if not isinstance(given, bool | None):
+        raise InputError(f"dependent_launch={given!r}: expected True, False or None")
+
+
 def aligned(array: Any, home: Home) -> Any:
     array = home.contiguous(array)
     return array if home.address(array) % _ALIGNMENT == 0 else home.copy(array)

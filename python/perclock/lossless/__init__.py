@@ -10,11 +10,21 @@ the rest. `Linear` is a `torch.nn.Module`, and alone needs PyTorch.
 
 from typing import TYPE_CHECKING, Any
 
+from perclock._layers.fp4 import Choice
 from perclock._layers.linear import module_class
 from perclock.lossless._model import pack_model
-from perclock.lossless._packed import Packed, linear, pack, unpack, workspace_bytes
+from perclock.lossless._packed import Packed, choose, linear, pack, unpack, workspace_bytes
 
-__all__ = ["Packed", "linear", "pack", "pack_model", "unpack", "workspace_bytes"]
+__all__ = [
+    "Choice",
+    "Packed",
+    "choose",
+    "linear",
+    "pack",
+    "pack_model",
+    "unpack",
+    "workspace_bytes",
+]
 
 if TYPE_CHECKING:
     from perclock.lossless._module import Linear as Linear

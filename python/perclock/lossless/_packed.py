@@ -8,8 +8,11 @@ from typing import Any
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import Allocation, Home, dtype_of, home_of, require, target_of
+from perclock._layers.fp4 import Choice
 from perclock._layers.linear import (
     TYPES,
+    check_dependent_launch,
+    check_variant,
     check_x,
     matrix_view,
     needs_gradient,
@@ -86,7 +89,7 @@ class Packed:
 
 
 def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool = True) -> Packed:
-    """Packs a matrix without losing a bit, on the CPU's cores, and waits for that.
+    """Packs a matrix without losing a bit, on the device where it lies, and waits for that.
 
     Args:
         weights: (N, K): bfloat16 or float8_e4m3fn.
@@ -149,7 +152,20 @@ def values_of(weights: Packed) -> Any:
 def workspace_bytes(x: Any, weights: Packed, bias: Any = None, *, dtype: Any = None) -> int:
     """What `linear` needs with these arguments: none up to 16 tokens."""
     home = _home_of(x, weights)
-    return _needed(x, weights, bias, output_type(x, home, dtype, None, bias))
+    y_type = output_type(x, home, dtype, None, bias)
+    # With out=, x is not copied, and its stride may rule out a variant.
+    strides = [weights.shape[1]]
+    if any(stride % 8 for stride in home.strides(x)[:-1]):
+        strides.append(weights.shape[1] + 1)
+    return max(_choose(x, each, weights, bias, y_type, "auto").workspace_bytes for each in strides)
+
+
+def choose(
+    x: Any, weights: Packed, bias: Any = None, *, dtype: Any = None, variant: str = "auto"
+) -> Choice:
+    """The variant that `linear` would run, why, and the workspace that it needs."""
+    y_type = output_type(x, _home_of(x, weights), dtype, None, bias)
+    return _choose(x, weights.shape[1], weights, bias, y_type, variant)
 
 
 def linear(
@@ -160,6 +176,8 @@ def linear(
     dtype: Any = None,
     out: Any = None,
     workspace: Any = None,
+    variant: str = "auto",
+    dependent_launch: bool | None = None,
 ) -> Any:
     """x · weightsᵀ + bias, summed in FP32, on the current stream.
 
@@ -169,7 +187,11 @@ def linear(
         dtype: bfloat16 or float16. By default that of `out` or `x`.
         out: (..., N), contiguous. Given one, `x` is never copied, so it must be aligned.
         workspace: uint8, of `workspace_bytes(...)` or more, for one stream at a time.
+        variant: Forces "mma", "wgmma" or "expand", in place of the dispatcher's choice.
+        dependent_launch: Whether "wgmma" may start before the kernel ahead of it ends. By default
+            it does in a graph, straight after another of these GEMMs.
     """
+    check_dependent_launch(dependent_launch)
     home = _home_of(x, weights)
     if needs_gradient(x, bias, out):
         from perclock._layers.operators import with_gradient
@@ -177,16 +199,28 @@ def linear(
         return with_gradient(
             x,
             bias,
-            lambda: linear(x, weights, bias, dtype=dtype, workspace=workspace),
+            lambda: linear(
+                x,
+                weights,
+                bias,
+                dtype=dtype,
+                workspace=workspace,
+                variant=variant,
+                dependent_launch=dependent_launch,
+            ),
             lambda: values_of(Packed(home.take(weights._image), weights.shape)),
         )
     y_type = output_type(x, home, dtype, out, bias)
     shape = (*x.shape[:-1], weights.shape[0])
     with home.current():
-        needed = _needed(x, weights, bias, y_type)
-        outputs = outputs_of(home, shape, y_type, out, bias, workspace, needed)
         rows = rows_of(x, home, out is None)
-        weights._weights.linear(matrix_view(rows, home), *outputs.arguments, home.stream() or 0)
+        view = matrix_view(rows, home)
+        choice = _choose(x, max(view[3], weights.shape[1]), weights, bias, y_type, variant)
+        # wgmma does without stream-K if its workspace is too small.
+        needed = choice.workspace_bytes if workspace is None or choice.variant != "wgmma" else 0
+        outputs = outputs_of(home, shape, y_type, out, bias, workspace, needed)
+        stream = home.stream() or 0
+        weights._weights.linear(view, *outputs.arguments, variant, dependent_launch, stream)
     return outputs.out
 
 
@@ -208,10 +242,10 @@ def _home_of(x: Any, weights: Packed) -> Home:
     return home
 
 
-def _needed(x: Any, weights: Packed, bias: Any, y_type: str) -> int:
-    tokens = math.prod(x.shape[:-1])
-    x_type = TYPES[dtype_of(x)]
-    return weights._weights.workspace_bytes(tokens, x_type, TYPES[y_type], bias is not None)
+def _choose(x: Any, stride: int, weights: Packed, bias: Any, y_type: str, variant: str) -> Choice:
+    check_variant(variant)
+    tokens, types = math.prod(x.shape[:-1]), (TYPES[dtype_of(x)], TYPES[y_type])
+    return Choice(*weights._weights.choose(tokens, stride, *types, bias is not None, variant))
 
 
 def check_scales(scales: Any, home: Home, rows: int) -> None:

@@ -18,19 +18,21 @@ struct SampledRow {
   std::vector<std::uint16_t> bits;  // whole quads
 };
 
-std::vector<SampledRow> sample(int rows, int columns, const RowReader& read_row) {
-  const auto wanted = static_cast<int>(
+int sampled_weights(int rows, int columns) {
+  return static_cast<int>(
       std::clamp<std::int64_t>(std::int64_t{rows} * columns / 8, 1 << 17, 1 << 20));
-  const int count = std::min(rows, std::clamp(wanted / columns, 16, 1024));
+}
+
+std::vector<SampledRow> sample(int rows, int columns, const RowReader& read_row) {
+  const std::vector<int> chosen = sampled_rows(rows, columns);
+  const int width =
+      std::min(columns, sampled_weights(rows, columns) / static_cast<int>(chosen.size()));
   std::vector<SampledRow> sampled;
-  for (std::int64_t i = 0; i < count; ++i) {
-    // Stratified sampling, with jitter so that it cannot alias with a period in the weights.
-    const std::int64_t first = i * rows / count;
-    const std::int64_t scattered = i * i * 7919 % 1000003;
-    const Matrix row =
-        read_row(static_cast<int>(first + scattered % ((i + 1) * rows / count - first)));
-    std::vector<std::uint16_t> bits(std::min(columns, wanted / count) & ~3);
+  for (const int index : chosen) {
+    const Matrix row = read_row(index);
+    std::vector<std::uint16_t> bits(width & ~15);
     if (!bits.empty()) read_bits(row, 0, 0, bits);
+    gather_quads(bits);
     sampled.push_back({mean_exponent_of(row, 0), std::move(bits)});
   }
   return sampled;
@@ -70,6 +72,18 @@ std::vector<Tally> most_frequent(const std::vector<SampledRow>& rows, float shif
 }
 
 }  // namespace
+
+std::vector<int> sampled_rows(int rows, int columns) {
+  const int count = std::min(rows, std::clamp(sampled_weights(rows, columns) / columns, 16, 1024));
+  std::vector<int> chosen;
+  for (std::int64_t i = 0; i < count; ++i) {
+    // Stratified sampling, with jitter so that it cannot alias with a period in the weights.
+    const std::int64_t first = i * rows / count;
+    const std::int64_t scattered = i * i * 7919 % 1000003;
+    chosen.push_back(static_cast<int>(first + scattered % ((i + 1) * rows / count - first)));
+  }
+  return chosen;
+}
 
 Codebook choose_codebook(int rows, int columns, const RowReader& read_row) {
   constexpr int shift_offsets = 8;

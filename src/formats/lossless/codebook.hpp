@@ -20,6 +20,9 @@ struct Codebook {
 /// Returns a one-row matrix, which must stay valid until the next call.
 using RowReader = std::function<Matrix(int row)>;
 
+/// Those that `choose_codebook` reads, in its order.
+std::vector<int> sampled_rows(int rows, int columns);
+
 /// Samples up to a million weights, from rows spread over the matrix.
 Codebook choose_codebook(int rows, int columns, const RowReader& read_row);
 

@@ -13,13 +13,6 @@
 namespace perclock::internal::lossless {
 namespace {
 
-Layout plain_layout(const Matrix& weights, const float* scales) {
-  const auto rows = static_cast<int>(weights.rows);
-  const int scale_count =
-      weights.dtype == DType::e4m3 ? count_scales(std::as_bytes(std::span(scales, rows)), rows) : 0;
-  return {weights.dtype, rows, static_cast<int>(weights.columns), scale_count};
-}
-
 Matrix rows_of(Matrix weights, std::int64_t first, std::int64_t most) {
   const std::int64_t element_bytes = weights.dtype == DType::bf16 ? 2 : 1;
   weights.data =
@@ -63,6 +56,13 @@ int count_scales(std::span<const std::byte> scales, int count) {
   // All are equal if the array equals itself shifted by one.
   const std::size_t width = scales.size() / count;
   return std::ranges::equal(scales.subspan(width), scales.first(scales.size() - width)) ? 1 : count;
+}
+
+Layout plain_layout(const Matrix& weights, const float* scales) {
+  const auto rows = static_cast<int>(weights.rows);
+  const int scale_count =
+      weights.dtype == DType::e4m3 ? count_scales(std::as_bytes(std::span(scales, rows)), rows) : 0;
+  return {weights.dtype, rows, static_cast<int>(weights.columns), scale_count};
 }
 
 Layout smaller_layout(Layout layout, std::size_t side_words) {

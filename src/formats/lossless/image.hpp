@@ -31,6 +31,9 @@ int count_scales(std::span<const std::byte> scales, int count);
 /// The coded layout with that side-list length, or the plain one if coding saves nothing.
 Layout smaller_layout(Layout layout, std::size_t side_words);
 
+/// Of these weights, uncompressed.
+Layout plain_layout(const Matrix& weights, const float* scales);
+
 /// `weights` is bf16, or e4m3 with a scale for each row. It uses up to 16 cores.
 Image pack_image(const Matrix& weights, const float* scales);
 Image plain_image(const Matrix& weights, const float* scales);

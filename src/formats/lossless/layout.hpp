@@ -4,8 +4,9 @@
 //
 // Every weight is treated as BF16, which holds E4M3 exactly. Each row has a *shift*, which is
 // subtracted from its exponents. That leaves a sign and four exponent bits in a weight's high byte.
-// A *quad* is four adjacent weights of a row, and its 16 such bits are a *pattern*. A one-byte code
-// looks the pattern up in a table. The low byte is stored as is; E4M3 needs only its upper half.
+// A *quad* is the four weights of a row that a lane gives an MMA, and its 16 such bits are a
+// *pattern*. A one-byte code looks the pattern up in a table. The low byte is stored as is; E4M3
+// needs only its upper half.
 //
 // A *tile* is 32 rows by 64 columns. A *panel* is the consecutive tiles of 32 rows. About 3% of
 // patterns are *exceptions*, which the table lacks. The *side list* has a segment of them for each
@@ -32,33 +33,44 @@ namespace perclock::internal::lossless {
 inline constexpr int tile_rows = 32;
 inline constexpr int tile_columns = 64;
 
-// A lane holds 16 quads of a tile: four rows at each of four MMA k-steps.
+// A tile is cut into 32 *lanes*: a k-step of four rows each, which is four quads of every row. The
+// mma kernel's lanes load those. wgmma's lanes each take one quad of every step, through ldmatrix.
 inline constexpr int lanes = 32;
 inline constexpr int lane_rows = 4;
+inline constexpr int step_quads = 4;
 inline constexpr int tile_steps = 4;
-inline constexpr int tile_quads = lanes * tile_steps * lane_rows;
+inline constexpr int tile_quads = lanes * step_quads * lane_rows;
 
 __host__ __device__ constexpr int row_of(int lane, int lane_row) {
   return lane_row / 2 * 16 + lane / 4 * 2 + lane_row % 2;
 }
-__host__ __device__ constexpr int column_of(int lane, int step) {
-  return step / 2 * 32 + lane % 4 * 8 + step % 2 * 4;
+__host__ __device__ constexpr int first_column_of(int lane) { return lane % tile_steps * 16; }
+__host__ __device__ constexpr int column_of(int lane, int quad, int weight) {
+  return first_column_of(lane) + 2 * quad + weight % 2 + weight / 2 * 8;
 }
 
 // Code calls the high and low bytes `highs` and `lows`. A tile holds three planes:
-//   codes  bytes [lane][step][lane row]
-//   signs  words [lane][step / 2]: a byte for each weight of a quad, with a bit at `sign_bit`
-//   lows   words [step][lane][lane row], with a byte for each weight. E4M3 has [step / 2], and the
-//          even step in the upper half of each byte.
+//   codes  bytes [lane][quad][lane row]
+//   signs  words [lane / 8][quad / 2][lane % 8]: a byte for each weight of a quad, with a bit at
+//   `sign_bit` lows   words [lane row][lane][quad], with a byte for each weight. E4M3 has [lane row
+//   / 2], and
+//          the even row in the upper half of each byte.
+// In the codes and the lows, the lanes are swizzled, so that wgmma's loads have no bank conflicts.
 inline constexpr int signs_offset = tile_quads;
 inline constexpr int lows_offset = signs_offset + tile_quads / 2;
+inline constexpr int plane_bytes = lanes * 16;
 
-__host__ __device__ constexpr int sign_bit(int step, int lane_row) {
-  return 7 - (step % 2 * lane_rows + lane_row);
+/// Of a lane's 16 bytes, in the codes or in a plane of the lows.
+__host__ __device__ constexpr int lane_offset(int lane) { return (lane ^ lane / 8) * 16; }
+__host__ __device__ constexpr int sign_word_offset(int lane, int quad) {
+  return signs_offset + (lane / 8 * 16 + lane % 8) * 4 + quad / 2 * 32;
+}
+__host__ __device__ constexpr int sign_bit(int quad, int lane_row) {
+  return 7 - (quad % 2 * lane_rows + lane_row);
 }
 __host__ __device__ constexpr int low_planes(DType type) { return type == DType::bf16 ? 4 : 2; }
 __host__ __device__ constexpr int tile_bytes(DType type) {
-  return lows_offset + low_planes(type) * lanes * 16;
+  return lows_offset + low_planes(type) * plane_bytes;
 }
 
 /// A word of the table or of the side list holds two patterns: the even code's in the lower half of
@@ -68,9 +80,9 @@ inline constexpr int table_words = table_codes / 2;
 inline constexpr std::uint32_t pattern_mask = 0x0F0F0F0F;
 
 // A segment's length identifies the tile's kind. A coded tile's is shorter than either of these.
-//   fixed-width  words [step][lane], with the patterns of lane rows 2 and 3; `codes` has 0 and 1
-//   raw          words [step][lane row][lane]
-inline constexpr int fixed_width_words = tile_steps * lanes;
+//   fixed-width  words [quad][lane], with the patterns of lane rows 2 and 3; `codes` has 0 and 1
+//   raw          words [quad][lane row][lane]
+inline constexpr int fixed_width_words = step_quads * lanes;
 static_assert(fixed_width_words == table_words);
 inline constexpr int raw_words = tile_quads;
 

@@ -8,7 +8,7 @@
 namespace perclock::internal::lossless {
 namespace {
 
-Known<Layout> plain_layout(const Weight& weight) {
+Known<Layout> layout_if_packable(const Weight& weight) {
   const bool is_fp8 = weight.format == WeightFormat::fp8;
   if (!is_fp8 && weight.format != WeightFormat::bf16)
     return Unknown{"only bf16 and fp8 are packed"};
@@ -45,7 +45,8 @@ Codebook codebook_of(const StoredTensor& codes, const Layout& layout) {
 
 }  // namespace
 
-PackedSize::PackedSize(const Weight& weight) : weight_(weight), plain_(plain_layout(weight)) {}
+PackedSize::PackedSize(const Weight& weight)
+    : weight_(weight), plain_(layout_if_packable(weight)) {}
 
 std::optional<std::uint64_t> PackedSize::panel_bytes() const {
   if (!plain_ || !smaller_layout(*plain_, 0).is_coded) return std::nullopt;

@@ -9,12 +9,6 @@
 #include "formats/lossless/layout.hpp"
 
 namespace perclock::internal::lossless {
-namespace {
-
-constexpr std::uint16_t magnitude_mask = 0x7FFF;
-constexpr std::uint16_t binade = 0x80;
-
-}  // namespace
 
 void read_bits(const Matrix& matrix, std::size_t row, std::size_t column,
                std::span<std::uint16_t> out) {
@@ -35,10 +29,9 @@ void read_bits(const Matrix& matrix, std::size_t row, std::size_t column,
 }
 
 float mean_exponent_of(const Matrix& matrix, std::size_t row) {
-  constexpr std::size_t most_runs = 8;
   std::array<std::uint16_t, tile_columns> run;
   const auto columns = static_cast<std::size_t>(matrix.columns);
-  const std::size_t step = std::max(run.size(), columns / most_runs);
+  const std::size_t step = run_spacing(static_cast<int>(columns));
   std::uint32_t sum = 0;
   std::uint32_t count = 0;
   for (std::size_t column = 0; column < columns; column += step) {
@@ -49,33 +42,23 @@ float mean_exponent_of(const Matrix& matrix, std::size_t row) {
       count += static_cast<std::uint32_t>((each & magnitude_mask) != 0);
     }
   }
-  const float mean_exponent =
-      static_cast<float>(sum) / static_cast<float>(binade * std::max(count, 1U));
-  // The kernel needs a shift that suits E4M3's range, even in a row of zeros or NaNs.
-  return matrix.dtype == DType::e4m3 ? std::clamp(mean_exponent, 118.0F, 136.0F) : mean_exponent;
-}
-
-std::uint8_t shift_for(float mean_exponent, float shift_offset) {
-  // Of the 31 binades that a pattern spans, this leaves about 8 above a row's typical weight.
-  constexpr float target_exponent = 23;
-  return static_cast<std::uint8_t>(
-      std::clamp<float>(mean_exponent + shift_offset - target_exponent, 0, largest_shift));
+  return mean_exponent(matrix.dtype, sum, count);
 }
 
 bool shift_down(std::span<const std::uint16_t> bits, int shift, std::uint16_t* out) {
-  const auto taken = static_cast<std::int16_t>(shift * binade);
-  const auto least = static_cast<std::int16_t>(taken + binade);
-  const auto most = static_cast<std::int16_t>(taken + 32 * binade - 1);
   std::int16_t lost = 0;
-  // Branch-free signed 16-bit arithmetic, which vectorises on any CPU.
-  for (std::size_t i = 0; i < bits.size(); ++i) {
-    const auto magnitude = static_cast<std::int16_t>(bits[i] & magnitude_mask);
-    const bool is_zero = magnitude == 0;
-    lost = static_cast<std::int16_t>(
-        lost | (is_zero ? 0 : magnitude ^ std::min(std::max(magnitude, least), most)));
-    out[i] = bits[i] - (is_zero ? 0 : taken);
-  }
+  for (std::size_t i = 0; i < bits.size(); ++i) out[i] = shifted_down(bits[i], shift, lost);
   return lost == 0;
+}
+
+void gather_quads(std::span<std::uint16_t> bits) {
+  using Pairs = std::array<std::uint32_t, 8>;
+  for (std::size_t first = 0; first + 16 <= bits.size(); first += 16) {
+    Pairs pairs;
+    std::memcpy(pairs.data(), &bits[first], sizeof pairs);
+    pairs = {pairs[0], pairs[4], pairs[1], pairs[5], pairs[2], pairs[6], pairs[3], pairs[7]};
+    std::memcpy(&bits[first], pairs.data(), sizeof pairs);
+  }
 }
 
 }  // namespace perclock::internal::lossless

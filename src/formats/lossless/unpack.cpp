@@ -22,30 +22,30 @@ class CodedTile {
     side_words_ = static_cast<int>(start[1] - start[0]);
   }
 
-  std::array<std::uint16_t, 4> quad(int lane, int step, int lane_row) const {
-    const std::uint32_t highs = highs_of(lane, step, lane_row);
+  std::array<std::uint16_t, 4> weights_of(int lane, int quad, int lane_row) const {
+    const std::uint32_t highs = highs_of(lane, quad, lane_row);
     const unsigned shift = side_words_ == raw_words ? 0 : shifts_[row_of(lane, lane_row)];
-    const int plane = type_ == DType::bf16 ? step : step / 2;
+    const int plane = type_ == DType::bf16 ? lane_row : lane_row / 2;
 
     std::array<std::uint16_t, 4> bits{};
     for (int i = 0; i < 4; ++i) {
-      unsigned low = planes_[lows_offset + ((plane * lanes + lane) * lane_rows + lane_row) * 4 + i];
-      if (type_ == DType::e4m3) low = low << (step % 2 * 4) & 0xF0U;
+      unsigned low = planes_[lows_offset + plane * plane_bytes + lane_offset(lane) + quad * 4 + i];
+      if (type_ == DType::e4m3) low = low << (lane_row % 2 * 4) & 0xF0U;
       const unsigned magnitude = (highs >> (8 * i) & 0xFFU) << 8U | low;
-      const unsigned signs = planes_[signs_offset + (lane * 2 + step / 2) * 4 + i];
+      const unsigned signs = planes_[sign_word_offset(lane, quad) + i];
       bits[i] = (magnitude == 0 ? 0 : magnitude + (shift << 7U)) |
-                (signs >> sign_bit(step, lane_row)) << 15U;
+                (signs >> sign_bit(quad, lane_row)) << 15U;
     }
     return bits;
   }
 
  private:
-  std::uint32_t highs_of(int lane, int step, int lane_row) const {
-    if (side_words_ == raw_words) return side_[(step * lane_rows + lane_row) * lanes + lane];
+  std::uint32_t highs_of(int lane, int quad, int lane_row) const {
+    if (side_words_ == raw_words) return side_[(quad * lane_rows + lane_row) * lanes + lane];
     std::uint32_t codes = 0;
-    std::memcpy(&codes, planes_ + sizeof codes * (lane * tile_steps + step), sizeof codes);
+    std::memcpy(&codes, planes_ + lane_offset(lane) + sizeof codes * quad, sizeof codes);
     if (side_words_ == fixed_width_words)
-      return (lane_row < 2 ? codes : side_[step * lanes + lane]) >> (lane_row % 2 * 4) &
+      return (lane_row < 2 ? codes : side_[quad * lanes + lane]) >> (lane_row % 2 * 4) &
              pattern_mask;
     const auto code = static_cast<int>(codes >> (8 * lane_row) & 0xFFU);
     return (code / 2 < side_words_ ? side_ : table_)[code / 2] >> (code % 2 * 4) & pattern_mask;
@@ -68,18 +68,19 @@ void unpack_tile(const Layout& layout, const std::byte* bytes, std::size_t index
   const auto first_row = static_cast<int>(index / layout.k_tiles()) * tile_rows;
   const auto first_column = static_cast<int>(index % layout.k_tiles()) * tile_columns;
   for (int i = 0; i < tile_quads; ++i) {
-    const int lane = i / (tile_steps * lane_rows);
-    const int step = i / lane_rows % tile_steps;
+    const int lane = i / (step_quads * lane_rows);
+    const int quad = i / lane_rows % step_quads;
     const int row = first_row + row_of(lane, i % lane_rows);
-    const int column = first_column + column_of(lane, step);
-    if (row >= layout.rows || column >= layout.columns) continue;
-    const auto bits = tile.quad(lane, step, i % lane_rows);
-    const std::size_t count = std::min(4, layout.columns - column);
+    if (row >= layout.rows) continue;
     std::byte* const line = out + row * layout.row_bytes();
-    if (layout.type == DType::bf16) {
-      std::memcpy(line + sizeof bits[0] * column, bits.data(), sizeof bits[0] * count);
-    } else {
-      for (std::size_t j = 0; j < count; ++j) line[column + j] = std::byte{narrow_to_e4m3(bits[j])};
+    for (int weight = 0; const std::uint16_t bits : tile.weights_of(lane, quad, i % lane_rows)) {
+      const int column = first_column + column_of(lane, quad, weight++);
+      if (column >= layout.columns) break;
+      if (layout.type == DType::bf16) {
+        std::memcpy(line + sizeof bits * column, &bits, sizeof bits);
+      } else {
+        line[column] = std::byte{narrow_to_e4m3(bits)};
+      }
     }
   }
 }

@@ -43,9 +43,14 @@ void linear(const Array& x, const Packed& weights, const Array& out, Stream stre
   internal::launch_linear(x, PackedAccess::of(weights), out, options, stream);
 }
 
+Choice choose(const Array& x, const Packed& weights, const Array& out,
+              const LinearOptions& options) {
+  return internal::choose_linear(x, PackedAccess::of(weights), out, options);
+}
+
 std::size_t workspace_bytes(const Array& x, const Packed& weights, const Array& out,
                             const LinearOptions& options) {
-  return internal::workspace_bytes(x, PackedAccess::of(weights), out, options);
+  return choose(x, weights, out, options).workspace_bytes;
 }
 
 }  // namespace perclock::lossless

@@ -131,7 +131,7 @@ DeviceCaps query_device_caps() {
                   .arch = formatted("sm_{}", limits.compute_capability),
                   .sms = limits.sms};
   for (const Fp4Kind kind : {Fp4Kind::nvfp4, Fp4Kind::mxfp4}) {
-    if (major == 9) caps.wgmma[kind] = load_wgmma_kernels(format_of(kind));
+    if (major == 9) caps.wgmma[kind] = load_wgmma_kernels(wgmma_format_of(format_of(kind)));
   }
   add_cublaslt(caps, major >= 10);
   if (major == 12) add_sm120_kernels(caps);

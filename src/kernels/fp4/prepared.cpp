@@ -13,11 +13,11 @@ KernelChoice plan_kernel(const Decision& decision, const LinearProblem& problem,
                          const DeviceCaps& caps) {
   const Variant variant = decision.variant;
   if (variant == Variant::mma) return {decision, plan_mma(problem, caps.sms)};
-  if (variant == Variant::wgmma)
-    return {decision, plan_wgmma(problem, caps.wgmma.at(problem.kind))};
+  const WgmmaProblem shape{problem.m, problem.n, problem.k, problem.has_workspace};
+  if (variant == Variant::wgmma) return {decision, plan_wgmma(shape, caps.wgmma.at(problem.kind))};
   if (!is_wgmma(variant)) return {decision};
   const int panels = static_cast<int>(variant) - static_cast<int>(Variant::wgmma);
-  return {decision, plan_wgmma(problem, caps.wgmma.at(problem.kind), panels)};
+  return {decision, plan_wgmma(shape, caps.wgmma.at(problem.kind), panels)};
 }
 
 }  // namespace

@@ -100,6 +100,14 @@ struct Fp4Format : Scales {
   static constexpr int row_pair_words = tile_steps / word_steps;
   static constexpr int tile_bytes = code_bytes + tile_rows / 2 * row_pair_words * 4;
 
+  // For the wgmma loop.
+  using Weights = packed::Weights;
+  static constexpr int boxes = 2;
+  static constexpr int slab_rows = panel_rows;
+  static constexpr int scratch_bytes = 0;
+  __device__ static void prefetch(const Weights& /*weights*/) {}
+  __device__ static void specialize(Weights& weights) { weights.tile_bytes = tile_bytes; }
+
   /// Offsets in a tile of the four code words, and of the scale word, for a row pair and k-step.
   __host__ __device__ static constexpr int codes_offset(int row_pair, int step) {
     return step * step_bytes + row_pair * 16;
@@ -126,10 +134,11 @@ struct Fp4Format : Scales {
     }
   };
 
-  /// Reads them from shared memory, for the tile that lies `offset` into a stage.
+  /// Reads them from shared memory.
   class HalfTileReader {
    public:
-    __device__ explicit HalfTileReader(int offset) {
+    __device__ HalfTileReader(const Weights& /*weights*/, const WarpPlace& place) {
+      const int offset = place.weights_offset + place.warp * tile_bytes;
       const auto lane = static_cast<int>(threadIdx.x % 32);
       codes_ = ptx::keep_in_register(offset + lane * 16);
       scales_ = ptx::keep_in_register(offset + scales_offset(lane / 4, 0));

@@ -14,7 +14,6 @@ using cuda::std::array;
 using ptx::Words;
 
 constexpr int box_columns = WgmmaPlan::box_columns;
-constexpr int boxes = tile_columns / box_columns;
 
 template <int Tokens>
 constexpr int box_bytes = Tokens * box_columns * 2;

@@ -79,14 +79,14 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
 // In stream-K, a block's partial sums wait in the workspace for the higher block that finishes the
 // tile. A block waits only for lower ones. Like CUB's scan, this assumes that the GPU starts blocks
 // in order, and then needs only one of them to be resident.
-template <int Tokens>
+template <int Tokens, int Boxes>
 class Partials {
  public:
   __device__ Partials(std::byte* workspace, const Cta& cta)
       : cta_(cta),
         block_bytes_(cta.plan.partial_bytes()),
         own_(workspace + blockIdx.x * block_bytes_),
-        stage_panels_(cta.plan.stage_bytes() / panel_sums_bytes) {}
+        stage_parts_(cta.plan.stage_bytes() / part_bytes) {}
 
   __device__ void send(const Accumulators<Tokens>& acc, int warp) const {
     auto* to = reinterpret_cast<float4*>(sums(0) + fragment_offset<Tokens>(warp, 0));
@@ -96,17 +96,16 @@ class Partials {
     ptx::mbarrier_arrive(cta_.sent());
   }
 
-  // The producer puts the peers' sums in the pipeline after the last k-tile, as many panels' to a
+  // The producer puts the peers' sums in the pipeline after the last k-tile, as many parts to a
   // stage as fit. So sums that are ready in time arrive while the consumers still multiply.
   __device__ void fetch(PipelineState state, int peers) const {
     if (peers == 0) return;
     ptx::mbarrier_wait(cta_.reduce_barrier(), 0);
     ptx::fence_global_for_tma();
-    for_each_stage(state, peers, [&](int below, int first_panel) {
-      const int bytes = min(stage_panels_, cta_.plan.panels - first_panel) * panel_sums_bytes;
-      ptx::tma_load_bulk(cta_.begin_filling(state, bytes),
-                         sums(below) + first_panel * panel_sums_bytes, bytes,
-                         cta_.full(state.stage));
+    for_each_stage(state, peers, [&](int below, int first_part) {
+      const int bytes = min(stage_parts_, parts() - first_part) * part_bytes;
+      ptx::tma_load_bulk(cta_.begin_filling(state, bytes), sums(below) + first_part * part_bytes,
+                         bytes, cta_.full(state.stage));
     });
   }
 
@@ -114,10 +113,10 @@ class Partials {
   // uniform registers in the main loop too.
   __device__ void add_to(Accumulators<Tokens>& acc, PipelineState state, int warp,
                          int peers) const {
-    for_each_stage(state, peers, [&](int /*below*/, int first_panel) {
+    for_each_stage(state, peers, [&](int /*below*/, int first_part) {
       ptx::mbarrier_wait(cta_.full(state.stage), state.parity);
-      const int place = warp - first_panel * slab_tiles;
-      if (place >= 0 && place < stage_panels_ * slab_tiles) {
+      const int place = warp - first_part * part_warps;
+      if (place >= 0 && place < stage_parts_ * part_warps) {
         const std::uint32_t stage = cta_.smem + cta_.stage_offset(state.stage);
 #pragma unroll
         for (int b_frag = 0; b_frag < b_frags; ++b_frag)
@@ -153,17 +152,21 @@ class Partials {
 
  private:
   static constexpr int b_frags = Tokens / 8;
-  static constexpr int panel_sums_bytes = slab_tiles * b_frags * WgmmaPlan::fragment_bytes;
-  static_assert(panel_sums_bytes <= boxes * box_bytes<Tokens>,
-                "a stage holds at least one panel's");
+
+  // A *part* is the sums of as many warps as any stage holds.
+  static constexpr int part_warps = 2 * Boxes;
+  static constexpr int part_bytes = part_warps * b_frags * WgmmaPlan::fragment_bytes;
+  static_assert(part_bytes <= Boxes * box_bytes<Tokens>);
+
+  __device__ int parts() const { return cta_.plan.panels * (slab_tiles / part_warps); }
 
   template <class Action>
   __device__ void for_each_stage(PipelineState& state, int peers, const Action& action) const {
 #pragma unroll 1
     for (int below = 1; below <= peers; ++below) {
 #pragma unroll 1
-      for (int panel = 0; panel < cta_.plan.panels; panel += stage_panels_) {
-        action(below, panel);
+      for (int part = 0; part < parts(); part += stage_parts_) {
+        action(below, part);
         state.advance(cta_.plan.stages);
       }
     }
@@ -181,7 +184,7 @@ class Partials {
   const Cta& cta_;
   std::ptrdiff_t block_bytes_;
   std::byte* own_;
-  int stage_panels_;
+  int stage_parts_;
 };
 
 }  // namespace perclock::internal::wgmma_loop

@@ -22,13 +22,23 @@ int count_clusters(const void* kernel, unsigned split, std::size_t shared_bytes)
 
 }  // namespace
 
-WgmmaOccupancy load_wgmma_kernels(const TileFormat& format) {
+WgmmaFormat wgmma_format_of(const TileFormat& format) {
+  return {{.tile_bytes = format.tile_bytes},
+          {8, 16, 32, 64, 128, 256},
+          format.wgmma_kernel,
+          20.1,
+          0.3,
+          16};
+}
+
+WgmmaOccupancy load_wgmma_kernels(const WgmmaFormat& format) {
   WgmmaOccupancy limits{device_attribute(cudaDevAttrMultiProcessorCount),
-                        device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
-                        format.tile_bytes};
+                        device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor), format,
+                        std::vector<int>(format.token_counts.size())};
   for (std::size_t i = 0; i < limits.registers.size(); ++i) {
     for (const DType type : {DType::bf16, DType::f16}) {
-      const void* const kernel = format.wgmma_kernel(type, WgmmaPlan::token_counts.at(i));
+      const void* const kernel = format.kernel(type, format.token_counts.at(i));
+      if (kernel == nullptr) continue;
       cudaFuncAttributes attributes{};
       check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading the wgmma kernel");
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -40,7 +50,8 @@ WgmmaOccupancy load_wgmma_kernels(const TileFormat& format) {
   for (int blocks = 1; blocks <= WgmmaOccupancy::max_blocks_per_sm; ++blocks) {
     for (int split = 1; split <= WgmmaPlan::max_split; ++split)
       limits.clusters.at(blocks - 1).at(split - 1) =
-          count_clusters(format.wgmma_kernel(DType::bf16, 8), split, limits.shared_bytes(blocks));
+          count_clusters(format.kernel(DType::bf16, format.token_counts.front()), split,
+                         limits.shared_bytes(blocks));
   }
   return limits;
 }
@@ -49,7 +60,7 @@ Schedule WgmmaPlan::schedule(int m, int n, int k) const {
   constexpr int band_tokens = 1024;
   Schedule made{.token_tiles = ceil_div(m, tokens),
                 .row_tiles = ceil_div(n, panels * packed::panel_rows),
-                .k_tiles = ceil_div(k, packed::tile_columns),
+                .k_tiles = ceil_div(k, boxes * box_columns),
                 .band = band_tokens / tokens,
                 .split = split};
   const int tiles = made.tiles();
@@ -69,21 +80,27 @@ Schedule WgmmaPlan::schedule(int m, int n, int k) const {
   return made;
 }
 
-void launch_wgmma(const TileFormat& format, TileParams params, WgmmaPlan plan, std::byte* workspace,
-                  Stream stream) {
-  const packed::Weights& weights = params.weights;
+void launch_wgmma(const TileFormat& format, const TileParams& params, WgmmaPlan plan,
+                  std::byte* workspace, Stream stream) {
   plan.tile_bytes = format.tile_bytes;
-  CUtensorMap x = make_tensor_map(params.x, params.tokens, weights.columns, params.x_stride,
+  launch_wgmma(format.wgmma_kernel(params.x_type, plan.tokens), params, plan, workspace, stream);
+}
+
+void launch_wgmma(const void* kernel, const AnyParams& params, WgmmaPlan plan, std::byte* workspace,
+                  Stream stream) {
+  const Operands& operands = *params.operands;
+  CUtensorMap x = make_tensor_map(operands.x, operands.tokens, params.columns, operands.x_stride,
                                   plan.tokens, WgmmaPlan::box_columns);
-  Schedule schedule = plan.schedule(params.tokens, weights.rows, weights.columns);
-  std::array<void*, 5> arguments{&x, &params, &plan, &schedule, static_cast<void*>(&workspace)};
+  Schedule schedule = plan.schedule(operands.tokens, params.rows, params.columns);
+  std::array<void*, 5> arguments{&x, const_cast<void*>(params.whole), &plan, &schedule,
+                                 static_cast<void*>(&workspace)};
   launch_gemm({.what = "launching the wgmma kernel",
-               .kernel = format.wgmma_kernel(params.x_type, plan.tokens),
+               .kernel = kernel,
                .blocks = dim3(schedule.blocks),
                .threads = plan.threads(),
                .shared_bytes = static_cast<std::size_t>(plan.shared_bytes()),
                .cluster = plan.split},
-              arguments, params.dependent_launch, stream);
+              arguments, operands.dependent_launch, stream);
 }
 
 }  // namespace perclock::internal

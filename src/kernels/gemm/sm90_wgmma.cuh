@@ -3,6 +3,15 @@
 // The warp-specialized kernel for Hopper. One producer thread fills a multi-stage pipeline with TMA
 // loads. Consumer warpgroups dequantize weights in registers, and wgmma reads x from shared memory.
 // The pipeline runs on from one piece of a block's schedule into the next.
+//
+// A weight format supplies:
+//   Weights, specialize(weights)   its view of them, and what of that is a constant
+//   boxes, tile_bytes              a k-tile's boxes of x, and a warp's bytes of weights for them
+//   slab_rows                      the rows whose k-tile is contiguous
+//   scratch_bytes                  a warp's own shared memory
+//   prefetch(weights)              a block's share of what lies outside the slabs
+//   HalfTileReader                 which loads a lane's fragments for one box, from a `WarpPlace`
+//   on
 
 #include "kernels/gemm/sm90_reduce.cuh"
 #include "kernels/ptx/wgmma.cuh"
@@ -10,10 +19,26 @@
 namespace perclock::internal::wgmma_loop {
 
 // A thread's, where warpgroups move them. A claim beyond what the block started with would hang.
-constexpr int consumer_registers = 224;
+template <int Tokens>
+constexpr int consumer_registers = WgmmaPlan::max_panels(Tokens) == 2 ? 224 : 152;
 constexpr int other_registers = 56;
-static_assert(128 * (WgmmaPlan::max_panels(256) * consumer_registers + other_registers) <=
-              65536 / WgmmaPlan::max_threads(256) / 8 * 8 * WgmmaPlan::max_threads(256));
+
+template <int Tokens>
+constexpr bool has_registers =
+    128 * (WgmmaPlan::max_panels(Tokens) * consumer_registers<Tokens> + other_registers) <=
+    65536 / WgmmaPlan::max_threads(Tokens) / 8 * 8 * WgmmaPlan::max_threads(Tokens);
+static_assert(has_registers<192> && has_registers<256>);
+
+template <class Format>
+using ParamsOf = GemmParams<typename Format::Weights>;
+
+// Makes constants of what the format fixes.
+template <class Format>
+__device__ void specialize(WgmmaPlan& plan) {
+  plan.tile_bytes = Format::tile_bytes;
+  plan.boxes = Format::boxes;
+  plan.scratch_bytes = Format::scratch_bytes;
+}
 
 // Where a piece's output tile starts.
 struct Origin {
@@ -48,10 +73,11 @@ __device__ inline void load_slabs(std::uint32_t to, const std::byte* slab, int p
     ptx::tma_load_bulk(to + panel * slab_bytes, slab + panel * panel_bytes, slab_bytes, full);
 }
 
-template <int Tokens>
-__device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x,
+template <class Format, int Tokens>
+__device__ void producer_mainloop(const ParamsOf<Format>& params, const CUtensorMap* x,
                                   const Schedule& schedule, const Cta& cta, std::byte* workspace) {
-  const Weights& weights = params.weights;
+  constexpr int boxes = Format::boxes;
+  const auto& weights = params.weights;
   const int slab_bytes = weights.slab_bytes();
   const std::size_t panel_bytes = weights.panel_bytes();
   PipelineState state;
@@ -60,7 +86,8 @@ __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x
     piece = pieces.next();
     const Origin origin(schedule, cta.plan, piece);
     // The last tile may have fewer panels. The missing panels' accumulators are never stored.
-    const int panels = min(cta.plan.panels, weights.panels() - origin.row / panel_rows);
+    const int panels = min(cta.plan.panels * (panel_rows / Format::slab_rows),
+                           weights.panels() - origin.row / Format::slab_rows);
     const std::byte* slab = weights.tile(origin.row, piece.first_k_tile);
     ptx::wait_for_previous_grid();
 #pragma unroll 1
@@ -72,7 +99,7 @@ __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x
 #pragma unroll
       for (int box = 0; box < boxes; ++box) {
         ptx::tma_load_2d(stage + box * box_bytes<Tokens>, x,
-                         (piece.first_k_tile + i) * tile_columns + box * box_columns, origin.token,
+                         ((piece.first_k_tile + i) * boxes + box) * box_columns, origin.token,
                          full);
       }
     }
@@ -80,12 +107,13 @@ __device__ void producer_mainloop(const TileParams& params, const CUtensorMap* x
   // The next kernel then fetches its weights while this one drains its pipeline.
   ptx::launch_next_grid();
   if (cta.plan.split == 1 && schedule.ends_tile(piece))
-    Partials<Tokens>(workspace, cta).fetch(state, schedule.peers_of(piece));
+    Partials<Tokens, Format::boxes>(workspace, cta).fetch(state, schedule.peers_of(piece));
 }
 
-// Keeps DRAM busy while the kernel before this one ends. Each warpgroup fetches its own panels.
-__device__ inline void prefetch_weights(const Weights& weights, const Schedule& schedule,
-                                        const WgmmaPlan& plan, int warp) {
+// Keeps DRAM busy while the kernel before this one ends. A warp fetches the slabs that it begins.
+template <class Weights>
+__device__ void prefetch_weights(const Weights& weights, const Schedule& schedule,
+                                 const WgmmaPlan& plan, int warp) {
   Pieces pieces(schedule, static_cast<int>(blockIdx.x));
   for (int left = plan.prefetched_slabs; left > 0 && !pieces.is_done();) {
     const Piece piece = pieces.next();
@@ -113,14 +141,13 @@ __device__ void multiply(Accumulators<Tokens>& acc, const HalfTile& half, std::u
 // Up to 64 tokens this loop is bound by its instructions: eight more have cost 5% to 10%.
 //
 // With `Drains`, no wgmma runs on into the next k-tile, and other warpgroups must fill that gap.
-// That is for kernels with several of these loops: ptxas never reuses the registers of such a
-// wgmma.
-template <class Format, class Input, int Tokens, bool Drains = false>
+// A k-tile of one box needs that, or its fragments would overwrite those in use. So does a kernel
+// with several of these loops: ptxas never reuses the registers of such a wgmma.
+template <class Format, class Input, int Tokens, bool Drains = Format::boxes == 1>
 __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& state, const Cta& cta,
-                                  int warp, int k_tiles) {
-  constexpr bool loads_ahead = Tokens <= 64;
-  const typename Format::HalfTileReader reader(boxes * box_bytes<Tokens> +
-                                               warp * Format::tile_bytes);
+                                  typename Format::HalfTileReader& reader, int k_tiles) {
+  constexpr bool has_second = Format::boxes == 2;
+  constexpr bool loads_ahead = has_second && Tokens <= 64;
   std::uint32_t last_empty = cta.spare();
   // If a path around the loop joined it before the last wait, ptxas would serialize the wgmmas.
   do {
@@ -137,8 +164,9 @@ __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& stat
       ptx::wgmma_wait<1>();
       ptx::mbarrier_arrive(last_empty);
     }
-    if (!loads_ahead) second = reader.load(stage, 1);
-    multiply<Input, Tokens>(acc, second, ptx::advance_descriptor(x, box_bytes<Tokens>));
+    if (has_second && !loads_ahead) second = reader.load(stage, 1);
+    if (has_second)
+      multiply<Input, Tokens>(acc, second, ptx::advance_descriptor(x, box_bytes<Tokens>));
     ptx::wgmma_wait<Drains ? 0 : 1>();
     last_empty = cta.empty(state.stage);
     if (Drains) ptx::mbarrier_arrive(last_empty);
@@ -149,11 +177,35 @@ __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& stat
   if (!Drains) ptx::mbarrier_arrive(last_empty);
 }
 
-template <int Tokens>
-__device__ void run_producer(const TileParams& params, const CUtensorMap* x,
+// For k-tiles of one box, where too few warpgroups fill each other's gaps: the next k-tile's loads
+// run while the wgmmas drain. With three or more warpgroups that is slower.
+template <class Format, class Input, int Tokens>
+__device__ void consumer_mainloop_ahead(Accumulators<Tokens>& acc, PipelineState& state,
+                                        const Cta& cta, typename Format::HalfTileReader& reader,
+                                        int k_tiles) {
+  const auto load = [&] {
+    ptx::mbarrier_wait(cta.full(state.stage), state.parity);
+    return reader.load(cta.smem + cta.stage_offset(state.stage), 0);
+  };
+  auto tile = load();
+  do {
+    multiply<Input, Tokens>(acc, tile,
+                            ptx::make_smem_descriptor(cta.smem + cta.stage_offset(state.stage)));
+    const std::uint32_t empty = cta.empty(state.stage);
+    state.advance(cta.plan.stages);
+    if (--k_tiles > 0) tile = load();
+    ptx::wgmma_wait<0>();
+    ptx::mbarrier_arrive(empty);
+  } while (k_tiles > 0);
+  ptx::fence_accumulators(acc);
+}
+
+template <class Format, int Tokens>
+__device__ void run_producer(const ParamsOf<Format>& params, const CUtensorMap* x,
                              const Schedule& schedule, const Cta& cta, std::byte* workspace) {
   const int split = cta.plan.split;
   if (ptx::elect_one()) {
+    Format::prefetch(params.weights);
     ptx::prefetch_tensormap(x);
     init_mbarriers(cta);
   }
@@ -161,7 +213,7 @@ __device__ void run_producer(const TileParams& params, const CUtensorMap* x,
   ptx::named_barrier_arrive(mbarriers_ready, cta.plan.working_threads());
   if (split > 1 && WgmmaPlan::has_reduce_buffer(Tokens)) ptx::cluster_arrive();
   if (ptx::elect_one()) {
-    producer_mainloop<Tokens>(params, x, schedule, cta, workspace);
+    producer_mainloop<Format, Tokens>(params, x, schedule, cta, workspace);
     if (split > 1) {
       const int owned = (cta.plan.fragments() - ptx::cluster_rank() + split - 1) / split;
       ptx::mbarrier_arrive_expect_tx(cta.reduce_barrier(),
@@ -173,9 +225,9 @@ __device__ void run_producer(const TileParams& params, const CUtensorMap* x,
 }
 
 template <class Format, class Input, int Tokens>
-__device__ void run_consumer(const TileParams& params, const Schedule& schedule, const Cta& cta,
-                             int warp, std::byte* workspace) {
-  if (warp % slab_tiles == 0 && ptx::elect_one())
+__device__ void run_consumer(const ParamsOf<Format>& params, const Schedule& schedule,
+                             const Cta& cta, int warp, std::byte* workspace) {
+  if (warp % (Format::slab_rows / tile_rows) == 0 && ptx::elect_one())
     prefetch_weights(params.weights, schedule, cta.plan, warp);
   __syncwarp();
   if (WgmmaPlan::has_reduce_buffer(Tokens) && cta.plan.split > 1) ptx::cluster_arrive();
@@ -189,14 +241,22 @@ __device__ void run_consumer(const TileParams& params, const Schedule& schedule,
     ptx::wait_for_previous_grid();
     const TileScales scales(params, row);
     Accumulators<Tokens> acc{};
-    consumer_mainloop<Format, Input, Tokens>(acc, state, cta, warp, piece.k_tiles);
+    typename Format::HalfTileReader reader(
+        params.weights,
+        {Format::boxes * box_bytes<Tokens>, warp, row, piece.first_k_tile, piece.k_tiles,
+         cta.smem + cta.plan.scratch_offset() + warp * Format::scratch_bytes});
+    if constexpr (Format::boxes == 1 && WgmmaPlan::max_panels(Tokens) == 2) {
+      consumer_mainloop_ahead<Format, Input, Tokens>(acc, state, cta, reader, piece.k_tiles);
+    } else {
+      consumer_mainloop<Format, Input, Tokens>(acc, state, cta, reader, piece.k_tiles);
+    }
     if (cta.plan.split > 1) {
       reduce_split_k<Tokens>(acc, cta, warp,
                              TileWriter(params, origin.token, row, scales.of_lane(params)));
       return;
     }
     if (piece.k_tiles < schedule.k_tiles) {
-      const Partials<Tokens> partials(workspace, cta);
+      const Partials<Tokens, Format::boxes> partials(workspace, cta);
       if (!schedule.ends_tile(piece)) {
         partials.send(acc, warp);
         continue;
@@ -211,46 +271,44 @@ __device__ void run_consumer(const TileParams& params, const Schedule& schedule,
 template <class Format, class Input, int Tokens>
 __global__ __launch_bounds__(WgmmaPlan::max_threads(Tokens),
                              1) void wgmma_kernel(const __grid_constant__ CUtensorMap x,
-                                                  TileParams params, WgmmaPlan plan,
+                                                  ParamsOf<Format> params, WgmmaPlan plan,
                                                   const __grid_constant__ Schedule schedule,
                                                   std::byte* workspace) {
   extern __shared__ __align__(1024) std::byte smem[];  // NOLINT(modernize-avoid-c-arrays)
-  params.weights.tile_bytes = Format::tile_bytes;
+  Format::specialize(params.weights);
+  specialize<Format>(plan);
   plan.tokens = Tokens;
-  plan.tile_bytes = Format::tile_bytes;
   const Cta cta{.plan = plan, .smem = ptx::shared_address_in_register(smem)};
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);  // now warp-uniform
   if (warp < slab_tiles * plan.panels) {
-    if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::claim_registers<consumer_registers>();
+    if constexpr (WgmmaPlan::moves_registers(Tokens))
+      ptx::claim_registers<consumer_registers<Tokens>>();
     run_consumer<Format, Input, Tokens>(params, schedule, cta, warp, workspace);
   } else {
     if constexpr (WgmmaPlan::moves_registers(Tokens)) ptx::release_registers<other_registers>();
     if (warp == slab_tiles * plan.panels) {
-      run_producer<Tokens>(params, &x, schedule, cta, workspace);
+      run_producer<Format, Tokens>(params, &x, schedule, cta, workspace);
     } else if (32 * warp < plan.working_threads()) {
       ptx::named_barrier_sync(mbarriers_ready, plan.working_threads());
-      Partials<Tokens>(workspace, cta).exchange_flags(schedule);
+      Partials<Tokens, Format::boxes>(workspace, cta).exchange_flags(schedule);
     }
   }
 }
 
-template <class Format, class Input>
-auto kernel_of(int tokens) {
-  switch (tokens) {
-    case 8: return wgmma_kernel<Format, Input, 8>;
-    case 16: return wgmma_kernel<Format, Input, 16>;
-    case 32: return wgmma_kernel<Format, Input, 32>;
-    case 64: return wgmma_kernel<Format, Input, 64>;
-    case 128: return wgmma_kernel<Format, Input, 128>;
-    default: return wgmma_kernel<Format, Input, 256>;
-  }
+template <class Format, class Input, int... Tokens>
+const void* kernel_among(int tokens) {
+  const void* found = nullptr;
+  ((found = tokens == Tokens ? reinterpret_cast<const void*>(wgmma_kernel<Format, Input, Tokens>)
+                             : found),
+   ...);
+  return found;
 }
 
+// Of an FP4 format.
 template <class Format>
 const void* kernel_for(DType x_type, int tokens) {
-  return reinterpret_cast<const void*>(x_type == DType::f16
-                                           ? kernel_of<Format, __half>(tokens)
-                                           : kernel_of<Format, __nv_bfloat16>(tokens));
+  if (x_type == DType::f16) return kernel_among<Format, __half, 8, 16, 32, 64, 128, 256>(tokens);
+  return kernel_among<Format, __nv_bfloat16, 8, 16, 32, 64, 128, 256>(tokens);
 }
 
 }  // namespace perclock::internal::wgmma_loop

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "kernels/gemm/schedule.hpp"
 #include "kernels/gemm/tiles.hpp"
@@ -12,7 +13,6 @@ namespace perclock::internal {
 /// blocks splits K. A pipeline stage holds one slab of each panel, and the matching k-tile of x;
 /// or, at the end of stream-K, other blocks' partial sums.
 struct WgmmaPlan {
-  static constexpr std::array token_counts{8, 16, 32, 64, 128, 256};
   static constexpr int max_split = 8;
   static constexpr int max_stages = 8;
   static constexpr int header_bytes = 1024;  ///< shared memory for mbarriers
@@ -34,11 +34,15 @@ struct WgmmaPlan {
   /// on the SMs that are free first, and none on others.
   int least_shared_bytes = 0;
 
+  // These too are the weight format's.
+  int boxes = 2;          ///< of x in a k-tile
+  int scratch_bytes = 0;  ///< of shared memory, for each consumer warp
+
   /// Limited by registers: a thread needs its accumulators and two batches of A fragments.
   __host__ __device__ static constexpr int max_panels(int tokens) {
     if (tokens <= 32) return 5;
     if (tokens == 64) return 4;
-    return tokens == 128 ? 3 : 2;
+    return tokens < 256 ? 3 : 2;
   }
 
   /// A small split-K reduction gets its own buffer, so blocks can write to it without a cluster
@@ -46,7 +50,7 @@ struct WgmmaPlan {
   __host__ __device__ static constexpr bool has_reduce_buffer(int tokens) { return tokens <= 32; }
 
   /// The consumers of so many tokens need the registers of a whole other warpgroup.
-  __host__ __device__ static constexpr bool moves_registers(int tokens) { return tokens == 256; }
+  __host__ __device__ static constexpr bool moves_registers(int tokens) { return tokens > 128; }
 
   /// The consumers, a producer warp and, for stream-K, a warp for the flags.
   __host__ __device__ constexpr int working_threads() const {
@@ -63,7 +67,7 @@ struct WgmmaPlan {
 
   /// The 128-byte swizzle needs each stage's x aligned to 1024 bytes.
   __host__ __device__ int stage_bytes() const {
-    return tokens * packed::tile_columns * 2 +
+    return tokens * boxes * box_columns * 2 +
            (panels * packed::slab_tiles * tile_bytes + 1023) / 1024 * 1024;
   }
 
@@ -82,15 +86,37 @@ struct WgmmaPlan {
 
   Schedule schedule(int m, int n, int k) const;
 
-  int shared_bytes() const {
+  /// Where the buffers end, and the consumers' scratch memory begins.
+  __host__ __device__ int scratch_offset() const {
     const int pipeline = stages * stage_bytes();
     const int reduce_buffer =
         split == 1 ? 0 : (fragments() + split - 1) / split * split * fragment_bytes;
-    const int buffers =
-        has_reduce_buffer(tokens) ? pipeline + reduce_buffer : std::max(pipeline, reduce_buffer);
-    return std::max(header_bytes + buffers, least_shared_bytes);
+    if (has_reduce_buffer(tokens)) return header_bytes + pipeline + reduce_buffer;
+    return header_bytes + (pipeline > reduce_buffer ? pipeline : reduce_buffer);
+  }
+
+  int shared_bytes() const {
+    return std::max(scratch_offset() + packed::slab_tiles * panels * scratch_bytes,
+                    least_shared_bytes);
   }
 };
+
+/// The wgmma kernels of one weight format.
+struct WgmmaFormat {
+  WgmmaPlan blank;  ///< with the format's own fields
+  std::vector<int> token_counts;
+
+  /// Its address; null if the format does not take that type.
+  const void* (*kernel)(DType x_type, int tokens) = nullptr;
+
+  // For the cost model, in cycles: a warpgroup's k-step is bound by its decoding or by its MMA.
+  double decode_cycles = 0;
+  double decode_cycles_per_token = 0;
+  double exposed_cycles = 0;  ///< more, for a warpgroup that has an SM to itself
+};
+
+/// Of an FP4 format.
+WgmmaFormat wgmma_format_of(const TileFormat& format);
 
 /// The occupancy limits of this kernel on one Hopper GPU, for one weight format.
 struct WgmmaOccupancy {
@@ -98,8 +124,8 @@ struct WgmmaOccupancy {
 
   int sms = 0;
   int shared_bytes_per_sm = 0;
-  int tile_bytes = 0;
-  std::array<int, WgmmaPlan::token_counts.size()> registers{};
+  WgmmaFormat format;
+  std::vector<int> registers;  ///< for each of its token counts
 
   /// The most active clusters, by [blocks per SM - 1][split - 1]. A cluster cannot span two GPCs,
   /// so some SMs stay idle, and how many differs from chip to chip.
@@ -110,10 +136,28 @@ struct WgmmaOccupancy {
 };
 
 /// Loads the kernels on the current GPU, which must be sm_90.
-WgmmaOccupancy load_wgmma_kernels(const TileFormat& format);
+WgmmaOccupancy load_wgmma_kernels(const WgmmaFormat& format);
+
+/// A kernel's GemmParams, whatever its weights are.
+struct AnyParams {
+  template <class Weights>
+  AnyParams(const GemmParams<Weights>& params)  // NOLINT(google-explicit-constructor)
+      : whole(&params),
+        operands(&params),
+        rows(params.weights.rows),
+        columns(params.weights.columns) {}
+
+  const void* whole;
+  const Operands* operands;
+  int rows;
+  int columns;
+};
 
 /// `workspace` has the plan's `workspace_bytes`, and may hold anything.
-void launch_wgmma(const TileFormat& format, TileParams params, WgmmaPlan plan, std::byte* workspace,
+void launch_wgmma(const void* kernel, const AnyParams& params, WgmmaPlan plan, std::byte* workspace,
                   Stream stream);
+
+void launch_wgmma(const TileFormat& format, const TileParams& params, WgmmaPlan plan,
+                  std::byte* workspace, Stream stream);
 
 }  // namespace perclock::internal

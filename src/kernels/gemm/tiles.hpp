@@ -9,6 +9,7 @@
 // adjacent.
 
 #include <cstddef>
+#include <cstdint>
 
 #include "kernels/gemm/params.hpp"
 
@@ -47,6 +48,16 @@ struct Weights {
            static_cast<std::size_t>(slab_bytes()) * k_tile +
            static_cast<std::size_t>(tile_bytes) * (row % panel_rows / tile_rows);
   }
+};
+
+/// Where a consumer warp of the wgmma loop is, at the start of a range of k-tiles.
+struct WarpPlace {
+  int weights_offset = 0;  ///< within a pipeline stage
+  int warp = 0;
+  int row = 0;
+  int first_k_tile = 0;
+  int k_tiles = 0;
+  std::uint32_t scratch = 0;  ///< in shared memory
 };
 
 /// Which row of the caller's matrix lies in a row of the tiles.

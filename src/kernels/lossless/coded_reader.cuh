@@ -6,7 +6,7 @@
 // after decoding this one. The lookups have bank conflicts, but removing them gains nothing.
 
 #include "kernels/lossless/ablation.hpp"
-#include "kernels/lossless/reader.cuh"
+#include "kernels/lossless/table.cuh"
 
 namespace perclock::internal::lossless {
 
@@ -18,10 +18,12 @@ class CodedReader {
   static_assert(!DefersShift || Type == DType::e4m3);
 
  public:
+  static constexpr bool splits_steps = true;
+
   struct Tile {
-    Words<tile_steps> codes;
+    Words<step_quads> codes;
     Words<2> signs;
-    array<Words<lane_rows>, low_planes(Type)> lows;
+    array<Words<step_quads>, low_planes(Type)> lows;
     std::uint32_t patterns;  ///< this lane's table word, with the tile's exceptions
     std::uint32_t side_start;
     int side_words;
@@ -30,13 +32,12 @@ class CodedReader {
   __device__ CodedReader(const Weights& weights, int panel, int k_tile, int stride, void* table)
       : weights_(weights),
         stride_(stride),
-        tiles_left_(weights.k_tiles - k_tile),
+        index_(panel * weights.k_tiles + k_tile),
         // The shuffle keeps it in a register. Otherwise the compiler recomputes it for each lookup.
         table_(__shfl_xor_sync(~0U, ptx::shared_address(table), 1)) {
-    const std::size_t index = static_cast<std::size_t>(panel) * weights.k_tiles + k_tile;
-    planes_ = weights.data + index * tile_bytes(Type) + lane_id() * sizeof(Words<4>);
-    start_ = weights.starts + index;
-    side_ = {__ldg(start_), __ldg(start_ + 1)};
+    planes_ =
+        weights.data + static_cast<std::size_t>(index_) * tile_bytes(Type) + lane_offset(lane_id());
+    load_bounds();
 #pragma unroll
     for (int i = 0; i < table_words / lanes; ++i)
       words_[i] = __ldg(weights.table + i * lanes + lane_id());
@@ -49,17 +50,20 @@ class CodedReader {
   __device__ void fill_table(Tile& first) {
     load_side(first);
 #pragma unroll
-    for (int i = 0; i < table_words / lanes; ++i) put(i * lanes + lane_id(), words_[i]);
+    for (int i = 0; i < table_words / lanes; ++i) table_.put(i * lanes + lane_id(), words_[i]);
 #pragma unroll
     for (int row = 0; row < lane_rows; ++row) weight_scales_[row] = pair_of_powers(shift_of(row));
   }
 
   __device__ Tile load_first() {
+    const std::byte* const signs =
+        planes_ + (sign_word_offset(lane_id(), 0) - signs_offset - lane_offset(lane_id()));
     Tile tile{.codes = ptx::ld_global_nc_v4(planes_),
-              .signs = ptx::ld_global_nc_v2(planes_ + signs_offset - lane_id() * sizeof(Words<2>))};
+              .signs = {ptx::ld_global_nc(signs + sign_word_offset(0, 0)),
+                        ptx::ld_global_nc(signs + sign_word_offset(0, 2))}};
 #pragma unroll
     for (int i = 0; i < low_planes(Type); ++i)
-      tile.lows[i] = ptx::ld_global_nc_v4(planes_ + lows_offset + sizeof(Words<4>) * lanes * i);
+      tile.lows[i] = ptx::ld_global_nc_v4(planes_ + lows_offset + std::ptrdiff_t{plane_bytes} * i);
     planes_ += stride_ * tile_bytes(Type);
     return tile;
   }
@@ -92,8 +96,8 @@ class CodedReader {
     }
     __syncwarp();
     if constexpr (Ablated != Ablation::exceptions) {
-      put(lane_id(), tile.patterns);
-      if (__builtin_expect(max(tile.side_words, overwritten_words_) > lanes, 0)) {
+      table_.put(lane_id(), tile.patterns);
+      if (__builtin_expect(table_.needs_extra_words(tile.side_words), 0)) {
         // These return early: merging the branches again makes the FP8 kernel spill registers.
         if (tile.side_words == raw_words) {
           decode_without_table<true>(tile, visit);
@@ -103,20 +107,20 @@ class CodedReader {
           decode_without_table<false>(tile, visit);
           return;
         }
-        overwrite_extra_words(tile);
+        table_.put_extra_words(weights_, tile.side_start, tile.side_words);
       }
       __syncwarp();
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       WeightFrag frag =
-          join(tile, half, [&](int step, int row) { return look_up(tile.codes[step], row); });
+          join(tile, half, [&](int quad, int row) { return look_up(tile.codes[quad], row); });
       if constexpr (!DefersShift) scale(frag, [&](int row) { return weight_scales_[row]; });
       visit(half, frag);
     }
   }
 
-  __device__ static int column_of(int half) { return lossless::column_of(lane_id(), 2 * half); }
+  __device__ static int column_of(int half) { return first_column_of(lane_id()) + 8 * half; }
 
   __device__ float factor(int lane_row) const {
     return DefersShift ? __uint_as_float(pair_of_powers(shift_of(lane_row) - kept_shift) << 16U)
@@ -126,6 +130,7 @@ class CodedReader {
  private:
   // With `DefersShift`, the table restores this much of the shift, so that products fit FP32.
   static constexpr int kept_shift = 96;
+  using Table = WarpTable<DefersShift ? kept_shift / 2 : 0>;
 
   // The load of a tile's side-list segment depends on its offset, so offsets load one tile ahead.
   __device__ void load_side(Tile& tile) {
@@ -134,44 +139,25 @@ class CodedReader {
     tile.side_words = static_cast<int>(side_[1] - side_[0]);
     tile.patterns = words_[0];
     if (lane_id() < tile.side_words) tile.patterns = __ldg(weights_.side + (side_[0] + lane_id()));
-    tiles_left_ -= stride_;
-    if (tiles_left_ > 0) start_ += stride_;
-    side_ = {__ldg(start_), __ldg(start_ + 1)};
+    index_ = min(index_ + stride_, weights_.panels() * weights_.k_tiles - 1);
+    load_bounds();
+  }
+
+  __device__ void load_bounds() {
+    side_ = {__ldg(weights_.starts + index_), __ldg(weights_.starts + index_ + 1)};
   }
 
   __device__ int shift_of(int lane_row) const {
     return static_cast<int>(shifts_[lane_row / 2] >> (lane_row % 2 * 8) & 0xFFU);
   }
 
-  __device__ static std::uint32_t highs_in(std::uint32_t patterns, int which) {
-    const std::uint32_t highs = patterns >> (4 * which) & pattern_mask;
-    // Adds to non-zero bytes only. In E4M3, a zero byte belongs to a zero weight.
-    return DefersShift ? highs + ((highs + pattern_mask) & 0x10101010U) * (kept_shift / 2 / 0x10)
-                       : highs;
-  }
-
-  __device__ void put(int word, std::uint32_t patterns) const {
-    ptx::st_shared_v2(table_ + word * sizeof(Words<2>),
-                      {highs_in(patterns, 0), highs_in(patterns, 1)});
-  }
-
-  // Few tiles overwrite more than one table word per lane. The next tile restores those words.
-  __device__ void overwrite_extra_words(const Tile& tile) {
-#pragma unroll 1
-    for (int word = lanes + lane_id(); word < max(tile.side_words, overwritten_words_);
-         word += lanes)
-      put(word, __ldg((word < tile.side_words ? weights_.side + tile.side_start : weights_.table) +
-                      word));
-    overwritten_words_ = tile.side_words;
-  }
-
-  // One dp4a selects the code's byte, scales it and adds the table's address.
   __device__ std::uint32_t look_up(std::uint32_t codes, int lane_row) const {
-    const std::uint32_t selector = sizeof(std::uint32_t) << (8 * lane_row);
+    const std::uint32_t selector = Table::selector_of(lane_row);
     if constexpr (Ablated == Ablation::conflicts)
-      return ptx::ld_shared(__dp4a(codes, selector * (stride_ >> 8), table_ + lane_id() * 4) +
-                            lane_row * 128);
-    return ptx::ld_shared(__dp4a(codes, selector, table_));
+      return ptx::ld_shared(
+          __dp4a(codes, selector * (stride_ >> 8), table_.address() + lane_id() * 4) +
+          lane_row * 128);
+    return table_.look_up(codes, selector);
   }
 
   template <class Highs>
@@ -179,15 +165,15 @@ class CodedReader {
     WeightFrag frag;
 #pragma unroll
     for (int i = 0; i < 2 * lane_rows; ++i) {
-      const int step = 2 * half + i / lane_rows;
+      const int quad = 2 * half + i / lane_rows;
       const int row = i % lane_rows;
       const std::uint32_t highs =
-          highs_of(step, row) | (tile.signs[half] << (7 - sign_bit(step, row)) & 0x80808080U);
-      const std::uint32_t lows = Type == DType::bf16
-                                     ? tile.lows[step % low_planes(Type)][row]
-                                     : tile.lows[half][row] << (step % 2 * 4) & 0xF0F0F0F0U;
-      frag[row][step % 2 * 2] = __byte_perm(lows, highs, 0x5140);
-      frag[row][step % 2 * 2 + 1] = __byte_perm(lows, highs, 0x7362);
+          highs_of(quad, row) | (tile.signs[half] << (7 - sign_bit(quad, row)) & sign_mask);
+      const std::uint32_t lows =
+          lows_in<Type>(tile.lows[row * low_planes(Type) / lane_rows][quad], row);
+      const Words<2> pairs = join_bytes(highs, lows);
+      frag[row][quad % 2 * 2] = pairs[0];
+      frag[row][quad % 2 * 2 + 1] = pairs[1];
     }
     return frag;
   }
@@ -205,9 +191,9 @@ class CodedReader {
     const auto word = [&](std::ptrdiff_t index) { return __ldg(segment + index * lanes); };
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      WeightFrag frag = join(tile, half, [&](int step, int row) {
-        if constexpr (Raw) return word(step * lane_rows + row);
-        return highs_in(row < 2 ? tile.codes[step] : word(step), row % 2);
+      WeightFrag frag = join(tile, half, [&](int quad, int row) {
+        if constexpr (Raw) return word(quad * lane_rows + row);
+        return Table::highs_in(row < 2 ? tile.codes[quad] : word(quad), row % 2);
       });
       if constexpr (DefersShift && Raw)
         scale(frag, [&](int row) { return pair_of_powers(kept_shift - shift_of(row)); });
@@ -218,15 +204,13 @@ class CodedReader {
 
   const Weights& weights_;
   int stride_;
-  int tiles_left_;
-  std::uint32_t table_;
+  int index_;  // of the next tile
+  Table table_;
   const std::byte* planes_;
-  const std::uint32_t* start_;
-  Words<2> side_;  // the bounds of the next tile's side-list segment
+  Words<2> side_;  // the bounds of its side-list segment
   Words<table_words / lanes> words_;
   Words<2> shifts_;
   Words<lane_rows> weight_scales_;
-  int overwritten_words_ = 0;
 };
 
 }  // namespace perclock::internal::lossless

@@ -1,10 +1,12 @@
-// The fused decode and GEMM for up to 16 tokens. A block takes a panel, and its warps split K.
+// The fused decode and GEMM on mma.sync. A block takes a panel for up to 32 tokens, and its warps
+// split K.
 // Weights load straight into registers, and occupancy hides the latency. On an H200 that beat
 // staging them in shared memory with cp.async or TMA, and prefetching them into L2.
 
 #include "base/cuda/runtime.hpp"
 #include "formats/scale_grid.hpp"
 #include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/schedule.hpp"
 #include "kernels/lossless/coded_reader.cuh"
 #include "kernels/lossless/fused.hpp"
 #include "kernels/lossless/plain_reader.cuh"
@@ -19,12 +21,12 @@ constexpr int row_halves = lane_rows / 2;  // an MMA takes two of a lane's rows
 
 // A warp's shared memory holds its lookup table, and later its partial accumulators.
 __host__ __device__ constexpr int warp_vectors(int b_frags) { return b_frags * row_halves * lanes; }
-static_assert(sizeof(float4) * warp_vectors(1) >= sizeof(std::uint32_t) * table_codes);
+static_assert(sizeof(float4) * warp_vectors(1) >= table_bytes);
 
-// Limited by registers. With two B fragments, more than 20 warps' accumulators would exceed 48 KiB.
+// Limited by registers. With more B fragments, more warps' accumulators would exceed 48 KiB.
 __host__ __device__ constexpr int resident_warps(DType type, int b_frags, bool scalar_loads) {
   if (scalar_loads) return 16;
-  if (b_frags > 1) return 20;
+  if (b_frags > 1) return b_frags == 2 ? 20 : 11;
   return type == DType::bf16 ? 24 : 32;
 }
 
@@ -34,13 +36,13 @@ class TokenReader {
  public:
   using Tile = array<array<Words<4>, BFrags>, 2>;
 
-  __device__ TokenReader(const FusedParams& params, int k_tile, int stride)
+  __device__ TokenReader(const FusedParams& params, int first_token, int k_tile, int stride)
       : stride_(stride * tile_columns), b_frag_stride_(8 * params.x_stride) {
     const int column = k_tile * tile_columns + Reader::column_of(0);
-    const int token = lane_id() / 4;
+    const int token = first_token + lane_id() / 4;
     x_ = static_cast<const std::uint16_t*>(params.x) + token * params.x_stride + column;
     columns_left_ = token < params.tokens ? params.weights.columns - column : 0;
-    has_second_b_frag_ = token + 8 < params.tokens;
+    tokens_left_ = params.tokens - token;
   }
 
   __device__ Tile load() {
@@ -49,7 +51,7 @@ class TokenReader {
     for (int i = 0; i < 2 * BFrags; ++i) {
       const int column = Reader::column_of(i % 2) - Reader::column_of(0);
       const std::uint16_t* const from = x_ + i / 2 * b_frag_stride_ + column;
-      if (column >= columns_left_ || (i >= 2 && !has_second_b_frag_)) continue;
+      if (column >= columns_left_ || (i >= 2 && i / 2 * 8 >= tokens_left_)) continue;
       tile[i % 2][i / 2] =
           Scalar ? load_eight(from, columns_left_ - column, read_u16)
                  : cuda::std::bit_cast<Words<4>>(__ldg(reinterpret_cast<const uint4*>(from)));
@@ -64,7 +66,7 @@ class TokenReader {
   std::int64_t b_frag_stride_;
   const std::uint16_t* x_;
   int columns_left_;
-  bool has_second_b_frag_;
+  int tokens_left_;
 };
 
 // K is permuted within a tile, in the same way for both operands.
@@ -96,12 +98,15 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
 
   const int warp = warp_id();
   const int warps = static_cast<int>(blockDim.x / lanes);
-  const int panel = static_cast<int>(blockIdx.x);
+  // Blocks that share weights run together, so that only one finds them in DRAM.
+  const int token_tiles = BFrags > 2 ? ceil_div(params.tokens, 8 * BFrags) : 1;
+  const int panel = static_cast<int>(blockIdx.x) / token_tiles;
+  const int first_token = static_cast<int>(blockIdx.x) % token_tiles * 8 * BFrags;
   const unsigned first_partial = threadIdx.x / lanes * warp_vectors(BFrags);
   float4* const warp_partials = &partials[first_partial];
 
   Reader reader(params.weights, panel, warp, warps, warp_partials);
-  TokenReader<Reader, BFrags, Scalar> tokens(params, warp, warps);
+  TokenReader<Reader, BFrags, Scalar> tokens(params, first_token, warp, warps);
   auto tile = reader.load_first();
   auto x = tokens.load();
   if (warp == 0) scale_bias[lane_id()] = load_scale_bias(params, panel * tile_rows + lane_id());
@@ -110,6 +115,8 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
   array<AccFrag, fragments> acc{};
 #pragma unroll 1
   for (int k_tile = warp;;) {
+#pragma unroll
+    for (int i = 0; i < BFrags && Reader::splits_steps; ++i) to_quads(x[0][i], x[1][i]);
     reader.decode(tile, [&](int half, const WeightFrag& frag) {
       multiply<Input, BFrags>(acc, frag, x[half]);
     });
@@ -134,7 +141,7 @@ __global__ __launch_bounds__(lanes* resident_warps(Type, BFrags, Scalar),
   __syncthreads();
   for (int i = warp; i < fragments; i += warps) {
     const int row = i / BFrags * (tile_rows / row_halves);
-    TileWriter(params, 0, panel * tile_rows + row, &scale_bias[row])
+    TileWriter(params, first_token, panel * tile_rows + row, &scale_bias[row])
         .write(i % BFrags,
                reduce_partials(&partials[i * lanes + lane_id()], warps, warp_vectors(BFrags)));
   }
@@ -164,6 +171,9 @@ bool scalar_loads(const FusedParams& params) {
 template <DType Type, class Input, bool Coded>
 Kernel sized_kernel(const FusedParams& params) {
   if (scalar_loads(params)) return kernel<Type, Input, Coded, 2, true>();
+  if constexpr (Coded) {
+    if (params.tokens > few_tokens) return kernel<Type, Input, Coded, 4>();
+  }
   return params.tokens > 8 ? kernel<Type, Input, Coded, 2>() : kernel<Type, Input, Coded, 1>();
 }
 
@@ -206,10 +216,10 @@ int plan_warps(int panels, int k_tiles, int sms, int resident_warps) {
 void launch_fused(const FusedParams& params, int sms, Ablation ablation, Stream stream) {
   const Weights& weights = params.weights;
   const Kernel kernel = kernel_for(params, ablation);
-  const auto panels = static_cast<int>(divide_up(weights.rows, tile_rows));
-  const int warps = plan_warps(panels, weights.k_tiles, sms, kernel.resident_warps);
+  const int blocks = weights.panels() * ceil_div(params.tokens, 8 * kernel.b_frags);
+  const int warps = plan_warps(blocks, weights.k_tiles, sms, kernel.resident_warps);
   const std::size_t shared_bytes = sizeof(float4) * warp_vectors(kernel.b_frags) * warps;
-  kernel.function<<<panels, lanes * warps, shared_bytes, stream>>>(params);
+  kernel.function<<<blocks, lanes * warps, shared_bytes, stream>>>(params);
   check_cuda(cudaGetLastError(), "launching the lossless kernel");
 }
 

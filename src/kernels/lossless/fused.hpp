@@ -6,7 +6,8 @@
 
 namespace perclock::internal::lossless {
 
-inline constexpr int max_fused_tokens = 16;
+/// More need coded weights, and K and the stride of x to be multiples of 8.
+inline constexpr int few_tokens = 16;
 
 /// How many warps of a block split K. `resident_warps` is an SM's register-limited occupancy.
 int plan_warps(int panels, int k_tiles, int sms, int resident_warps);

@@ -1,39 +1,62 @@
 #include "kernels/lossless/linear.hpp"
 
-#include "base/cuda/rehearsal.hpp"
+#include "base/cuda/context.hpp"
 #include "base/cuda/runtime.hpp"
 #include "base/format.hpp"
 #include "kernels/gemm/arguments.hpp"
 #include "kernels/gemm/dequant_gemm.hpp"
+#include "kernels/lossless/dispatch.hpp"
 #include "kernels/lossless/fused.hpp"
+#include "kernels/lossless/gpu.hpp"
 #include "kernels/lossless/unpack.hpp"
+#include "kernels/lossless/wgmma.hpp"
 
 namespace perclock::internal {
 namespace {
 
 static_assert(perclock::lossless::workspace_alignment == workspace_alignment);
 
+using lossless::Variant;
+
 // A call whose shapes have been validated.
 struct Call {
   Call(const Array& x, const lossless::Layout& weights, const Array& out,
-       const LosslessOptions& options) {
+       const LosslessOptions& options, const lossless::Gpu& gpu, bool has_workspace = true)
+      : sms(gpu.sms()) {
     check_tokens(x, weights.columns, 1);
     if (weights.type == DType::bf16 && x.dtype != DType::bf16)
       throw InputError("x: it is f16, and bf16 weights need bf16");
     check_token_count(x.shape[0]);
     m = static_cast<int>(x.shape[0]);
     check_outputs(m, weights.rows, out, options.bias);
-    if (m <= lossless::max_fused_tokens) return;
-    const bool needs_epilogue = options.bias || weights.type == DType::e4m3 || x.dtype != out.dtype;
-    dequant = plan_dequant_gemm(m, weights.rows, weights.columns, needs_epilogue, buffers);
+    const bool is_aligned = weights.columns % 8 == 0 && row_stride_of(x) % 8 == 0;
+    const bool is_brief = weights.tiles() <= 8192 && 4 * weights.panels() >= 3 * sms;
+    decision =
+        lossless::dispatch({m, weights.is_coded, is_aligned, gpu.wgmma().has_value(), is_brief},
+                           parse_name_or_auto<Variant>("variant", options.variant));
+    if (m == 0) return;
+    if (decision.variant == Variant::wgmma)
+      wgmma = gpu.plan({m, weights.rows, weights.columns, has_workspace});
+    if (wgmma) {
+      kernel = lossless::wgmma_kernel(weights.type, x.dtype, wgmma->tokens);
+      buffers.reserve(wgmma->workspace_bytes());
+    } else if (decision.variant == Variant::expand) {
+      const bool needs_epilogue =
+          options.bias || weights.type == DType::e4m3 || x.dtype != out.dtype;
+      dequant = plan_dequant_gemm(m, weights.rows, weights.columns, needs_epilogue, buffers);
+    }
   }
 
+  int sms;
   int m = 0;
+  lossless::Decision decision;
   WorkspaceLayout buffers;
+  std::optional<WgmmaPlan> wgmma;
+  const void* kernel = nullptr;  // of that plan
   std::optional<DequantPlan> dequant;
 };
 
-void run_call(Operands operands, const lossless::Image& weights, const Call& call, int sms,
+void run_call(Operands operands, const lossless::Image& weights, const Call& call,
               lossless::Ablation ablation, std::byte* workspace, Stream stream) {
   const lossless::Layout& layout = weights.layout;
   operands.tokens = call.m;
@@ -42,15 +65,27 @@ void run_call(Operands operands, const lossless::Image& weights, const Call& cal
     (layout.scale_count > 1 ? operands.column_scales : operands.x_scale) =
         reinterpret_cast<const float*>(weights.bytes.get() + layout.scales());
   }
-  if (!call.dequant) {
-    lossless::launch_fused({operands, view_of(weights, 0, layout.rows)}, sms, ablation, stream);
-    return;
+  const GemmParams<lossless::Weights> params{operands, view_of(weights, 0, layout.rows)};
+  if (call.wgmma) {
+    launch_wgmma(call.kernel, params, *call.wgmma, workspace, stream);
+  } else if (call.dequant) {
+    const auto dequantize = [&](int first_row, int rows, void* to) {
+      lossless::launch_unpack(view_of(weights, first_row, rows), operands.x_type, to, stream);
+    };
+    run_dequant_gemm({operands, {layout.rows, layout.columns}}, *call.dequant, dequantize,
+                     shared_cublas_handle().get(), workspace, stream);
+  } else {
+    lossless::launch_fused(params, call.sms, ablation, stream);
   }
-  const auto dequantize = [&](int first_row, int rows, void* to) {
-    lossless::launch_unpack(view_of(weights, first_row, rows), operands.x_type, to, stream);
-  };
-  run_dequant_gemm({operands, {layout.rows, layout.columns}}, *call.dequant, dequantize,
-                   shared_cublas_handle().get(), workspace, stream);
+}
+
+// Weights on the host get the answers of a GPU without wgmma.
+const lossless::Gpu& gpu_of(const PackedWeights& weights) {
+  static const lossless::Gpu none;
+  const std::optional<int> gpu = weights.gpu();
+  if (!gpu) return none;
+  const GpuSelection selection(*gpu);
+  return lossless::current_gpu_for(weights.layout().type);
 }
 
 }  // namespace
@@ -60,19 +95,24 @@ void check_token_count(std::int64_t m) {
   if (m < 0 || m > most) throw InputError(formatted("x: M is {}, and may be up to {}", m, most));
 }
 
-std::size_t workspace_bytes(const Array& x, const PackedWeights& weights, const Array& out,
+nvfp4::Choice choose_linear(const Array& x, const PackedWeights& weights, const Array& out,
                             const LosslessOptions& options) {
-  return Call(x, weights.layout(), out, options).buffers.bytes;
+  const Call call(x, weights.layout(), out, options, gpu_of(weights));
+  return {std::string(name_of(call.decision.variant)), call.wgmma ? to_string(*call.wgmma) : "",
+          call.decision.reason, call.buffers.bytes};
 }
 
 void launch_linear(const Array& x, const PackedWeights& weights, const Array& out,
                    const LosslessOptions& options, Stream stream, lossless::Ablation ablation) {
-  const lossless::Layout& layout = weights.layout();
-  const Call call(x, layout, out, options);
+  const lossless::Gpu& limits = gpu_of(weights);
+  Call call(x, weights.layout(), out, options, limits);
   const std::optional<int> gpu = weights.gpu();
   if (!gpu)
     throw InputError("weights: they were packed on the host, and must be packed onto a GPU");
   if (call.m == 0) return;
+  // An allocation would cost more than stream-K gains.
+  if (call.wgmma && options.workspace_bytes < call.buffers.bytes)
+    call = Call(x, weights.layout(), out, options, limits, /*has_workspace=*/false);
   const Target target = target_of(*gpu, stream);
   const Workspace given{options.workspace, options.workspace_bytes};
   check_memory({checked_span("x", x, target)}, out, options.bias, given, target);
@@ -83,8 +123,9 @@ void launch_linear(const Array& x, const PackedWeights& weights, const Array& ou
             .x_stride = row_stride_of(x),
             .y = out.data,
             .y_type = out.dtype,
-            .bias = options.bias ? options.bias->data : nullptr},
-           weights.image(), call, weights.sms(), ablation, workspace.get(), stream);
+            .bias = options.bias ? options.bias->data : nullptr,
+            .dependent_launch = options.dependent_launch},
+           weights.image(), call, ablation, workspace.get(), stream);
 }
 
 ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape) {
@@ -92,9 +133,8 @@ ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape) {
   LosslessOptions options;
   if (shape.has_bias) options.bias = Array{nullptr, shape.type, {layout.rows}};
   const Call call({nullptr, shape.type, {shape.tokens, layout.columns}}, layout,
-                  {nullptr, shape.type, {shape.tokens, layout.rows}}, options);
-  ready_lossless_gpu();
-  const int sms = limits_of(current_device()).sms;
+                  {nullptr, shape.type, {shape.tokens, layout.rows}}, options,
+                  lossless::current_gpu_for(layout.type));
   return {call.buffers.bytes, [=](const CallAddresses& at, Stream stream) {
             run_call({.x = at.x,
                       .x_type = shape.type,
@@ -102,7 +142,7 @@ ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape) {
                       .y = at.y,
                       .y_type = shape.type,
                       .bias = at.bias},
-                     lossless::borrowed(weights, at.weights), call, sms, lossless::Ablation::none,
+                     lossless::borrowed(weights, at.weights), call, lossless::Ablation::none,
                      at.workspace, stream);
           }};
 }

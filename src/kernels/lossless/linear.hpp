@@ -12,7 +12,7 @@ using LosslessOptions = perclock::lossless::LinearOptions;
 void check_token_count(std::int64_t m);
 
 /// These implement the public functions.
-std::size_t workspace_bytes(const Array& x, const PackedWeights& weights, const Array& out,
+nvfp4::Choice choose_linear(const Array& x, const PackedWeights& weights, const Array& out,
                             const LosslessOptions& options);
 void launch_linear(const Array& x, const PackedWeights& weights, const Array& out,
                    const LosslessOptions& options, Stream stream,

@@ -3,13 +3,12 @@
 #include <cstring>
 #include <vector>
 
-#include "base/cuda/rehearsal.hpp"
 #include "base/cuda/runtime.hpp"
 #include "base/format.hpp"
 #include "base/names.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/gemm/arguments.hpp"
-#include "kernels/gemm/cublaslt_gemm.hpp"
+#include "kernels/lossless/gpu.hpp"
 #include "kernels/lossless/unpack.hpp"
 
 namespace perclock::internal {
@@ -39,22 +38,45 @@ Matrix checked_matrix(const Array& weights, const PackOptions& options) {
   return {weights.data, weights.dtype, rows, columns, row_stride_of(weights)};
 }
 
-lossless::Image image_of(const Matrix& weights, const void* scales, bool compress) {
-  const std::vector<float> ones(
-      weights.dtype == DType::e4m3 && scales == nullptr ? weights.rows : 0, 1);
-  return (compress ? lossless::pack_image : lossless::plain_image)(
-      weights, scales != nullptr ? static_cast<const float*>(scales) : ones.data());
+// Of e4m3 weights, and on the host. With a stream the given ones may be in device memory.
+std::vector<float> scales_of(const Matrix& weights, const PackOptions& options,
+                             std::optional<Stream> stream) {
+  std::vector<float> scales(weights.dtype == DType::e4m3 ? weights.rows : 0, 1);
+  if (!options.scales) return scales;
+  const std::size_t bytes = sizeof(float) * scales.size();
+  if (!stream) {
+    std::memcpy(scales.data(), options.scales->data, bytes);
+    return scales;
+  }
+  check_cuda(
+      cudaMemcpyAsync(scales.data(), options.scales->data, bytes, cudaMemcpyDefault, *stream),
+      "reading scales");
+  check_cuda(cudaStreamSynchronize(*stream), "reading scales");
+  return scales;
 }
 
-bool is_on_gpu(const void* address) {
+std::optional<int> gpu_holding(const void* address) {
   cudaPointerAttributes attributes{};
   check_cuda(cudaPointerGetAttributes(&attributes, address), "querying pointer attributes");
-  return attributes.type == cudaMemoryTypeDevice;
+  return attributes.type == cudaMemoryTypeDevice ? std::optional(attributes.device) : std::nullopt;
+}
+
+// A framework's cache may hold nearly all memory, and the GPU's packer needs some of its own.
+bool has_room_to_code(const Matrix& weights) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check_cuda(cudaMemGetInfo(&free, &total), "querying free memory");
+  return free > (std::size_t{128} << 20U) + 16 * bytes_of(weights.dtype, weights.columns);
+}
+
+std::shared_ptr<std::byte> allocate_own(const lossless::Image& image) {
+  const std::shared_ptr<void> memory = allocate_on_device(image.layout.bytes());
+  return std::static_pointer_cast<std::byte>(memory);
 }
 
 // Copies a device matrix to the host and repoints `matrix`. Returns the copy, if it made one.
 std::shared_ptr<std::byte> bring_to_host(Matrix& matrix, Stream stream) {
-  if (matrix.data == nullptr || !is_on_gpu(matrix.data)) return nullptr;
+  if (!gpu_holding(matrix.data)) return nullptr;
   const std::size_t row_bytes = bytes_of(matrix.dtype, matrix.columns);
   const std::shared_ptr<std::byte> memory = lossless::allocate_bytes(row_bytes * matrix.rows);
   check_cuda(cudaMemcpy2DAsync(memory.get(), row_bytes, matrix.data,
@@ -76,26 +98,18 @@ void check_packable(std::int64_t rows, std::int64_t columns) {
       columns, Layout::largest_extent, Layout::most_elements));
 }
 
-void ready_lossless_gpu() {
-  require_sm80("lossless.linear");
-  try {
-    shared_cublas_handle();
-  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a call that needs it will say so
-  }
+void check_can_wait(Stream stream) {
+  require_gpu("pack");
+  if (is_capturing(stream))
+    throw InputError("pack waits for the GPU, so a graph cannot capture it; call it before");
 }
 
 PackedWeights::PackedWeights(lossless::Image image, int gpu)
-    : image_(std::move(image)), gpu_(gpu), sms_(limits_of(gpu).sms) {}
+    : image_(std::move(image)), gpu_(gpu) {}
 
 PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
-    : PackedWeights(image, current_device()) {
-  ready_lossless_gpu();
-  const std::shared_ptr<void> memory = allocate_on_device(layout().bytes());
-  image_.bytes = std::static_pointer_cast<std::byte>(memory);
-  check_cuda(
-      cudaMemcpyAsync(memory.get(), image.bytes.get(), layout().bytes(), cudaMemcpyDefault, stream),
-      "copying packed weights");
-  check_cuda(cudaStreamSynchronize(stream), "copying packed weights");
+    : PackedWeights(lossless::upload(image, allocate_own, stream), current_device()) {
+  lossless::current_gpu_for(layout().type);
 }
 
 std::vector<float> PackedWeights::scales() const {
@@ -132,21 +146,35 @@ void PackedWeights::unpack(const Array& out, Stream stream) const {
 lossless::Image pack_to_host(const Array& weights, std::optional<Stream> stream,
                              const PackOptions& options) {
   Matrix matrix = checked_matrix(weights, options);
-  const void* const given_scales = options.scales ? options.scales->data : nullptr;
-  if (!stream) return image_of(matrix, given_scales, options.compress);
-  require_gpu("pack");
-  if (is_capturing(*stream))
-    throw InputError("pack waits for the GPU, so a graph cannot capture it; call it before");
-  Matrix scales{given_scales, DType::f32, 1, matrix.rows, matrix.rows};
-  const auto own_weights = bring_to_host(matrix, *stream);
-  const auto own_scales = bring_to_host(scales, *stream);
-  check_cuda(cudaStreamSynchronize(*stream), "reading weights");
-  return image_of(matrix, scales.data, options.compress);
+  std::shared_ptr<std::byte> own_weights;
+  if (stream) {
+    check_can_wait(*stream);
+    own_weights = bring_to_host(matrix, *stream);
+    check_cuda(cudaStreamSynchronize(*stream), "reading weights");
+  }
+  const auto pack = options.compress ? lossless::pack_image : lossless::plain_image;
+  return pack(matrix, scales_of(matrix, options, stream).data());
+}
+
+lossless::Image pack_to_gpu(const Array& weights, Stream stream, PackOptions options,
+                            const lossless::Allocator& allocate) {
+  const Matrix matrix = checked_matrix(weights, options);
+  check_can_wait(stream);
+  lossless::current_gpu_for(matrix.dtype);
+  if (options.compress && gpu_holding(matrix.data) == current_device() &&
+      has_room_to_code(matrix)) {
+    const lossless::Image image =
+        lossless::code_on_gpu(matrix, scales_of(matrix, options, stream).data(), allocate, stream);
+    if (image.layout.is_coded) return image;
+    options.compress = false;
+  }
+  return lossless::upload(pack_to_host(weights, stream, options), allocate, stream);
 }
 
 std::shared_ptr<const PackedWeights> pack_weights(const Array& weights, Stream stream,
                                                   const PackOptions& options) {
-  return std::make_shared<const PackedWeights>(pack_to_host(weights, stream, options), stream);
+  lossless::Image image = pack_to_gpu(weights, stream, options, allocate_own);
+  return std::make_shared<const PackedWeights>(std::move(image), current_device());
 }
 
 std::shared_ptr<const PackedWeights> pack_weights_on_host(const Array& weights,

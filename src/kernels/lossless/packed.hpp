@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/lossless/image.hpp"
+#include "kernels/lossless/packer.hpp"
 #include "perclock/lossless.hpp"
 
 namespace perclock::internal {
@@ -26,7 +26,6 @@ class PackedWeights {
   const lossless::Image& image() const { return image_; }
   const lossless::Layout& layout() const { return image_.layout; }
   std::optional<int> gpu() const { return gpu_; }
-  int sms() const { return sms_; }
 
   // These implement the public functions.
   std::vector<float> scales() const;
@@ -35,18 +34,21 @@ class PackedWeights {
  private:
   lossless::Image image_;  // its bytes are on `gpu_`, if that is set
   std::optional<int> gpu_;
-  int sms_ = 0;
 };
 
 /// Throws InputError if packed weights cannot have that shape.
 void check_packable(std::int64_t rows, std::int64_t columns);
 
+/// Throws if there is no GPU, or a graph is capturing the stream.
+void check_can_wait(Stream stream);
+
 /// Packs on the host. With a stream, the input may also be in device memory.
 lossless::Image pack_to_host(const Array& weights, std::optional<Stream> stream,
                              const PackOptions& options);
 
-/// Initialises the current GPU for `linear`, whose first call may be under stream capture.
-void ready_lossless_gpu();
+/// Onto the current GPU, which does the work if the weights lie there.
+lossless::Image pack_to_gpu(const Array& weights, Stream stream, PackOptions options,
+                            const lossless::Allocator& allocate);
 
 // These implement the public functions `pack` and `pack_on_host`.
 std::shared_ptr<const PackedWeights> pack_weights(const Array& weights, Stream stream,

@@ -18,6 +18,8 @@ class PlainReader {
   static constexpr bool clamps_k = !is_bf16 && !Scalar;
 
  public:
+  static constexpr bool splits_steps = false;
+
   /// Scalar loads produce both BF16 fragments. Vector loads keep the stored type.
   using Tile = array<WeightFrag, is_bf16 || Scalar ? 2 : 1>;
 

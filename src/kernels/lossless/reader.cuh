@@ -7,7 +7,8 @@
 //   fill_table(tile)       stalls on DRAM, so a kernel issues its own loads first
 //   load_next()            issues the loads of the tile `stride` k-tiles further on
 //   decode(tile, visit)    calls visit(half, fragment) for both halves of that tile
-//   column_of(half)        the first column of this lane's fragment within a tile
+//   column_of(half)        the first of eight columns of a tile that this lane holds
+//   splits_steps           whether a fragment has four of each eight, in place of its own eight
 //   factor(lane_row)       what that row's accumulators must be multiplied by
 
 #include <cuda_bf16.h>
@@ -22,8 +23,22 @@ namespace perclock::internal::lossless {
 using cuda::std::array;
 using ptx::Words;
 
-/// Eight consecutive weights from each of a lane's rows, as BF16 pairs.
+/// Eight weights from each of a lane's rows, as BF16 pairs.
 using WeightFrag = array<Words<4>, lane_rows>;
+
+/// From each half's own eight columns to the fragments of a reader that splits steps: two quads
+/// each.
+__device__ inline void to_quads(Words<4>& first, Words<4>& second) {
+  const Words<4> kept = first;
+  first = {kept[0], second[0], kept[1], second[1]};
+  second = {kept[2], second[2], kept[3], second[3]};
+}
+
+__device__ inline void from_quads(Words<4>& first, Words<4>& second) {
+  const Words<4> kept = first;
+  first = {kept[0], kept[2], second[0], second[2]};
+  second = {kept[1], kept[3], second[1], second[3]};
+}
 
 inline constexpr std::uint32_t both_halves = 0x10001;
 

@@ -35,6 +35,19 @@ __device__ void write(Words<4> pairs, DType type, std::int64_t index, int count,
   }
 }
 
+// A lane has 32 adjacent bytes. It trades half with its neighbour, so that each store of the two
+// fills a whole sector.
+__device__ void trade_halves(Words<4>& first, Words<4>& second, array<int, 2>& columns) {
+  const bool is_odd = lane_id() % 2 == 1;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t received = __shfl_xor_sync(~0U, is_odd ? first[i] : second[i], 1);
+    first[i] = is_odd ? received : first[i];
+    second[i] = is_odd ? second[i] : received;
+  }
+  columns = is_odd ? array{columns[0] - 8, columns[1]} : array{columns[0], columns[1] + 8};
+}
+
 template <class Reader>
 __global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
     const __grid_constant__ Weights weights, DType type, void* out) {
@@ -50,15 +63,23 @@ __global__ __launch_bounds__(lanes* block_warps) void unpack_kernel(
 #pragma unroll 1
   for (int k_tile = first; k_tile < weights.k_tiles; k_tile += stride) {
     if (k_tile != first) tile = reader.load_next();
-    reader.decode(tile, [&](int half, const WeightFrag& frag) {
-      const int column = k_tile * tile_columns + Reader::column_of(half);
+    array<WeightFrag, 2> halves;
+    reader.decode(tile, [&](int half, const WeightFrag& frag) { halves[half] = frag; });
 #pragma unroll
-      for (int lane_row = 0; lane_row < lane_rows; ++lane_row) {
-        const int row = panel * tile_rows + row_of(lane_id(), lane_row);
-        write(frag[lane_row], type, std::int64_t{row} * weights.columns + column,
+    for (int lane_row = 0; lane_row < lane_rows; ++lane_row) {
+      const int row = panel * tile_rows + row_of(lane_id(), lane_row);
+      array columns{Reader::column_of(0), Reader::column_of(1)};
+      if constexpr (Reader::splits_steps) {
+        from_quads(halves[0][lane_row], halves[1][lane_row]);
+        trade_halves(halves[0][lane_row], halves[1][lane_row], columns);
+      }
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int column = k_tile * tile_columns + columns[half];
+        write(halves[half][lane_row], type, std::int64_t{row} * weights.columns + column,
               row < weights.rows ? weights.columns - column : 0, weights.columns % 8 == 0, out);
       }
-    });
+    }
   }
 }
 

@@ -14,6 +14,7 @@ struct Weights {
   const std::uint32_t* starts = nullptr;
   const std::uint8_t* shifts = nullptr;
   const std::uint32_t* side = nullptr;
+  std::uint32_t side_words = 0;
   int rows = 0;
   int columns = 0;
   int k_tiles = 0;  ///< tiles along K
@@ -28,6 +29,16 @@ struct Weights {
   }
 
   __host__ __device__ static float divisor() { return 1; }
+
+  // For coded weights, as packed::Weights has them. A slab is one tile.
+  __host__ __device__ int panels() const { return (rows + tile_rows - 1) / tile_rows; }
+  __host__ __device__ int slab_bytes() const { return tile_bytes(type); }
+  __host__ __device__ std::size_t panel_bytes() const {
+    return static_cast<std::size_t>(slab_bytes()) * k_tiles;
+  }
+  __host__ __device__ const std::byte* tile(int row, int k_tile) const {
+    return data + row / tile_rows * panel_bytes() + static_cast<std::size_t>(slab_bytes()) * k_tile;
+  }
 };
 
 /// Some rows of an image, from the start of a panel on.
@@ -50,6 +61,7 @@ inline Weights view_of(const Image& image, int first_row, int rows) {
   view.starts = reinterpret_cast<const std::uint32_t*>(bytes + layout.starts()) + first_tile;
   view.shifts = reinterpret_cast<const std::uint8_t*>(bytes + layout.shifts()) + first_row;
   view.side = reinterpret_cast<const std::uint32_t*>(bytes + layout.side());
+  view.side_words = static_cast<std::uint32_t>(layout.side_words);
   return view;
 }
 

@@ -70,7 +70,7 @@ WgmmaPlan wgmma_plan_for(const packed::Layout& matrix, const Plan& layer,
   WgmmaPlan plan{.tokens = layer.capacity,
                  .panels = panels,
                  .stages = WgmmaPlan::max_stages,
-                 .tile_bytes = limits.tile_bytes,
+                 .tile_bytes = limits.format.blank.tile_bytes,
                  .blocks = std::min(blocks_per_sm * limits.sms, tiles),
                  .prefetched_slabs = 4,
                  .least_shared_bytes = limits.shared_bytes(blocks_per_sm + 1) + 1024};

@@ -36,10 +36,7 @@ __device__ void with_width(int count, const Action& action) {
   }
 }
 
-// A thread's, in the kernel for many tokens.
-constexpr int many_consumer_registers = 152;
-constexpr int many_other_registers = 56;
-static_assert(many_wgmma_panels * many_consumer_registers + many_other_registers <= 65536 / 128);
+static_assert(many_wgmma_panels == WgmmaPlan::max_panels(many_wgmma_tokens));
 
 constexpr int threads_of(int capacity, int panels) {
   return 128 * panels + (capacity > few_wgmma_tokens ? 128 : 32);
@@ -84,6 +81,7 @@ class TileQueue {
 template <class Format, int Capacity>
 __device__ void load_tile(const GroupedGemm& gemm, const Cta& cta, const Tile& tile, bool is_first,
                           PipelineState& state) {
+  constexpr int boxes = Format::boxes;
   constexpr int slab_bytes = slab_tiles * Format::tile_bytes;
   Weights weights = gemm.weights.of(tile.expert);
   weights.tile_bytes = Format::tile_bytes;
@@ -172,8 +170,10 @@ __device__ void consume(const GroupedGemm& gemm, const Cta& cta, int warp) {
     const ExpertScales scales(gemm.weights, tile.expert, row);
     Accumulators<Capacity> acc{};
     with_width<Capacity>(count, [&]<int Tokens>() {
+      typename Format::HalfTileReader reader(gemm.weights.first,
+                                             {Format::boxes * box_bytes<Tokens>, warp});
       Accumulators<Tokens> part{};
-      consumer_mainloop<Format, Input, Tokens, /*Drains=*/true>(part, state, cta, warp, k_tiles);
+      consumer_mainloop<Format, Input, Tokens, /*Drains=*/true>(part, state, cta, reader, k_tiles);
 #pragma unroll
       for (int i = 0; i < Tokens / 2; ++i) acc[i] = part[i];
     });
@@ -189,16 +189,16 @@ __global__ __launch_bounds__(max_threads<Capacity>,
                                                           WgmmaPlan plan) {
   extern __shared__ __align__(1024) std::byte smem[];  // NOLINT(modernize-avoid-c-arrays)
   constexpr bool moves_registers = Capacity > few_wgmma_tokens;
-  plan.tile_bytes = Format::tile_bytes;
+  specialize<Format>(plan);
   const Cta cta{.plan = plan, .smem = ptx::shared_address_in_register(smem)};
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);  // now warp-uniform
   if (threadIdx.x == 0) init_mbarriers(cta);
   __syncthreads();
   if (warp < slab_tiles * plan.panels) {
-    if constexpr (moves_registers) ptx::claim_registers<many_consumer_registers>();
+    if constexpr (moves_registers) ptx::claim_registers<consumer_registers<Capacity>>();
     consume<Format, Input, Capacity>(gemm, cta, warp);
   } else {
-    if constexpr (moves_registers) ptx::release_registers<many_other_registers>();
+    if constexpr (moves_registers) ptx::release_registers<other_registers>();
     if (warp == slab_tiles * plan.panels && ptx::elect_one()) produce<Format, Capacity>(gemm, cta);
   }
 }

@@ -109,12 +109,10 @@ __device__ inline Words<2> ld_global_v2(const void* from) {
   return words;
 }
 
-__device__ inline Words<2> ld_global_nc_v2(const void* from) {
-  Words<2> words{};
-  asm volatile("ld.global.nc.L1::no_allocate.v2.b32 {%0, %1}, [%2];"
-               : "=r"(words[0]), "=r"(words[1])
-               : "l"(from));
-  return words;
+__device__ inline std::uint32_t ld_global_nc(const void* from) {
+  std::uint32_t word = 0;
+  asm volatile("ld.global.nc.L1::no_allocate.b32 %0, [%1];" : "=r"(word) : "l"(from));
+  return word;
 }
 
 /// Also prefetches the surrounding 256 bytes into L2, since other warps will read them.

@@ -88,11 +88,12 @@ Specs moe_specs(Fp4Kind kind) {
   return specs;
 }
 
-Specs lossless_specs(const char* dtype, std::initializer_list<int> token_counts) {
+Specs lossless_specs(const char* dtype, std::initializer_list<int> token_counts,
+                     const char* coded) {
   Specs specs;
   for (const int tokens : token_counts) {
     for (const char* const weights : {"1024x2048", "1001x1337"}) {
-      for (const char* const variant : {"packed", "plain"}) {
+      for (const char* const variant : {coded, "plain"}) {
         specs.push_back(
             formatted("lossless,dtype={},shape={}x{},variant={}", dtype, tokens, weights, variant));
       }
@@ -197,8 +198,10 @@ std::vector<DeviceCheck> check_gpu(const SurveyedGpu& gpu, const OnCheck& on_che
   run("gemm and grouped", gpu.gemms ? gemm_specs(*gpu.gemms) : Specs{}, /*needs_library=*/true);
   run("quantize", quantize_specs());
   for (const char* const dtype : {"bf16", "e4m3"}) {
-    run(formatted("lossless {}, fused", dtype), lossless_specs(dtype, {1, 13}));
-    run(formatted("lossless {}, expanded", dtype), lossless_specs(dtype, {300}),
+    Specs fused = lossless_specs(dtype, {1, 13}, "packed");
+    fused.push_back(formatted("lossless,dtype={},shape=70x1024x2048", dtype));
+    run(formatted("lossless {}, fused", dtype), fused);
+    run(formatted("lossless {}, expanded", dtype), lossless_specs(dtype, {300}, "expand"),
         /*needs_library=*/true);
   }
   for (const Fp4Kind kind : {Fp4Kind::nvfp4, Fp4Kind::mxfp4}) {

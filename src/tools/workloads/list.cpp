@@ -24,7 +24,8 @@ Tool kernel_workloads() {
            "operands=|a=|b=|scales=KIND",
            fp4_recipe, "variant", fp4_variants},
           {"lossless",
-           "shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain  operands=|a=|b=KIND\n"
+           "shape=MxNxK  dtype=bf16|e4m3  variant=packed|plain|mma|wgmma|expand\n"
+           "operands=|a=|b=KIND\n"
            "diagnostics: variant=no_loads|no_exceptions|no_conflicts|no_decoding",
            lossless_recipe},
           {"moe",

@@ -12,7 +12,8 @@
 
 namespace perclock::internal {
 
-PERCLOCK_ENUM(LosslessVariant, packed, plain, no_loads, no_exceptions, no_conflicts, no_decoding)
+PERCLOCK_ENUM(LosslessVariant, packed, plain, mma, wgmma, expand, no_loads, no_exceptions,
+              no_conflicts, no_decoding)
 
 namespace {
 
@@ -49,18 +50,24 @@ class LosslessGemm final : public CheckedGemm {
     require_memory(DeviceKind::cuda, Buffer::footprint(layout.bytes(), work.copies));
     for (int copy = 0; copy < work.copies; ++copy) weights_.emplace_back(image, pool.stream());
 
-    options_.workspace_bytes = workspace_bytes(x(0), weights_[0], y(0), options_);
+    if (variant >= LosslessVariant::mma && variant <= LosslessVariant::expand)
+      options_.variant = name_of(variant);
+    const nvfp4::Choice choice = choose_linear(x(0), weights_[0], y(0), options_);
+    options_.workspace_bytes = choice.workspace_bytes;
     if (options_.workspace_bytes > 0) {
       workspace_ = pool.scratch(options_.workspace_bytes);
       options_.workspace = workspace_->data(0);
-      pool.software()["cublaslt"] = cublaslt_version();
     }
+    if (choice.variant == "expand") pool.software()["cublaslt"] = cublaslt_version();
     work.bytes = layout.bytes() + bytes_of(DType::bf16, m_ * (n_ + k_));
     work.units = static_cast<double>(n_ * k_) / 64;
     work.diagnostic = without_ != Ablation::none;
     work.configuration = {{"layout", layout.is_coded ? "coded" : "plain"},
                           {"packed_bytes", static_cast<std::int64_t>(layout.bytes())},
-                          {"plain_bytes", static_cast<std::int64_t>(layout.plain().bytes())}};
+                          {"plain_bytes", static_cast<std::int64_t>(layout.plain().bytes())},
+                          {"variant", choice.variant},
+                          {"plan", choice.plan},
+                          {"reason", choice.reason}};
   }
 
   void launch(Stream stream, int copy) override {

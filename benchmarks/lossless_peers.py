@@ -1,0 +1,116 @@
+"""The lossless GEMM against cuBLAS and Glyd, in one process, on an idle H100 or H200.
+
+    python3 benchmarks/lossless_peers.py [CHECK ...]
+
+`table` needs `pip install glyd-gpu==0.32.1`. Each GEMM is replayed from a graph that rotates
+through copies of its weights, so that they are cold. Ours runs without dependent launch, as the
+others do. It takes about a minute.
+"""
+
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterator
+from statistics import geometric_mean
+from typing import Any
+
+import torch
+from bars import Figure, hold_with_pytorch
+from fp4_linear import SHAPES
+from fp4_peers import Layer, Setting, graphed, randn, timers
+from layers import bytes_in, in_turns, llama_8b
+from torch import Tensor
+
+import perclock
+from perclock import lossless
+
+BARS = {1: 0, 16: 0, 17: 1.2, 32: 1.2, 64: 1.2, 128: 1.0}
+BARS |= dict.fromkeys((256, 512, 1024, 2048, 4096), 0.8)
+OURS, CUBLAS, GLYD = (Setting(name, False) for name in ("ours", "cuBLAS", "Glyd"))
+
+
+def copies_of(w: Tensor, pack: Callable[[Tensor], Any]) -> list[Any]:
+    return [
+        pack(w) for _ in range(2 + 5 * torch.cuda.get_device_properties().L2_cache_size // w.nbytes)
+    ]
+
+
+def ours(w: Tensor) -> list[Layer]:
+    return [
+        functools.partial(lossless.linear, weights=each, dependent_launch=False)
+        for each in copies_of(w, lossless.pack)
+    ]
+
+
+def table(_: None) -> Iterator[Figure]:
+    from glyd_gpu import kernels
+
+    found: dict[int, list[dict[Setting, float]]] = {m: [] for m in BARS}
+    for n, k in SHAPES:
+        w = randn(n, k)
+        cases: dict[Setting, list[Layer]] = {
+            OURS: ours(w),
+            CUBLAS: [
+                functools.partial(torch.nn.functional.linear, weight=each)
+                for each in copies_of(w, torch.clone)
+            ],
+            GLYD: [
+                functools.partial(kernels.mma_linear, each)
+                for each in copies_of(w, kernels.pack_mma12)
+            ],
+        }
+        for m, cells in found.items():
+            here = {name: each for name, each in cases.items() if name != GLYD or m <= 64}
+            cells.append(us := in_turns(timers(here, randn(m, k), w.float()), 10))
+            text = ", ".join(f"{name.name} {each:.1f} µs" for name, each in us.items())
+            yield f"{m}x{n}x{k}: {text}", us[OURS] <= us.get(GLYD, us[OURS])
+    for m, cells in found.items():
+        gains = {
+            name: geometric_mean(us[CUBLAS] / us[name] for us in cells)
+            for name in cells[0]
+            if name != CUBLAS
+        }
+        text = ", ".join(f"{name.name} {gain:.3f}×" for name, gain in gains.items())
+        yield f"M={m}: {text}", gains[OURS] >= BARS[m]
+
+
+def one_more_token(_: None) -> Iterator[Figure]:
+    """The largest step in time, from any M up to 512 to the next."""
+    for n, k in SHAPES:
+        layers, x = ours(randn(n, k)), randn(512, k)
+        us = {}
+        for m in range(1, len(x) + 1):
+            timer = graphed(functools.partial(run_all, layers * 2, x[:m]), 2 * len(layers))
+            us[m] = min(timer(), timer())
+        step, m = max((us[m + 1] / us[m] - 1, m) for m in range(1, len(x)))
+        yield f"{n}x{k}: {step:.0%}, from {us[m]:.1f} µs at M={m}", step <= 0.35
+
+
+def run_all(layers: list[Layer], x: Tensor) -> None:
+    for layer in layers:
+        layer(x)
+
+
+def packing(_: None) -> Iterator[Figure]:
+    """Of a model with Llama-3.1-8B's dimensions, which lies on the GPU."""
+    model = llama_8b()
+    size = bytes_in(model)
+    lossless.pack(randn(256, 256))  # the first call loads CUDA's libraries
+    packers: dict[str, Callable[[], object]] = {
+        "pack_model": lambda: lossless.pack_model(model, progress=False),
+        "convert": lambda: perclock.convert(model, "lossless"),
+    }
+    for name, pack in packers.items():
+        torch.cuda.synchronize()
+        start_s = time.monotonic()
+        pack()
+        torch.cuda.synchronize()
+        seconds = time.monotonic() - start_s
+        yield f"{name}, {size / 1e9:.1f} GB: {seconds:.2f} s", seconds < 2
+
+
+CHECKS = table, one_more_token, packing
+
+
+if __name__ == "__main__":
+    sys.exit(hold_with_pytorch(__doc__, CHECKS))
