@@ -75,15 +75,21 @@ def table(_: None) -> Iterator[Figure]:
 
 
 def one_more_token(_: None) -> Iterator[Figure]:
-    """The largest step in time, from any M up to 512 to the next."""
+    """The largest step in time, from any M up to 512 to the next.
+
+    The clock drifts during the scan, so its 20 largest steps are timed again, each pair in turns.
+    """
     for n, k in SHAPES:
         layers, x = ours(randn(n, k)), randn(512, k)
-        us = {}
-        for m in range(1, len(x) + 1):
-            timer = graphed(functools.partial(run_all, layers * 2, x[:m]), 2 * len(layers))
-            us[m] = min(timer(), timer())
-        step, m = max((us[m + 1] / us[m] - 1, m) for m in range(1, len(x)))
-        yield f"{n}x{k}: {step:.0%}, from {us[m]:.1f} µs at M={m}", step <= 0.35
+        runs = {
+            m: graphed(functools.partial(run_all, layers * 2, x[:m]), 2 * len(layers))
+            for m in range(1, len(x) + 1)
+        }
+        scan = {m: run() for m, run in runs.items()}
+        steps = sorted((scan[m + 1] / scan[m], m) for m in range(1, len(x)))[-20:]
+        pairs = {m: in_turns({"before": runs[m], "after": runs[m + 1]}, 5) for _step, m in steps}
+        step, m = max((us["after"] / us["before"] - 1, m) for m, us in pairs.items())
+        yield f"{n}x{k}: {step:.0%}, from {pairs[m]['before']:.1f} µs at M={m}", step <= 0.35
 
 
 def run_all(layers: list[Layer], x: Tensor) -> None:

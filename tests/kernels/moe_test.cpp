@@ -16,7 +16,7 @@ using enum DType;
 using enum moe::Activation;
 using Ids = std::vector<std::int64_t>;
 
-const experts::Gpu h100{132, WgmmaOccupancy{132, 233472, wgmma_format_of(nvfp4_format())}};
+experts::Gpu h100() { return {132, WgmmaOccupancy{132, 233472, wgmma_format_of(nvfp4_format())}}; }
 
 // The most that any routing can need: as many experts as can have one slot beyond a full unit.
 int most_units(int slots, int count, int unit) {
@@ -32,7 +32,7 @@ TEST(ExpertsPlan, HasRoomForAnyRoutingAndFitsSharedMemory) {
     const auto tokens = static_cast<int>(1 + random() % (1U << (1 + random() % 20)));
     const experts::Plan plan =
         plan_layer(experts::layout_of(Fp4Kind::nvfp4, count, 2880, 512, true, false), tokens, top_k,
-                   h100, experts::Variant::wgmma);
+                   h100(), experts::Variant::wgmma);
     const int slots = plan.chunk * top_k;
     ASSERT_LE(slots, 65535);
     ASSERT_GE(plan.groups, most_units(slots, count, plan.capacity));
@@ -52,8 +52,8 @@ TEST(ExpertsPlan, RefusesWhatTheKernelsCannotTake) {
               HasSubstr("1025 experts, and a layer has 1 to 1024"));
   EXPECT_THAT(error_of([&] { layout(8, 48); }),
               HasSubstr("hidden size is 48, and MXFP4 needs a multiple of 32"));
-  EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), 1, 0, h100); }), HasSubstr("top_k is 0"));
-  EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), (1 << 20) + 1, 1, h100); }),
+  EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), 1, 0, h100()); }), HasSubstr("top_k is 0"));
+  EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), (1 << 20) + 1, 1, h100()); }),
               HasSubstr("1048577 tokens"));
   EXPECT_THAT(error_of([&] { plan_layer(layout(8, 64), 9, 1, {108}, experts::Variant::wgmma); }),
               HasSubstr("it needs sm_90"));

@@ -41,8 +41,8 @@ struct WgmmaPlan {
   /// Limited by registers: a thread needs its accumulators and two batches of A fragments.
   __host__ __device__ static constexpr int max_panels(int tokens) {
     if (tokens <= 32) return 5;
-    if (tokens == 64) return 4;
-    return tokens < 256 ? 3 : 2;
+    if (tokens <= 64) return 4;
+    return tokens <= 192 ? 3 : 2;
   }
 
   /// A small split-K reduction gets its own buffer, so blocks can write to it without a cluster

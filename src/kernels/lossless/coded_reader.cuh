@@ -64,7 +64,7 @@ class CodedReader {
 #pragma unroll
     for (int i = 0; i < low_planes(Type); ++i)
       tile.lows[i] = ptx::ld_global_nc_v4(planes_ + lows_offset + std::ptrdiff_t{plane_bytes} * i);
-    planes_ += stride_ * tile_bytes(Type);
+    planes_ += std::ptrdiff_t{stride_} * tile_bytes(Type);
     return tile;
   }
 

@@ -25,14 +25,19 @@ struct CodedFormat {
   /// Finding a tile's exceptions takes two loads in a row, and each would queue behind the tiles
   /// that fill the pipelines. So all blocks first share out the prefetch of the small sections.
   __device__ static void prefetch(const Weights& weights) {
-    const auto first = reinterpret_cast<std::uintptr_t>(weights.table) / 16;
-    const auto end = reinterpret_cast<std::uintptr_t>(weights.side + weights.side_words) / 16;
-    constexpr unsigned most = 64 << 10U;
-    const unsigned share = min(static_cast<unsigned>(end - first) / gridDim.x + 1, most / 16);
-    const std::uintptr_t own = first + std::uintptr_t{share} * blockIdx.x;
-    if (own < end)
-      ptx::tma_prefetch_l2(reinterpret_cast<const void*>(own * 16),
-                           16 * min(share, static_cast<unsigned>(end - own)));
+    constexpr unsigned unit = 16;  // TMA's
+    constexpr unsigned most_units = (64 << 10U) / unit;
+    const auto units_before = [&](const std::uint32_t* place) {
+      return static_cast<unsigned>((reinterpret_cast<const std::byte*>(place) - weights.data) /
+                                   unit);
+    };
+    const unsigned first = units_before(weights.table);
+    const unsigned end = units_before(weights.side + weights.side_words);
+    const unsigned share = min((end - first) / gridDim.x + 1, most_units);
+    const std::size_t own = first + std::size_t{share} * blockIdx.x;
+    if (own >= end) return;
+    ptx::tma_prefetch_l2(weights.data + own * unit,
+                         unit * min(share, end - static_cast<unsigned>(own)));
   }
 
   /// A word for each k-step, of a lane's two rows.

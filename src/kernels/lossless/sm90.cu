@@ -31,7 +31,7 @@ WgmmaFormat format_with() {
 // The steps are small, so that one more token never costs much.
 template <DType Type>
 WgmmaFormat format_of_type() {
-  return format_with<Type, 32, 64, 96, 128, 144, 160, 192, 256>();
+  return format_with<Type, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256>();
 }
 
 }  // namespace

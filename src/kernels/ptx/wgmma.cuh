@@ -65,6 +65,7 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_ACC_72(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_8(i + 64)
 #define PERCLOCK_ACC_80(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_16(i + 64)
 #define PERCLOCK_ACC_96(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_32(i + 64)
+#define PERCLOCK_ACC_112(i) PERCLOCK_ACC_96(i), PERCLOCK_ACC_16(i + 96)
 #define PERCLOCK_ACC_128(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_64(i + 64)
 #define PERCLOCK_NAMES_4 "%0, %1, %2, %3"
 #define PERCLOCK_NAMES_8 \
@@ -86,11 +87,14 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_NAMES_96 \
   PERCLOCK_NAMES_80       \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define PERCLOCK_NAMES_112                                                                       \
+  PERCLOCK_NAMES_96                                                                              \
+      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
+      "%111"
 #define PERCLOCK_NAMES_128                                                                     \
-  PERCLOCK_NAMES_96                                                                            \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, "   \
-  "%111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
-  "%126, %127"
+  PERCLOCK_NAMES_112                                                                           \
+      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
+      "%126, %127"
 #define PERCLOCK_WGMMA_OF(type, n, count, inputs)                              \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
                " {" PERCLOCK_NAMES_##count "}, " inputs ", 1, 1, 1, 0;"        \
@@ -118,6 +122,7 @@ PERCLOCK_WGMMA(128, 64, "{%64, %65, %66, %67}, %68")
 PERCLOCK_WGMMA(144, 72, "{%72, %73, %74, %75}, %76")
 PERCLOCK_WGMMA(160, 80, "{%80, %81, %82, %83}, %84")
 PERCLOCK_WGMMA(192, 96, "{%96, %97, %98, %99}, %100")
+PERCLOCK_WGMMA(224, 112, "{%112, %113, %114, %115}, %116")
 PERCLOCK_WGMMA(256, 128, "{%128, %129, %130, %131}, %132")
 
 }  // namespace perclock::internal::ptx
