@@ -50,7 +50,7 @@ struct PackOptions {
 };
 
 /// Onto the current GPU, from a bf16 or e4m3 matrix that lies there or on the host, and may be
-/// freed afterwards. It waits for the stream. The work is done where the matrix lies.
+/// freed afterwards. It waits for the stream. The GPU codes a matrix that lies there.
 PERCLOCK_API Packed pack(const Array& weights, Stream stream, const PackOptions& options = {});
 
 /// From and to the host's memory. It needs no GPU, and `linear` cannot use the result.
@@ -86,7 +86,7 @@ using nvfp4::Choice;
 PERCLOCK_API Choice choose(const Array& x, const Packed& weights, const Array& out,
                            const LinearOptions& options = {});
 
-/// That choice's: none up to M = 16.
+/// That choice's. Unless a variant is forced, it is none up to M = 16.
 PERCLOCK_API std::size_t workspace_bytes(const Array& x, const Packed& weights, const Array& out,
                                          const LinearOptions& options = {});
 

@@ -256,6 +256,18 @@ TEST_P(CudaLossless, GivesTheSameBitsFromGraphsOnSeveralStreams) {
   }
 }
 
+TEST_P(CudaLossless, TakesAWorkspaceThatWasSizedWithoutTheStride) {
+  const DenseWeights weights = weights_of(Fill::gaussian, 512, 2048);
+  const api::Packed packed = api::pack(weights.array(), nullptr, weights.options());
+  const std::vector<double> x = draw(20 * weights.columns, bf16);
+  CheckedProduct it(x, weights.values(), weights.columns, {}, bf16);
+  api::LinearOptions options{.workspace_bytes = api::workspace_bytes(
+                                 {nullptr, bf16, {20, weights.columns}}, packed, it.y)};
+  options.workspace = it.upload(std::vector<std::uint8_t>(options.workspace_bytes + 1));
+  api::linear(it.upload_tokens(x, bf16, 4), packed, it.y, nullptr, options);
+  EXPECT_EQ(it.first_wrong(/*bound=*/true), "");
+}
+
 TEST_P(CudaLossless, RefusesMemoryThatItCannotUse) {
   const DenseWeights weights = weights_of(Fill::gaussian, 64, 64);
   const api::Packed packed = api::pack(weights.array(), nullptr, weights.options());

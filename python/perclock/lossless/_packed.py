@@ -89,7 +89,7 @@ class Packed:
 
 
 def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool = True) -> Packed:
-    """Packs a matrix without losing a bit, on the device where it lies, and waits for that.
+    """Packs a matrix without losing a bit, and waits for that. A GPU codes one that lies there.
 
     Args:
         weights: (N, K): bfloat16 or float8_e4m3fn.
@@ -157,15 +157,19 @@ def workspace_bytes(x: Any, weights: Packed, bias: Any = None, *, dtype: Any = N
     strides = [weights.shape[1]]
     if any(stride % 8 for stride in home.strides(x)[:-1]):
         strides.append(weights.shape[1] + 1)
-    return max(_choose(x, each, weights, bias, y_type, "auto").workspace_bytes for each in strides)
+    with home.current():
+        choices = [_choose(x, each, weights, bias, y_type, "auto") for each in strides]
+    return max(each.workspace_bytes for each in choices)
 
 
 def choose(
     x: Any, weights: Packed, bias: Any = None, *, dtype: Any = None, variant: str = "auto"
 ) -> Choice:
-    """The variant that `linear` would run, why, and the workspace that it needs."""
-    y_type = output_type(x, _home_of(x, weights), dtype, None, bias)
-    return _choose(x, weights.shape[1], weights, bias, y_type, variant)
+    """The variant that `linear` would run on a contiguous x, why, and its workspace."""
+    home = _home_of(x, weights)
+    y_type = output_type(x, home, dtype, None, bias)
+    with home.current():
+        return _choose(x, weights.shape[1], weights, bias, y_type, variant)
 
 
 def linear(
@@ -188,6 +192,7 @@ def linear(
         out: (..., N), contiguous. Given one, `x` is never copied, so it must be aligned.
         workspace: uint8, of `workspace_bytes(...)` or more, for one stream at a time.
         variant: Forces "mma", "wgmma" or "expand", in place of the dispatcher's choice.
+            `choose` gives the workspace that it needs.
         dependent_launch: Whether "wgmma" may start before the kernel ahead of it ends. By default
             it does in a graph, straight after another of these GEMMs.
     """
@@ -216,8 +221,9 @@ def linear(
         rows = rows_of(x, home, out is None)
         view = matrix_view(rows, home)
         choice = _choose(x, max(view[3], weights.shape[1]), weights, bias, y_type, variant)
-        # wgmma does without stream-K if its workspace is too small.
-        needed = choice.workspace_bytes if workspace is None or choice.variant != "wgmma" else 0
+        # wgmma can do without stream-K, and so without a workspace.
+        is_optional = choice.variant == "wgmma" and (workspace is not None or out is not None)
+        needed = 0 if is_optional else choice.workspace_bytes
         outputs = outputs_of(home, shape, y_type, out, bias, workspace, needed)
         stream = home.stream() or 0
         weights._weights.linear(view, *outputs.arguments, variant, dependent_launch, stream)

@@ -51,10 +51,9 @@ __host__ __device__ constexpr int column_of(int lane, int quad, int weight) {
 
 // Code calls the high and low bytes `highs` and `lows`. A tile holds three planes:
 //   codes  bytes [lane][quad][lane row]
-//   signs  words [lane / 8][quad / 2][lane % 8]: a byte for each weight of a quad, with a bit at
-//   `sign_bit` lows   words [lane row][lane][quad], with a byte for each weight. E4M3 has [lane row
-//   / 2], and
-//          the even row in the upper half of each byte.
+//   signs  words [lane / 8][quad / 2][lane % 8], with a byte for each weight; see `sign_bit`
+//   lows   words [lane row][lane][quad], with a byte for each weight. E4M3 has [lane row / 2],
+//          and the even row in the upper half of each byte.
 // In the codes and the lows, the lanes are swizzled, so that wgmma's loads have no bank conflicts.
 inline constexpr int signs_offset = tile_quads;
 inline constexpr int lows_offset = signs_offset + tile_quads / 2;

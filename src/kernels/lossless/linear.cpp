@@ -1,6 +1,5 @@
 #include "kernels/lossless/linear.hpp"
 
-#include "base/cuda/context.hpp"
 #include "base/cuda/runtime.hpp"
 #include "base/format.hpp"
 #include "kernels/gemm/arguments.hpp"
@@ -79,15 +78,6 @@ void run_call(Operands operands, const lossless::Image& weights, const Call& cal
   }
 }
 
-// Weights on the host get the answers of a GPU without wgmma.
-const lossless::Gpu& gpu_of(const PackedWeights& weights) {
-  static const lossless::Gpu none;
-  const std::optional<int> gpu = weights.gpu();
-  if (!gpu) return none;
-  const GpuSelection selection(*gpu);
-  return lossless::current_gpu_for(weights.layout().type);
-}
-
 }  // namespace
 
 void check_token_count(std::int64_t m) {
@@ -97,14 +87,14 @@ void check_token_count(std::int64_t m) {
 
 nvfp4::Choice choose_linear(const Array& x, const PackedWeights& weights, const Array& out,
                             const LosslessOptions& options) {
-  const Call call(x, weights.layout(), out, options, gpu_of(weights));
+  const Call call(x, weights.layout(), out, options, weights.limits());
   return {std::string(name_of(call.decision.variant)), call.wgmma ? to_string(*call.wgmma) : "",
           call.decision.reason, call.buffers.bytes};
 }
 
 void launch_linear(const Array& x, const PackedWeights& weights, const Array& out,
                    const LosslessOptions& options, Stream stream, lossless::Ablation ablation) {
-  const lossless::Gpu& limits = gpu_of(weights);
+  const lossless::Gpu& limits = weights.limits();
   Call call(x, weights.layout(), out, options, limits);
   const std::optional<int> gpu = weights.gpu();
   if (!gpu)
@@ -114,8 +104,13 @@ void launch_linear(const Array& x, const PackedWeights& weights, const Array& ou
   if (call.wgmma && options.workspace_bytes < call.buffers.bytes)
     call = Call(x, weights.layout(), out, options, limits, /*has_workspace=*/false);
   const Target target = target_of(*gpu, stream);
-  const Workspace given{options.workspace, options.workspace_bytes};
+  // The caller's context may not be the one that packed the weights.
+  if (call.wgmma) lossless::current_gpu_for(weights.layout().type);
+  Workspace given{options.workspace, options.workspace_bytes};
   check_memory({checked_span("x", x, target)}, out, options.bias, given, target);
+  // It may have been sized by x's shape alone.
+  if (row_stride_of(x) % 8 != 0 && x.shape[1] % 8 == 0 && given.bytes < call.buffers.bytes)
+    given = {};
 
   const std::shared_ptr<std::byte> workspace = workspace_for(call.buffers, given, "linear", stream);
   run_call({.x = x.data,

@@ -8,7 +8,6 @@
 #include "base/names.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/gemm/arguments.hpp"
-#include "kernels/lossless/gpu.hpp"
 #include "kernels/lossless/unpack.hpp"
 
 namespace perclock::internal {
@@ -63,6 +62,7 @@ std::optional<int> gpu_holding(const void* address) {
 
 // A framework's cache may hold nearly all memory, and the GPU's packer needs some of its own.
 bool has_room_to_code(const Matrix& weights) {
+  if (device_attribute(cudaDevAttrMemoryPoolsSupported) == 0) return false;
   std::size_t free = 0;
   std::size_t total = 0;
   check_cuda(cudaMemGetInfo(&free, &total), "querying free memory");
@@ -104,12 +104,17 @@ void check_can_wait(Stream stream) {
     throw InputError("pack waits for the GPU, so a graph cannot capture it; call it before");
 }
 
-PackedWeights::PackedWeights(lossless::Image image, int gpu)
-    : image_(std::move(image)), gpu_(gpu) {}
+PackedWeights::PackedWeights(lossless::Image image, int gpu, const lossless::Gpu* limits)
+    : image_(std::move(image)), gpu_(gpu), limits_(limits) {}
 
 PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
-    : PackedWeights(lossless::upload(image, allocate_own, stream), current_device()) {
-  lossless::current_gpu_for(layout().type);
+    : PackedWeights(lossless::upload(image, allocate_own, stream), current_device(),
+                    &lossless::current_gpu_for(image.layout.type)) {}
+
+const lossless::Gpu& PackedWeights::limits() const {
+  static const lossless::Gpu none;
+  if (!gpu_) return none;
+  return limits_ != nullptr ? *limits_ : lossless::current_gpu_for(layout().type);
 }
 
 std::vector<float> PackedWeights::scales() const {
@@ -174,7 +179,8 @@ lossless::Image pack_to_gpu(const Array& weights, Stream stream, PackOptions opt
 std::shared_ptr<const PackedWeights> pack_weights(const Array& weights, Stream stream,
                                                   const PackOptions& options) {
   lossless::Image image = pack_to_gpu(weights, stream, options, allocate_own);
-  return std::make_shared<const PackedWeights>(std::move(image), current_device());
+  return std::make_shared<const PackedWeights>(std::move(image), current_device(),
+                                               &lossless::current_gpu_for(weights.dtype));
 }
 
 std::shared_ptr<const PackedWeights> pack_weights_on_host(const Array& weights,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/lossless/gpu.hpp"
 #include "kernels/lossless/packer.hpp"
 #include "perclock/lossless.hpp"
 
@@ -20,12 +21,15 @@ class PackedWeights {
   /// Copies them to the current GPU. It synchronizes the stream, so any stream may use them next.
   PackedWeights(const lossless::Image& image, Stream stream);
 
-  /// The image is already on that GPU.
-  PackedWeights(lossless::Image image, int gpu);
+  /// The image is already on that GPU. Without `limits`, it must be current when they are needed.
+  PackedWeights(lossless::Image image, int gpu, const lossless::Gpu* limits = nullptr);
 
   const lossless::Image& image() const { return image_; }
   const lossless::Layout& layout() const { return image_.layout; }
   std::optional<int> gpu() const { return gpu_; }
+
+  /// Of their GPU. On the host, those of a GPU without wgmma.
+  const lossless::Gpu& limits() const;
 
   // These implement the public functions.
   std::vector<float> scales() const;
@@ -34,6 +38,7 @@ class PackedWeights {
  private:
   lossless::Image image_;  // its bytes are on `gpu_`, if that is set
   std::optional<int> gpu_;
+  const lossless::Gpu* limits_ = nullptr;
 };
 
 /// Throws InputError if packed weights cannot have that shape.

@@ -87,14 +87,14 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_NAMES_96 \
   PERCLOCK_NAMES_80       \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define PERCLOCK_NAMES_112                                                                       \
-  PERCLOCK_NAMES_96                                                                              \
-      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
-      "%111"
-#define PERCLOCK_NAMES_128                                                                     \
-  PERCLOCK_NAMES_112                                                                           \
-      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
-      "%126, %127"
+#define PERCLOCK_NAMES_112                                                                   \
+  PERCLOCK_NAMES_96                                                                          \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
+  "%111"
+#define PERCLOCK_NAMES_128                                                                 \
+  PERCLOCK_NAMES_112                                                                       \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
+  "%126, %127"
 #define PERCLOCK_WGMMA_OF(type, n, count, inputs)                              \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
                " {" PERCLOCK_NAMES_##count "}, " inputs ", 1, 1, 1, 0;"        \
