@@ -102,7 +102,7 @@ class TileWriter {
   __device__ TileWriter(const GemmParams<Weights>& params, int first_token, int first_row,
                         const ScaleBias* scale_bias)
       : TileWriter(params, first_token, first_row,
-                   RowScales{scale_bias[threadIdx.x % 32 / 4 * 2],
+                   RowScales{scale_bias[static_cast<unsigned>(threadIdx.x % 32 / 4 * 2)],
                              scale_bias[threadIdx.x % 32 / 4 * 2 + 1]}) {}
 
   template <class Weights>

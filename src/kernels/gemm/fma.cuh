@@ -19,6 +19,7 @@ constexpr int tokens_at_once = 8;
 
 /// `Format::whole_scale(byte, row's scale)` gives a block's scale, with that of its row in it.
 template <class Format, class Input>
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a plain nest of loops
 __global__ __launch_bounds__(32 * warps) void fma_kernel(TileParams params) {
   constexpr int block_columns = Format::block_steps * step_columns;
   const Weights& weights = params.weights;

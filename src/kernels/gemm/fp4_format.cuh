@@ -74,7 +74,7 @@ __device__ Words<4> decode_codes(std::uint32_t codes, std::uint32_t factors) {
     memcpy(static_cast<void*>(&pair), &bits, sizeof pair);
     pair =
         __hmul2(pair, i % 2 == 0 ? Pair(both_rows.x, both_rows.x) : Pair(both_rows.y, both_rows.y));
-    memcpy(&fragment[i], &pair, sizeof pair);
+    memcpy(&fragment[i], static_cast<const void*>(&pair), sizeof pair);
   }
   return fragment;
 }

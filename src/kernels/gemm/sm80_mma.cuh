@@ -69,7 +69,7 @@ class Reader {
 
  private:
   const std::byte* tile_;
-  typename Format::StepReader steps_;
+  Format::StepReader steps_;
   int columns_left_;
   array<const std::uint16_t*, BFrags> x_;
 };

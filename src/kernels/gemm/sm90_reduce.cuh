@@ -54,13 +54,14 @@ __device__ void reduce_split_k(const Accumulators<Tokens>& acc, const Cta& cta, 
   // Every warp waits, since a block must not exit while remote stores to it are in flight.
   ptx::mbarrier_wait(cta.reduce_barrier(), 0);
   constexpr int at_once = b_frags >= 8 ? 4 : 1;  // to overlap the latencies
+  constexpr int senders_at_once = at_once == 1 ? 4 : 2;
   const int skipped = rank < first_owner ? 1 : 0;
   offset = first_slot + skipped * slot_bytes;
 #pragma unroll 1
   for (int first = rank - first_owner + skipped * split; first < b_frags;
        first += at_once * split, offset += at_once * slot_bytes) {
     Accumulators<8 * at_once> sums{};
-#pragma unroll(at_once == 1 ? 4 : 2)
+#pragma unroll senders_at_once
     for (int sender = 0; sender < split; ++sender) {
 #pragma unroll
       for (int i = 0; i < at_once; ++i) {

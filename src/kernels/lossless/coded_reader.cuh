@@ -40,7 +40,7 @@ class CodedReader {
     load_bounds();
 #pragma unroll
     for (int i = 0; i < table_words / lanes; ++i)
-      words_[i] = __ldg(weights.table + i * lanes + lane_id());
+      words_[i] = __ldg(weights.table + static_cast<std::ptrdiff_t>(i * lanes) + lane_id());
     const auto* const shifts =
         reinterpret_cast<const std::uint16_t*>(weights.shifts + std::ptrdiff_t{panel} * tile_rows);
 #pragma unroll
@@ -172,8 +172,9 @@ class CodedReader {
       const std::uint32_t lows =
           lows_in<Type>(tile.lows[row * low_planes(Type) / lane_rows][quad], row);
       const Words<2> pairs = join_bytes(highs, lows);
-      frag[row][quad % 2 * 2] = pairs[0];
-      frag[row][quad % 2 * 2 + 1] = pairs[1];
+      const int word = quad % 2 * 2;
+      frag[row][word] = pairs[0];
+      frag[row][word + 1] = pairs[1];
     }
     return frag;
   }

@@ -106,11 +106,13 @@ struct CodedFormat {
       HalfTile tile{.lows = {ptx::ldmatrix_x4(stage + lows_)}, .factors = factors_};
       tile.lows[1] =
           Type == DType::bf16 ? ptx::ldmatrix_x4(stage + lows_ + plane_bytes) : tile.lows[0];
+      // NOLINTBEGIN(readability-implicit-bool-conversion): the intrinsics take and give integers
       const bool is_rare = __any_sync(~0U, table_.needs_extra_words(side_words));
       if (__builtin_expect(is_rare, 0) && __any_sync(~0U, side_words >= fixed_width_words)) {
         read_uncoded(tile, codes, weights_.side + side_start, side_words == raw_words);
       } else {
         if (__builtin_expect(is_rare, 0)) table_.put_extra_words(weights_, side_start, side_words);
+        // NOLINTEND(readability-implicit-bool-conversion)
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < 2 * tile_steps; ++i)

@@ -46,7 +46,8 @@ class PlainReader {
       const int half = i % tile.size();
       const int row = i / tile.size();
       const int column = column_of(half) - column_of(0);
-      const std::byte* const from = rows_[row] + column * element_bytes;
+      const std::byte* const from =
+          rows_[row] + static_cast<std::ptrdiff_t>(column * element_bytes);
       if constexpr (Scalar) {
         tile[half][row] = load_eight(from, columns_left_ - column, read_one);
       } else if (clamps_k || column < columns_left_) {

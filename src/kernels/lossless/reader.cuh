@@ -71,7 +71,7 @@ __device__ inline std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b)
   memcpy(static_cast<void*>(&first), &a, sizeof a);
   memcpy(static_cast<void*>(&second), &b, sizeof b);
   first = __hmul2(first, second);
-  memcpy(&a, &first, sizeof a);
+  memcpy(&a, static_cast<const void*>(&first), sizeof a);
   return a;
 }
 

@@ -117,7 +117,7 @@ class GroupWriter {
       const AccFrag sums = scaled(fragment(b_frag), scales_);
       const std::uint32_t pair = transposed(gated<UsesErf>(sums[0], sums[2], gemm_.activation),
                                             gated<UsesErf>(sums[1], sums[3], gemm_.activation));
-      ptx::st_global_pair(to + 8 * b_frag * out.row_stride(), pair,
+      ptx::st_global_pair(to + std::int64_t{8} * b_frag * out.row_stride(), pair,
                           8 * b_frag + lane() / 4 < group_.count, false, false);
     });
   }
@@ -132,7 +132,7 @@ class GroupWriter {
       const std::uint32_t even = transposed(sums[0], sums[1]);
       const std::uint32_t odd = transposed(sums[2], sums[3]);
       if (8 * b_frag + lane() / 4 < group_.count) {
-        *reinterpret_cast<uint2*>(to + 8 * b_frag * out.row_stride()) = {
+        *reinterpret_cast<uint2*>(to + std::int64_t{8} * b_frag * out.row_stride()) = {
             __byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
       }
     });

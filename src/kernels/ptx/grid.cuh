@@ -30,6 +30,7 @@ __device__ inline void st_global_cg(float4* to, float4 value) {
                : "memory");
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the PTX writes there
 __device__ inline void st_release(std::uint64_t* to, std::uint64_t value) {
   asm volatile("st.release.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }

@@ -72,6 +72,7 @@ __device__ inline void st_shared_v2(std::uint32_t address, const Words<2>& words
 
 /// Stores those of a word's halves that are wanted; together, where the address is aligned for it.
 /// Given the same in C++, the compiler branches.
+// NOLINTNEXTLINE(readability-non-const-parameter): the PTX writes there
 __device__ inline void st_global_pair(std::uint16_t* to, std::uint32_t pair, bool both, bool first,
                                       bool second) {
   asm volatile(

@@ -17,6 +17,7 @@ __device__ void mma(cuda::std::array<float, 4>& acc, const Words<4>& a, const Wo
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  // NOLINTNEXTLINE(bugprone-branch-clone): their PTX differs
   if constexpr (std::is_same_v<Input, __half>) {
     PERCLOCK_MMA("f16");
   } else {

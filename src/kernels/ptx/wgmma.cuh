@@ -112,6 +112,7 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Each issues acc (64×n) += a (64×16) × b (16×n).
+// NOLINTBEGIN(bugprone-branch-clone): their PTX differs
 PERCLOCK_WGMMA(8, 4, "{%4, %5, %6, %7}, %8")
 PERCLOCK_WGMMA(16, 8, "{%8, %9, %10, %11}, %12")
 PERCLOCK_WGMMA(32, 16, "{%16, %17, %18, %19}, %20")
@@ -124,5 +125,6 @@ PERCLOCK_WGMMA(160, 80, "{%80, %81, %82, %83}, %84")
 PERCLOCK_WGMMA(192, 96, "{%96, %97, %98, %99}, %100")
 PERCLOCK_WGMMA(224, 112, "{%112, %113, %114, %115}, %116")
 PERCLOCK_WGMMA(256, 128, "{%128, %129, %130, %131}, %132")
+// NOLINTEND(bugprone-branch-clone)
 
 }  // namespace perclock::internal::ptx

@@ -27,13 +27,13 @@ struct Gemm {
   using Output = cutlass::bfloat16_t;
   using Rows = cutlass::layout::RowMajor;
 
-  using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
+  using Epilogue = cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm120, cutlass::arch::OpClassBlockScaledTensorOp, Tile, Cluster,
       cutlass::epilogue::collective::EpilogueTileAuto, float, float, void, Rows, native_n_multiple,
       Output, Rows, native_n_multiple, cutlass::epilogue::collective::EpilogueScheduleAuto,
       cutlass::epilogue::fusion::LinCombPerColBias<Output, float, Output, void>>::CollectiveOp;
 
-  using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
+  using Mainloop = cutlass::gemm::collective::CollectiveBuilder<
       cutlass::arch::Sm120, cutlass::arch::OpClassBlockScaledTensorOp, Input, Rows,
       native_k_multiple, Input, cutlass::layout::ColumnMajor, native_k_multiple, float, Tile,
       Cluster,
@@ -50,10 +50,10 @@ struct Gemm {
   static_assert(offsetof(typename Mainloop::TensorStorage, smem_SFA) % 128 == 0 &&
                 offsetof(typename Mainloop::TensorStorage, smem_SFB) % 128 == 0);
 
-  static typename Kernel::Arguments arguments_of(const NativeGemmParams& params) {
+  static Kernel::Arguments arguments_of(const NativeGemmParams& params) {
     using Codes = Input::DataType;
     using Scales = Input::ScaleFactorType;
-    using Tiling = typename Mainloop::Sm1xxBlkScaledConfig;
+    using Tiling = Mainloop::Sm1xxBlkScaledConfig;
     const auto m = static_cast<int>(params.x.rows);
     const auto n = static_cast<int>(params.weights.rows);
     const auto k = static_cast<int>(params.weights.columns);
