@@ -379,7 +379,7 @@ TEST(LosslessDispatch, FollowsTheTokensAndNamesWhatRulesAVariantOut) {
   EXPECT_EQ(chosen({500, true, true, false}), expand);
   EXPECT_EQ(chosen({1 << 20, true, true, true}), expand);
   EXPECT_EQ(error_of([] { lossless::dispatch({1, true, true, false}, wgmma); }),
-            "variant=wgmma: with 1 tokens, it needs sm_90");
+            "variant=wgmma cannot run M=1: it needs sm_90");
   EXPECT_THAT(error_of([] { lossless::dispatch({17, false, true, true}, mma); }),
               HasSubstr("not compressed"));
 }

@@ -24,13 +24,13 @@ Decision dispatch(const Problem& problem, std::optional<Variant> forced) {
   if (forced) {
     if (const char* const why = why_unsupported(*forced, problem))
       throw InputError(
-          formatted("variant={}: with {} tokens, {}", name_of(*forced), problem.m, why));
+          formatted("variant={} cannot run M={}: {}", name_of(*forced), problem.m, why));
     return {*forced, "it was asked for"};
   }
   if (problem.m <= few_tokens) return {mma, "up to 16 tokens, DRAM bounds the product"};
   if (const char* const why = why_unsupported(mma, problem)) return {expand, why};
   if (problem.has_wgmma) {
-    if (problem.m <= 32 && problem.is_brief)
+    if (problem.m <= 32 && problem.is_small)
       return {mma, "on so few weights, wgmma's start costs more than it gains"};
     if (problem.m <= 1024) return {wgmma, "up to 1024 tokens, decoding in the main loop is faster"};
     return {expand, "beyond 1024 tokens, it is faster to decode each weight only once"};

@@ -25,7 +25,7 @@ struct Problem {
   bool is_coded = false;
   bool is_aligned = false;  ///< K and the stride of x are multiples of 8
   bool has_wgmma = false;
-  bool is_brief = false;  ///< few weights, in enough panels to occupy most SMs
+  bool is_small = false;  ///< few weights, in enough panels to occupy most SMs
 };
 
 struct Decision {

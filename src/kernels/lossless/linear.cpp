@@ -29,9 +29,9 @@ struct Call {
     m = static_cast<int>(x.shape[0]);
     check_outputs(m, weights.rows, out, options.bias);
     const bool is_aligned = weights.columns % 8 == 0 && row_stride_of(x) % 8 == 0;
-    const bool is_brief = weights.tiles() <= 8192 && 4 * weights.panels() >= 3 * sms;
+    const bool is_small = weights.tiles() <= 8192 && 4 * weights.panels() >= 3 * sms;
     decision =
-        lossless::dispatch({m, weights.is_coded, is_aligned, gpu.wgmma().has_value(), is_brief},
+        lossless::dispatch({m, weights.is_coded, is_aligned, gpu.wgmma().has_value(), is_small},
                            parse_name_or_auto<Variant>("variant", options.variant));
     if (m == 0) return;
     if (decision.variant == Variant::wgmma)
