@@ -88,16 +88,17 @@ class Weights:
 weights_of = functools.cache(Weights)
 
 
-def routings_for(weights: Weights, tokens: int, is_skewed: bool) -> tuple[list[Tensor], int]:
+def routings_for(
+    model: Model, expert_bytes: int, tokens: int, is_skewed: bool
+) -> tuple[list[Tensor], int]:
     """And the bytes of the experts that one touches. Skewed, 80% of tokens keep to a tenth."""
-    model = weights.model
     scores = torch.rand(tokens, model.experts, device="cuda")
     if is_skewed:
         is_popular = torch.arange(model.experts, device="cuda") < round(model.experts / 10)
         keeps = torch.arange(tokens, device="cuda") % 5 < 4
         scores += keeps[:, None] == is_popular
     touched, places = scores.topk(model.top_k).indices.unique(return_inverse=True)
-    size = len(touched) * weights.expert_bytes
+    size = len(touched) * expert_bytes
     turns = 1 + math.ceil(3 * torch.cuda.get_device_properties().L2_cache_size / size)
     order = torch.randperm(model.experts, device="cuda")
     return [order.roll(-turn * len(touched))[places] for turn in range(turns)], size
@@ -166,11 +167,13 @@ def humming_run(weights: Weights, layout: str, x: Tensor, ids: Tensor, shares: T
     return run
 
 
-def timer_of(name: str, runs: list[Run], expected: Tensor, size: int) -> Timer:
+def timer_of(
+    name: str, runs: list[Run], expected: Tensor, size: int, tolerance: float = 0.015
+) -> Timer:
     """It first checks each token under the first routing."""
     outputs = [run() for run in runs]
     error = float(((outputs[0] - expected).norm(dim=1) / expected.norm(dim=1)).max())
-    if not error < 0.015:
+    if not error < tolerance:
         raise ArithmeticError(f"{name} is off by {error:.1%}")
     calls = runs * math.ceil(3e9 / size / len(runs))
     return graphed(lambda: [run().shape for run in calls], len(calls))
@@ -181,7 +184,7 @@ def cell(model: Model, tokens: int, is_skewed: bool) -> tuple[float, str]:
     torch.manual_seed(tokens)
     weights = weights_of(model)
     x, shares = randn(tokens, model.hidden), randn(tokens, model.top_k).float().softmax(1)
-    routings, size = routings_for(weights, tokens, is_skewed)
+    routings, size = routings_for(model, weights.expert_bytes, tokens, is_skewed)
     plain = weights.expected(x, routings[0], shares, is_plain=True)
     own: list[Run] = [
         functools.partial(perclock.moe.forward, x, weights.ours, ids, shares) for ids in routings

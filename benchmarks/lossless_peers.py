@@ -35,10 +35,15 @@ def copies_of(w: Tensor, pack: Callable[[Tensor], Any]) -> list[Any]:
     ]
 
 
-def ours(w: Tensor) -> list[Layer]:
+def cublas(w: Tensor) -> list[Layer]:
+    linear = torch.nn.functional.linear
+    return [functools.partial(linear, weight=each) for each in copies_of(w, torch.clone)]
+
+
+def ours(w: Tensor, scales: Tensor | None = None) -> list[Layer]:
     return [
         functools.partial(lossless.linear, weights=each, dependent_launch=False)
-        for each in copies_of(w, lossless.pack)
+        for each in copies_of(w, lambda each: lossless.pack(each, scales))
     ]
 
 
@@ -50,10 +55,7 @@ def table(_: None) -> Iterator[Figure]:
         w = randn(n, k)
         cases: dict[Setting, list[Layer]] = {
             OURS: ours(w),
-            CUBLAS: [
-                functools.partial(torch.nn.functional.linear, weight=each)
-                for each in copies_of(w, torch.clone)
-            ],
+            CUBLAS: cublas(w),
             GLYD: [
                 functools.partial(kernels.mma_linear, each)
                 for each in copies_of(w, kernels.pack_mma12)
@@ -72,6 +74,27 @@ def table(_: None) -> Iterator[Figure]:
         }
         text = ", ".join(f"{name.name} {gain:.3f}×" for name, gain in gains.items())
         yield f"M={m}: {text}", gains[OURS] >= BARS[m]
+
+
+def fp8(_: None) -> Iterator[Figure]:
+    """With a scale for each row, and for each block, against cuBLAS on BF16 weights."""
+    rows, blocks = Setting("by rows", False), Setting("by blocks", False)
+    gains: dict[int, list[dict[Setting, float]]] = {m: [] for m in (1, 16, 32, 64, 256, 4096)}
+    for n, k in SHAPES:
+        w = randn(n, k)
+        scale = w.abs().max().float() / 448
+        codes = (w / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+        cases = {
+            rows: ours(codes, scale),
+            blocks: ours(codes, scale.expand(n // 128, k // 128)),
+            CUBLAS: cublas((codes.float() * scale).bfloat16()),
+        }
+        for m, cells in gains.items():
+            us = in_turns(timers(cases, randn(m, k), codes.float() * scale), 5)
+            cells.append({name: us[CUBLAS] / us[name] for name in (rows, blocks)})
+    for m, cells in gains.items():
+        means = {name: geometric_mean(each[name] for each in cells) for name in (rows, blocks)}
+        yield f"M={m}: " + ", ".join(f"{name.name} {x:.2f}×" for name, x in means.items()), True
 
 
 def one_more_token(_: None) -> Iterator[Figure]:
@@ -115,7 +138,7 @@ def packing(_: None) -> Iterator[Figure]:
         yield f"{name}, {size / 1e9:.1f} GB: {seconds:.2f} s", seconds < 2
 
 
-CHECKS = table, one_more_token, packing
+CHECKS = table, fp8, one_more_token, packing
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ function(perclock_add_kernels_for architecture)
 endfunction()
 
 perclock_add_kernels_for(90a kernels/nvfp4/sm90.cu kernels/mxfp4/sm90.cu kernels/moe/sm90.cu
-  kernels/lossless/sm90.cu)
+  kernels/lossless/sm90.cu kernels/moe/lossless/sm90.cu)
 if(perclock_builds_sm120)
   file(GLOB sm120_sources kernels/nvfp4/sm120/*.cu)
   perclock_add_kernels_for(120f ${sm120_sources})  # the family: sm_120 and sm_121

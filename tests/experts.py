@@ -3,7 +3,7 @@
 from checkpoints import E2M1
 from layers import torch
 
-from perclock import mxfp4, nvfp4
+from perclock import lossless, mxfp4, nvfp4
 
 F = torch.nn.functional
 GATES = {
@@ -16,8 +16,23 @@ GATES = {
 }
 
 
+def random_fp8(rows, columns, by_blocks):
+    """Codes, their scales, and the values."""
+    codes = (torch.randn(rows, columns) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
+    shape = (-(-rows // 128), -(-columns // 128)) if by_blocks else (rows, 1)
+    scales = (torch.rand(shape) + 0.2) / 1000
+    block = torch.ones((128, 128) if by_blocks else (1, columns))
+    return codes, scales, codes.double() * torch.kron(scales, block)[:rows, :columns]
+
+
 def random_matrix(kind, rows, columns):
-    """A Quantized, and its values."""
+    """As `prepare` takes it, and its values."""
+    if kind == "lossless":
+        weights = (torch.randn(rows, columns) / 12).bfloat16()
+        return weights, weights.double()
+    if kind in ("fp8", "fp8_block"):
+        codes, scales, values = random_fp8(rows, columns, kind == "fp8_block")
+        return lossless.pack(codes, scales), values
     codes = torch.randint(16, (rows, columns), dtype=torch.uint8)
     pairs, values = codes[:, ::2] | codes[:, 1::2] << 4, torch.tensor(E2M1).double()[codes.long()]
     if kind == "mxfp4":

@@ -28,11 +28,13 @@ class PERCLOCK_API Packed {
  public:
   std::int64_t rows() const;
   std::int64_t columns() const;
-  DType dtype() const;                ///< bf16 or e4m3
-  std::size_t bytes() const;          ///< all of them: scales and side tables too
-  bool is_compressed() const;         ///< false if they are stored uncompressed
-  std::optional<int> gpu() const;     ///< empty if they lie on the host
-  std::vector<float> scales() const;  ///< a copy of all N; none for bf16. It waits for the GPU
+  DType dtype() const;             ///< bf16 or e4m3
+  std::size_t bytes() const;       ///< all of them: scales and side tables too
+  bool is_compressed() const;      ///< false if they are stored uncompressed
+  std::optional<int> gpu() const;  ///< empty if they lie on the host
+
+  /// A copy of all N, or of the blocks' row by row; none for bf16. It waits for the GPU.
+  std::vector<float> scales() const;
 
  private:
   friend internal::PackedAccess;
@@ -42,7 +44,8 @@ class PERCLOCK_API Packed {
 };
 
 struct PackOptions {
-  /// For e4m3: N multipliers in f32, one for each row. By default they are 1.
+  /// For e4m3, multipliers in f32: N, one for each row; or a matrix of ⌈N/128⌉×⌈K/128⌉, one for
+  /// each block. By default they are 1.
   std::optional<Array> scales = {};
 
   /// Without it the weights are kept as they are, and `linear` is a plain matvec.

@@ -1,7 +1,7 @@
 #pragma once
 
-// A mixture-of-experts layer on NVFP4 or MXFP4 weights, from the router's choice to the summed
-// output. docs/reference/experts.md describes it.
+// A mixture-of-experts layer on NVFP4, MXFP4 or lossless weights, from the router's choice to the
+// summed output. docs/reference/experts.md describes it.
 
 #include <vector>
 
@@ -63,6 +63,17 @@ PERCLOCK_API Prepared prepare(const std::vector<mxfp4::Quantized>& gate_up,
                               const std::vector<mxfp4::Quantized>& down, Stream stream,
                               const PrepareOptions& options = {});
 
+/// A bf16 or e4m3 matrix, on the current GPU or the host.
+struct ExactMatrix {
+  Array weights;
+  std::optional<Array> scales = {};  ///< as in lossless::PackOptions
+};
+
+/// Packs them without loss. All have one type, and all or none have block scales.
+PERCLOCK_API Prepared prepare_lossless(const std::vector<ExactMatrix>& gate_up,
+                                       const std::vector<ExactMatrix>& down, Stream stream,
+                                       const PrepareOptions& options = {});
+
 struct ForwardOptions {
   std::string variant = "auto";  ///< or "gemv", "mma" or "wgmma"
 
@@ -76,8 +87,9 @@ struct ForwardOptions {
 /// skips its slot. It enqueues its work and returns, so a graph can capture it, and be replayed
 /// with any routing. Throws InputError or DeviceError.
 ///
-/// `x` and `out` are T×H, both bf16 or both f16, and aligned to 16 bytes. Only `x` may have a row
-/// stride, of a multiple of 8. `ids` (int32 or int64) and `weights` (bf16, f16 or f32) are T×top_k.
+/// `x` and `out` are T×H, both bf16 or (but for bf16 weights) both f16, and aligned to 16 bytes.
+/// Only `x` may have a row stride, of a multiple of 8. `ids` (int32 or int64) and `weights` (bf16,
+/// f16 or f32) are T×top_k.
 PERCLOCK_API void forward(const Array& x, const Prepared& experts, const Array& ids,
                           const Array& weights, const Array& out, Stream stream,
                           const ForwardOptions& options = {});

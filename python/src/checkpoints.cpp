@@ -53,16 +53,17 @@ class CheckpointHandle {
   explicit CheckpointHandle(const std::filesystem::path& path)
       : checkpoint_(path), weights_(weights_of(checkpoint_)) {}
 
-  // Of each: its name, format, shape, tensors, faults, tensor of scales, and whether it is AWQ's.
+  // Of each: its name, format, shape, tensors, faults, tensor of scales, whether it is AWQ's, and
+  // the rows and columns that share a scale.
   nb::list weights() const {
     nb::list all;
     for (const Weight& each : weights_.known) {
       std::vector<std::string> tensors;
       for (const StoredTensor* const tensor : each.tensors) tensors.push_back(tensor->name);
-      all.append(nb::make_tuple(each.name, std::string(name_of(each.format)), each.shape, tensors,
-                                each.faults,
-                                each.scales != nullptr ? nb::cast(each.scales->name) : nb::none(),
-                                each.pre_quant_scale != nullptr));
+      all.append(nb::make_tuple(
+          each.name, std::string(name_of(each.format)), each.shape, tensors, each.faults,
+          each.scales != nullptr ? nb::cast(each.scales->name) : nb::none(),
+          each.pre_quant_scale != nullptr, nb::make_tuple(each.scale_rows, each.scale_columns)));
     }
     return all;
   }

@@ -35,7 +35,7 @@ std::size_t length_of(const packed::Layout& layout) {
 
 std::size_t length_of(const lossless::Image& image) {
   const lossless::Layout& layout = image.layout;
-  return flagged(layout.bytes(), {layout.type == DType::e4m3, layout.scale_count > 1,
+  return flagged(layout.bytes(), {layout.kind() == lossless::Kind::fp8, layout.scale_count > 1,
                                   layout.is_coded, image.has_nans});
 }
 
@@ -66,6 +66,10 @@ lossless::Image lossless_image(const ImageShape& shape, Address bytes) {
   if (flag_of(length, 0)) {
     layout.type = DType::e4m3;
     layout.scale_count = flag_of(length, 1) ? layout.rows : 1;
+  } else if (flag_of(length, 1)) {
+    layout.type = DType::e4m3;
+    layout.scale_count = layout.block_scale_count();
+    layout.has_block_scales = true;
   }
   const std::size_t capacity = length - length % flag_values;
   if (layout.is_coded && capacity > layout.side())

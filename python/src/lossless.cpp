@@ -18,11 +18,17 @@ namespace {
 // `queue` is where the weights lie, and `target` where they go. `allocate` takes the length of an
 // array there, and returns its address. Returns how many of its bytes are used.
 std::size_t pack_matrix(const MatrixView& view, std::int64_t columns, std::optional<Address> scales,
-                        bool compress, const Queue& queue, const Queue& target,
+                        bool by_blocks, bool compress, const Queue& queue, const Queue& target,
                         const nb::callable& allocate) {
   const Array weights = array_of(view, columns);
   PackOptions options{.compress = compress};
-  if (scales) options.scales = Array{std::bit_cast<void*>(*scales), DType::f32, {weights.shape[0]}};
+  check_packable(weights.shape[0], columns);
+  if (scales) {
+    options.scales = lossless::scales_array({.rows = static_cast<int>(weights.shape[0]),
+                                             .columns = static_cast<int>(columns),
+                                             .has_block_scales = by_blocks},
+                                            std::bit_cast<void*>(*scales));
+  }
   const auto allocate_image = [&](const lossless::Image& image) {
     const nb::gil_scoped_acquire locked;
     const auto address = nb::cast<Address>(allocate(length_of(image)));
@@ -52,6 +58,7 @@ class PackedHandle {
   auto scale_bytes() const {
     return std::tuple(layout().scales(), layout().scales() + sizeof(float) * layout().scale_count);
   }
+  bool has_block_scales() const { return layout().has_block_scales; }
   bool is_compressed() const { return layout().is_coded; }
 
   void unpack(Address out, const Queue& queue) const {
@@ -95,16 +102,20 @@ class PackedHandle {
 
 void bind_lossless(nb::module_& module) {
   module.def("lossless_pack", pack_matrix, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg().none(), nb::arg().none(), nb::arg());
-  module.def("lossless_length", [](std::int64_t rows, std::int64_t columns, bool is_fp8) {
-    check_packable(rows, columns);
-    return length_of(lossless::Image{{is_fp8 ? DType::e4m3 : DType::bf16, static_cast<int>(rows),
-                                      static_cast<int>(columns), is_fp8 ? 1 : 0}});
-  });
+             nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("lossless_length",
+             [](std::int64_t rows, std::int64_t columns, bool is_fp8, bool by_blocks) {
+               check_packable(rows, columns);
+               lossless::Layout layout{is_fp8 ? DType::e4m3 : DType::bf16, static_cast<int>(rows),
+                                       static_cast<int>(columns), is_fp8 ? 1 : 0, by_blocks};
+               if (by_blocks) layout.scale_count = layout.block_scale_count();
+               return length_of(lossless::Image{layout});
+             });
   nb::class_<PackedHandle>(module, "LosslessWeights")
       .def(nb::init<const ImageShape&, Address, std::optional<int>>(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def_prop_ro("is_fp8", &PackedHandle::is_fp8)
+      .def_prop_ro("has_block_scales", &PackedHandle::has_block_scales)
       .def_prop_ro("scale_bytes", &PackedHandle::scale_bytes)
       .def_prop_ro("is_compressed", &PackedHandle::is_compressed)
       .def("unpack", &PackedHandle::unpack, nb::arg(), nb::arg().none())

@@ -11,6 +11,7 @@
 #include "fp4_views.hpp"
 #include "interpreter.hpp"
 #include "kernels/moe/launch.hpp"
+#include "kernels/moe/lossless/image.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -30,13 +31,17 @@ constexpr std::size_t too_wide_for_f16 = 2;
 
 experts::Layout experts_layout(const ExpertsShape& shape) {
   const auto& [format, count, hidden, intermediate, is_gated, has_biases] = shape;
-  return experts::layout_of(parse_name<Fp4Kind>("format", format), count, hidden, intermediate,
-                            is_gated, has_biases);
+  return experts::layout_of(experts::parse_format(format), count, hidden, intermediate, is_gated,
+                            has_biases);
 }
 
 experts::Layout experts_layout(const ExpertsShape& shape, std::size_t length) {
   experts::Layout layout = experts_layout(shape);
-  if ((length & ~(too_wide_for_bf16 | too_wide_for_f16)) != layout.bytes())
+  if (layout.is_lossless() && length >= layout.side() && length % sizeof(std::uint32_t) == 0) {
+    layout.side_words = (length - layout.side()) / sizeof(std::uint32_t);
+    return layout;
+  }
+  if (layout.is_lossless() || (length & ~(too_wide_for_bf16 | too_wide_for_f16)) != layout.bytes())
     throw InputError(formatted("packed_weight: its {} bytes are no experts of this shape", length));
   layout.fits_bf16 = (length & too_wide_for_bf16) == 0;
   layout.fits_f16 = (length & too_wide_for_f16) == 0;
@@ -69,6 +74,41 @@ void unpack_expert(const ExpertsShape& shape, const ExpertPlace& place, const An
   unpack_matrix(experts_layout(shape), place_of(place), fp4_matrix_of(view), stream_of(queue));
 }
 
+// Packs the matrices of one lossless layer. They and their scales are contiguous.
+class LosslessPacker {
+ public:
+  explicit LosslessPacker(const ExpertsShape& shape) : layout_(experts_layout(shape)) {}
+
+  void pack(const ExpertPlace& at, Address weights, std::optional<Address> scales,
+            const Queue& queue) {
+    const nb::gil_scoped_release unlocked;
+    const experts::Place place = place_of(at);
+    const lossless::Layout one = layout_.lossless_matrix(place.projection);
+    moe::ExactMatrix matrix{{std::bit_cast<void*>(weights), one.type, {one.rows, one.columns}}};
+    if (scales) matrix.scales = scales_array(one, std::bit_cast<void*>(*scales));
+    pack_matrix(layout_, place, matrix, side_, stream_of(queue));
+  }
+
+  std::size_t side_bytes() const { return sizeof(std::uint32_t) * side_.size(); }
+
+  void finish(Address first, Address image, const Queue& queue) const {
+    const nb::gil_scoped_release unlocked;
+    finish_image(layout_, std::bit_cast<std::byte*>(first), side_, std::bit_cast<std::byte*>(image),
+                 stream_of(queue));
+  }
+
+ private:
+  experts::Layout layout_;
+  experts::SideList side_;
+};
+
+void unpack_lossless(const ExpertsShape& shape, const ExpertPlace& place, Address weights,
+                     Address scales, const Queue& queue) {
+  const nb::gil_scoped_release unlocked;
+  unpack_matrix(experts_layout(shape), place_of(place), std::bit_cast<void*>(weights),
+                std::bit_cast<float*>(scales), stream_of(queue));
+}
+
 class MoePlan {
  public:
   MoePlan(int gpu, const ExpertsShape& shape, std::size_t length, const ActivationView& activation,
@@ -83,7 +123,7 @@ class MoePlan {
     const GpuSelection selection(gpu);
     plan_ =
         plan_layer(layer_.layout, std::get<0>(routing), std::get<1>(routing),
-                   experts::current_gpu_for(layer_.layout.kind), experts::parse_variant(variant));
+                   experts::current_gpu_for(layer_.layout.format), experts::parse_variant(variant));
   }
 
   auto choice() const {
@@ -133,19 +173,26 @@ void bind_moe(nb::module_& module) {
       nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("moe_pack", pack_expert, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("moe_unpack", unpack_expert, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("moe_unpack_lossless", unpack_lossless, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
+  nb::class_<LosslessPacker>(module, "MoeLosslessPacker")
+      .def(nb::init<const ExpertsShape&>())
+      .def("pack", &LosslessPacker::pack, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def_prop_ro("side_bytes", &LosslessPacker::side_bytes)
+      .def("finish", &LosslessPacker::finish, nb::arg(), nb::arg(), nb::arg().none());
   module.def("moe_biases", [](const ExpertsShape& shape, const std::string& projection) {
     const experts::Layout layout = experts_layout(shape);
     const auto which = parse_name<experts::Projection>("projection", projection);
-    return layout.offset(which) + layout.matrix(which).bytes();
+    return layout.offset(which) + layout.biases(which);
   });
   module.def("moe_fits", [](const ExpertsShape& shape, std::size_t length, const std::string& x) {
     const experts::Layout layout = experts_layout(shape, length);
     return type_of(x) == DType::f16 ? layout.fits_f16 : layout.fits_bf16;
   });
   // Does a first call's set-up now, since that call may come during graph capture.
-  module.def("moe_ready_gpu", [](int gpu) {
+  module.def("moe_ready_gpu", [](int gpu, const std::string& format) {
     const GpuSelection selection(gpu);
-    experts::current_gpu_for(Fp4Kind::nvfp4);
+    experts::current_gpu_for(experts::parse_format(format));
   });
   nb::class_<MoePlan>(module, "MoePlan")
       .def(nb::init<int, const ExpertsShape&, std::size_t, const ActivationView&,

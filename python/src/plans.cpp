@@ -73,7 +73,7 @@ void bind_plans(nb::module_& module) {
     if (for_fp4) {
       current_device_caps(/*with_native_kernels=*/quantizes_x);
     } else {
-      lossless::current_gpu_for(DType::bf16);
+      lossless::current_gpu_for(lossless::Kind::bf16);
     }
   });
 }

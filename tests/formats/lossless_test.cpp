@@ -57,8 +57,8 @@ TEST_P(Lossless, KeepsAnyValuesInAnyShape) {
 // The tests on a GPU count on this fill to reach each way in which a tile is decoded.
 TEST_P(Lossless, PatchesHaveEveryKindOfTile) {
   const DenseWeights weights = dense_weights(GetParam(), Fill::patches, 127, 4592, random_);
-  const lossless::Image image = lossless::pack_image(
-      {weights.bytes.data(), weights.type, 127, 4592, 4592}, weights.scales.data());
+  const lossless::Image image =
+      lossless::pack_image({weights.bytes.data(), weights.type, 127, 4592, 4592}, {weights.scales});
   ASSERT_TRUE(image.layout.is_coded);
   const auto* const starts =
       reinterpret_cast<const std::uint32_t*>(image.bytes.get() + image.layout.starts());

@@ -290,16 +290,51 @@ TEST_P(CudaLossless, RefusesMemoryThatItCannotUse) {
   EXPECT_THAT(it.bits(), Each(0xFFFF));
 }
 
+class BlockScales : public CudaLossless {};
+
+TEST_P(BlockScales, MeetTheBoundAtAnyShape) {
+  for (const auto& [n, k] : {std::pair(1, 1), {129, 130}, {300, 1019}, {385, 2120}}) {
+    DenseWeights weights = weights_of(Fill::patches, n, k);
+    draw_block_scales(weights, random_);
+    expect_round_trip(weights);
+    for (const DType type : token_types()) {
+      for (const std::int64_t m : {1, 13, 17, 70}) expect_right(weights, {m, type, bf16, true});
+      expect_right(weights, {.m = 70, .type = type, .variant = "mma"});
+    }
+    if (k > 2000) expect_right(weights, {1100});
+  }
+  EXPECT_GE(compressed_, 10);
+}
+
+TEST_P(BlockScales, OfAnyMagnitudeCannotOverflowTheSums) {
+  DenseWeights weights = weights_of(Fill::gaussian, 384, 768);
+  weights.by_blocks = true;
+  weights.scales = {1e10F, 1e-8F, 1e-26F, 1e-44F, 0, 3,      1e-44F, 1e-20F, 0,
+                    1e-9F, 1e20F, 1e2F,   0,      0, 1e-30F, 0,      2e-31F, 0};
+  for (const std::int64_t m : {3, 40, 250}) expect_right(weights, {m});
+}
+
+INSTANTIATE_TEST_SUITE_P(CudaLossless, BlockScales, testing::Values(e4m3));
+
 class LosslessWgmma : public CudaLossless {
  protected:
   // The last tiles of tokens, rows and K are all ragged. Some tiles are raw or of fixed width.
-  void expect_right_with(const std::function<std::vector<WgmmaPlan>(int tokens)>& plans_for,
-                         int k_tiles) {
-    if (!lossless::current_gpu_for(GetParam()).wgmma()) GTEST_SKIP() << "this GPU has no wgmma";
-    const WgmmaFormat format = lossless::wgmma_format(GetParam());
-    const DenseWeights weights = weights_of(Fill::patches, 350, 64 * k_tiles - 8);
+  using Plans = std::function<std::vector<WgmmaPlan>(int tokens)>;
+
+  void expect_right_with(const Plans& plans_for, int k_tiles) {
+    if (!lossless::current_gpu_for(lossless::Kind::bf16).wgmma())
+      GTEST_SKIP() << "this GPU has no wgmma";
+    DenseWeights weights = weights_of(Fill::patches, 350, 64 * k_tiles - 8);
+    expect_right_with(plans_for, weights);
+    if (GetParam() != e4m3) return;
+    draw_block_scales(weights, random_);
+    expect_right_with(plans_for, weights);
+  }
+
+  void expect_right_with(const Plans& plans_for, const DenseWeights& weights) {
     const auto packed = pack_weights(weights.array(), nullptr, weights.options());
     const lossless::Image& image = packed->image();
+    const WgmmaFormat& format = lossless::wgmma_format(image.layout.kind());
     ASSERT_TRUE(image.layout.is_coded);
     constexpr std::size_t workspace_bytes = std::size_t{16} << 20U;
     const DeviceMemory workspace = allocate_on_device(workspace_bytes);
@@ -315,7 +350,7 @@ class LosslessWgmma : public CudaLossless {
                                             .x_stride = weights.columns,
                                             .y = it.y.data},
                                            view_of(image, 0, image.layout.rows)};
-      if (image.layout.scale_count > 0)
+      if (image.layout.kind() == lossless::Kind::fp8)
         params.column_scales =
             reinterpret_cast<const float*>(image.bytes.get() + image.layout.scales());
       for (WgmmaPlan plan : plans_for(tokens)) {

@@ -121,6 +121,44 @@ TEST_P(CudaExperts, MeetTheBoundWithGroupsOfEverySize) {
   }
 }
 
+TEST_P(CudaExperts, LosslessOnesMeetTheBoundAtRandomSizes) {
+  for (int trial = 0; trial < 30; ++trial) {
+    const auto kind = static_cast<lossless::Kind>(trial % 3);
+    const int block = kind == lossless::Kind::fp8_block ? 128 : 16;
+    const moe::Activation activation =
+        std::array{silu, gelu, gelu_tanh, clamped_swiglu, relu2}.at(trial % 5);
+    const ExpertsSizes sizes{1 + below(8),
+                             block * (1 + below(640 / block)),
+                             block * (1 + below(384 / block)),
+                             false,
+                             activation,
+                             below(2) == 0,
+                             activation != relu2 && below(2) == 0,
+                             kind};
+    SCOPED_TRACE(testing::Message() << "trial " << trial << ": " << sizes.experts << " of "
+                                    << sizes.hidden << " by " << sizes.intermediate);
+    const int top_k = 1 + below(4);
+    const int tokens = 1 + below((2 << below(8)) / top_k + 1);
+    // Some ids name no expert.
+    expect_right({sizes, random_}, random_ids(tokens * top_k, sizes.experts + 1), top_k,
+                 kind != lossless::Kind::bf16 && trial % 2 == 0 ? f16 : bf16);
+  }
+}
+
+TEST_P(CudaExperts, LosslessOnesMeetTheBoundWithGroupsOfEverySize) {
+  for (const auto& counts :
+       {std::vector{1, 65, 0, 97, 129, 161}, std::vector{8, 17, 33, 65, 0, 0}}) {
+    Ids ids;
+    for (int expert = 0; const int count : counts) ids.insert(ids.end(), count, expert++);
+    std::ranges::shuffle(ids, random_);
+    for (const auto kind : {lossless::Kind::bf16, lossless::Kind::fp8, lossless::Kind::fp8_block})
+      expect_right({{6, 256, 128, false, silu, true, false, kind}, random_}, ids, 1);
+  }
+  expect_right(
+      {{.experts = 700, .hidden = 160, .intermediate = 48, .exact = lossless::Kind::bf16}, random_},
+      random_ids(3000, 700), 6);
+}
+
 TEST_P(CudaExperts, TakeAnyRouting) {
   const ExpertsCase layer({.experts = 40, .has_biases = true}, random_);
   expect_right(layer, Ids(400, 39), 1);

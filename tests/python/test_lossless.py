@@ -120,7 +120,7 @@ def test_many_matrices_keep_their_names():
 
 def test_what_a_model_cannot_have_packed_is_named_before_any_work():
     w = gaussian((256, 256), FP8)
-    model = {"a": gaussian((4, 4)), "b": w, "b_scale_inv": np.ones((2, 2), "f4")}
+    model = {"a": gaussian((4, 4)), "b": w, "b_scale_inv": np.ones((4, 2), "f4")}
     with pytest.raises(InputError, match="'b': scales: expected one, or one for each of 256"):
         lossless.pack_model(model, progress=lambda *_: pytest.fail("it began"))
     with pytest.warns(UserWarning, match="such as 'experts'"):
@@ -136,6 +136,8 @@ def test_inspect_gives_the_size_that_pack_does(perclock):
         "fp8.weight_scale": np.arange(1, 321, dtype="f4")[:, None],
         "even.weight": gaussian((320, 64), FP8),
         "even.weight_scale": np.ones((320, 1), "f4"),
+        "grid.weight": gaussian((320, 640), FP8),
+        "grid.weight_scale_inv": np.ones((3, 5), "f4"),
     }
     kinds = {
         "bfloat16": ("BF16", "u2"),
@@ -148,7 +150,7 @@ def test_inspect_gives_the_size_that_pack_does(perclock):
     stored["norm.weight"] = "BF16", np.ones(64)
     stored["half.weight"] = "F16", np.ones((64, 64))
     stored["blocks.weight"] = "F8_E4M3", np.ones((256, 256))
-    stored["blocks.weight_scale_inv"] = "F32", np.ones((2, 2))
+    stored["blocks.weight_scale_inv"] = "F32", np.ones((4, 4))
     result = perclock.result("inspect", write(perclock.folder / "w.safetensors", stored))
 
     sizes = {name: each.nbytes for name, each in lossless.pack_model(model, progress=False).items()}
@@ -160,7 +162,7 @@ def test_inspect_gives_the_size_that_pack_does(perclock):
         "blocks.weight": None,
     }
     assert found["noise.weight"]["packed_share"] == 1
-    assert "one scale for each row" in found["blocks.weight"]["unknown"]["packed_bytes"]
+    assert "for each 128×128" in found["blocks.weight"]["unknown"]["packed_bytes"]
     whole = sum(w.nbytes for w in model.values())
     assert result["total"]["packed_bytes"] == sum(sizes.values())
     assert result["total"]["packed_share"] == pytest.approx(sum(sizes.values()) / whole)

@@ -177,7 +177,7 @@ def test_a_missing_extra_or_misshapen_tensor_is_named(tmp_path, source):
 def test_awq_and_blocks_of_fp8_keep_their_values(tmp_path):
     original, awq, fp8 = tiny(), "model.layers.0.self_attn.k_proj", "model.layers.0.mlp.up_proj"
     original.save_pretrained(tmp_path)
-    smoothing, scales = torch.rand(64) + 0.5, torch.tensor([[0.05], [0.1]])
+    smoothing, scales = torch.rand(64) + 0.5, torch.tensor([[0.05], [0.1], [0.07]])
     q, codes = (
         nvfp4.quantize(torch.randn(32, 64) / 10),
         torch.randn(144, 64).to(torch.float8_e4m3fn),
@@ -193,7 +193,7 @@ def test_awq_and_blocks_of_fp8_keep_their_values(tmp_path):
     edit(tmp_path, lambda tensors: tensors.update(stored))
     original.float()
     original.get_submodule(awq).weight.data = nvfp4.dequantize(q) * smoothing
-    original.get_submodule(fp8).weight.data = codes.float() * scales.repeat_interleave(128, 0)[:144]
+    original.get_submodule(fp8).weight.data = codes.float() * scales.repeat_interleave(48, 0)
     model = perclock.from_pretrained(tmp_path, dtype=torch.float32)
     assert relative_error(logits_of(model), logits_of(original)) < 1e-5
     assert "expanded to float32" in str(model.conversion)

@@ -55,9 +55,12 @@ void DenseWeights::set(std::int64_t row, std::int64_t column, std::uint32_t bits
 std::vector<double> DenseWeights::values() const {
   std::vector<double> all(rows * columns);
   for (std::size_t i = 0; i < all.size(); ++i) {
+    const std::size_t row = i / columns;
+    const std::size_t scale =
+        by_blocks ? row / 128 * ((columns + 127) / 128) + i % columns / 128 : row;
     all[i] =
         type == DType::e4m3
-            ? e4m3_value(bytes[i]) * scales[i / columns]
+            ? e4m3_value(bytes[i]) * scales[scale]
             : std::bit_cast<float>(std::uint32_t{bytes[2 * i + 1]} << 24U | bytes[2 * i] << 16U);
   }
   return all;
@@ -69,7 +72,9 @@ Array DenseWeights::array() const {
 
 perclock::lossless::PackOptions DenseWeights::options(bool compress) const {
   if (scales.empty()) return {.compress = compress};
-  return {Array{const_cast<float*>(scales.data()), DType::f32, {rows}}, compress};
+  Array array{const_cast<float*>(scales.data()), DType::f32, {rows}};
+  if (by_blocks) array.shape = {(rows + 127) / 128, (columns + 127) / 128};
+  return {array, compress};
 }
 
 DenseWeights dense_weights(DType type, Fill fill, std::int64_t rows, std::int64_t columns,
@@ -85,6 +90,16 @@ DenseWeights dense_weights(DType type, Fill fill, std::int64_t rows, std::int64_
                                  : std::uniform_real_distribution(-1e-3F, 3e-3F)(random));
   }
   return weights;
+}
+
+void draw_block_scales(DenseWeights& weights, std::mt19937& random) {
+  weights.by_blocks = true;
+  weights.scales.resize((weights.rows + 127) / 128 * ((weights.columns + 127) / 128));
+  for (int i = 0; float& scale : weights.scales) {
+    scale = std::ldexp(std::uniform_real_distribution(-1e-3F, 3e-3F)(random),
+                       -static_cast<int>(random() % 13));
+    if (++i % 7 == 0) scale = 0;
+  }
 }
 
 DenseWeights every_pattern(DType type, std::mt19937& random) {

@@ -36,6 +36,7 @@ struct DenseWeights {
   std::int64_t columns = 0;
   std::vector<std::uint8_t> bytes;
   std::vector<float> scales;  ///< for e4m3
+  bool by_blocks = false;     ///< whether those are for blocks of 128×128, or for rows
 
   void set(std::int64_t row, std::int64_t column, std::uint32_t bits);
   std::vector<double> values() const;
@@ -48,6 +49,9 @@ struct DenseWeights {
 
 DenseWeights dense_weights(DType type, Fill fill, std::int64_t rows, std::int64_t columns,
                            std::mt19937& random);
+
+/// Of both signs, and up to 2¹² apart. Every seventh is 0.
+void draw_block_scales(DenseWeights& weights, std::mt19937& random);
 
 /// Every pattern of the type, in order, and then again scattered among Gaussian weights. Rows of
 /// zeros follow, so that packing pays and the format must hold them all.

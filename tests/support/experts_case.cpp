@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numbers>
 
 #include "base/format.hpp"
 #include "formats/scalar.hpp"
+#include "support/dense_weights.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -51,25 +53,42 @@ double gate_of(Activation activation, double gate) {
 
 }  // namespace
 
-ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random) : sizes_(sizes) {
+int ExpertsCase::rows_of(int side) const {
+  return side == 1 ? sizes_.hidden
+                   : (sizes_.activation == Activation::relu2 ? 1 : 2) * sizes_.intermediate;
+}
+
+ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random)
+    : sizes_(sizes), gate_up_(sizes.experts), down_(sizes.experts) {
+  std::array<std::vector<float>, 2> biases;
+  for (int i = 0; i < 2 * sizes.experts; ++i) {
+    std::vector<float>& own = matrix_at(i).biases;
+    own.resize(rows_of(i % 2));
+    if (sizes.has_biases)
+      std::ranges::generate(own, [&] { return std::normal_distribution<float>()(random); });
+    biases.at(i % 2).insert(biases.at(i % 2).end(), own.begin(), own.end());
+  }
+  std::vector<DeviceMemory> memory;
+  moe::PrepareOptions options{.activation = sizes.activation, .interleaved = sizes.interleaved};
+  if (sizes.has_biases) {
+    options.gate_up_bias =
+        Array{kept_on_gpu(biases[0], memory), DType::f32, {sizes.experts, rows_of(0)}};
+    options.down_bias = Array{biases[1].data(), DType::f32, {sizes.experts, rows_of(1)}};
+  }
+  prepared_ = std::make_unique<moe::Prepared>(
+      sizes.exact ? draw_exact(*sizes.exact, options, random) : draw_fp4(options, random));
+}
+
+moe::Prepared ExpertsCase::draw_fp4(const moe::PrepareOptions& options, std::mt19937& random) {
   std::vector<DeviceMemory> memory;
   std::array<std::vector<nvfp4::Quantized>, 2> nv;
   std::array<std::vector<mxfp4::Quantized>, 2> mx;
-  std::array<std::vector<float>, 2> biases;
-  const std::array rows{(sizes.activation == Activation::relu2 ? 1 : 2) * sizes.intermediate,
-                        sizes.hidden};
-  for (int i = 0; i < 2 * sizes.experts; ++i) {
+  for (int i = 0; i < 2 * sizes_.experts; ++i) {
     const int side = i % 2;
-    const HostFp4 made = random_expert(rows.at(side), side == 0 ? sizes.hidden : sizes.intermediate,
-                                       sizes.is_mx, sizes.interleaved, random);
-    Matrix& matrix = (side == 0 ? gate_up_ : down_).emplace_back();
+    const HostFp4 made =
+        random_expert(rows_of(side), columns_of(side), sizes_.is_mx, sizes_.interleaved, random);
     for (std::int64_t at = 0; at < made.rows * made.columns; ++at)
-      matrix.values.push_back(made.value(at / made.columns, at % made.columns));
-    matrix.biases.resize(made.rows);
-    if (sizes.has_biases)
-      std::ranges::generate(matrix.biases,
-                            [&] { return std::normal_distribution<float>()(random); });
-    biases.at(side).insert(biases.at(side).end(), matrix.biases.begin(), matrix.biases.end());
+      matrix_at(i).values.push_back(made.value(at / made.columns, at % made.columns));
     const mxfp4::Quantized& view = mx.at(side).emplace_back(
         mxfp4::Quantized{made.rows, made.columns, kept_on_gpu(made.codes, memory),
                          kept_on_gpu(made.scales, memory)});
@@ -77,15 +96,28 @@ ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random) : size
                            kept_on_gpu(made.global_scales, memory), nvfp4::ScaleLayout::rows,
                            true});
   }
-  moe::PrepareOptions options{.activation = sizes.activation, .interleaved = sizes.interleaved};
-  if (sizes.has_biases) {
-    options.gate_up_bias =
-        Array{kept_on_gpu(biases[0], memory), DType::f32, {sizes.experts, rows[0]}};
-    options.down_bias = Array{biases[1].data(), DType::f32, {sizes.experts, rows[1]}};
+  return sizes_.is_mx ? moe::prepare(mx[0], mx[1], nullptr, options)
+                      : moe::prepare(nv[0], nv[1], nullptr, options);
+}
+
+// Every third matrix lies on the host. Heavy tails, and a tiny weight, give every kind of tile.
+moe::Prepared ExpertsCase::draw_exact(lossless::Kind kind, const moe::PrepareOptions& options,
+                                      std::mt19937& random) {
+  std::vector<DeviceMemory> memory;
+  std::deque<DenseWeights> kept;
+  std::array<std::vector<moe::ExactMatrix>, 2> given;
+  for (int i = 0; i < 2 * sizes_.experts; ++i) {
+    DenseWeights& made = kept.emplace_back(
+        dense_weights(type_of(kind), i % 5 == 0 ? Fill::heavy_tails : Fill::gaussian,
+                      rows_of(i % 2), columns_of(i % 2), random));
+    made.set(i % made.rows, 0, 1);
+    if (kind == lossless::Kind::fp8_block) draw_block_scales(made, random);
+    matrix_at(i).values = made.values();
+    moe::ExactMatrix& matrix =
+        given.at(i % 2).emplace_back(moe::ExactMatrix{made.array(), made.options().scales});
+    if (i % 3 != 0) matrix.weights.data = kept_on_gpu(made.bytes, memory);
   }
-  prepared_ =
-      std::make_unique<moe::Prepared>(sizes.is_mx ? moe::prepare(mx[0], mx[1], nullptr, options)
-                                                  : moe::prepare(nv[0], nv[1], nullptr, options));
+  return moe::prepare_lossless(given[0], given[1], nullptr, options);
 }
 
 RoutedTokens ExpertsCase::tokens(std::vector<std::int64_t> ids, int top_k, DType type,

@@ -2,6 +2,7 @@
 
 // A layer of experts on the GPU, with a reference in FP64 that shares no code with the kernels.
 
+#include "formats/lossless/layout.hpp"
 #include "perclock/moe.hpp"
 #include "support/linear_case.hpp"
 
@@ -15,6 +16,7 @@ struct ExpertsSizes {
   moe::Activation activation = moe::Activation::silu;
   bool has_biases = false;
   bool interleaved = false;
+  std::optional<lossless::Kind> exact = {};  ///< in place of FP4
 };
 
 struct RoutedTokens {
@@ -51,6 +53,13 @@ class ExpertsCase {
     double value = 0;
     double error = 0;
   };
+
+  moe::Prepared draw_fp4(const moe::PrepareOptions& options, std::mt19937& random);
+  moe::Prepared draw_exact(lossless::Kind kind, const moe::PrepareOptions& options,
+                           std::mt19937& random);
+  int rows_of(int side) const;
+  int columns_of(int side) const { return side == 0 ? sizes_.hidden : sizes_.intermediate; }
+  Matrix& matrix_at(int index) { return (index % 2 == 0 ? gate_up_ : down_).at(index / 2); }
 
   static std::vector<Bounded> product(const Matrix& matrix, const std::vector<Bounded>& x);
   Bounded activated(const std::vector<Bounded>& sums, int column) const;

@@ -11,6 +11,8 @@ QUICK = ("--regime", "interleaved", "--budget", "0.1s")
         ("shape=2000000x16x16", "may be up to 1048576"),
         ("variant=no_load", "did you mean no_loads"),
         ("variant=no_loads,shape=9x64x64", "a diagnostic needs M up to 8"),
+        ("scaling=block", "only dtype=e4m3 has scales"),
+        ("dtype=e4m3,scaling=block,variant=no_loads", "block scales have no diagnostics"),
         ("dtype=bf16", "lossless needs a GPU"),
     ],
 )

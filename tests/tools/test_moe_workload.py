@@ -9,6 +9,8 @@ SMALL = "moe,experts=20,top_k=2,hidden=416,intermediate=224"
     [
         ("moe,model=gpt-oss-12b", "did you mean gpt-oss-120b"),
         ("moe,model=gpt-oss-20b,hidden=2896", "MXFP4 needs a multiple of 32"),
+        ("moe,format=fp8_block,hidden=416", "fp8_block needs a multiple of 128"),
+        ("moe,format=lossless,dtype=f16", "format=lossless needs bf16"),
         ("moe,experts=4", "top_k=8"),
         ("moe,routing=zipf", "skewed"),
         ("moe,b=file:w.npy", "takes no file"),
@@ -50,6 +52,8 @@ def test_skewed_routing_keeps_four_tokens_in_five_on_a_tenth_of_the_experts(gpu)
         "activation=gelu_tanh,operands=sign",
         "activation=relu2,format=mxfp4,operands=constant",
         "b=zeros",
+        "format=lossless,activation=clamped_swiglu",
+        "format=fp8,dtype=f16",
     ],
 )
 def test_the_output_is_right(gpu, keys):

@@ -68,8 +68,12 @@ class Fusion:
 
     def part_of(self, whole: Tensors, index: int, row_scale: str) -> Tensors:
         """Of the stored tensors. `row_scale` names the one with a scale for all rows, or each."""
-        rows = slice(self.starts[index], self.starts[index + 1])
-        own = {name: (each[rows] if each.ndim else each).clone() for name, each in whole.items()}
+
+        def share_of(tensor: Tensor) -> Tensor:  # block scales have fewer rows
+            start, end = (x * len(tensor) // self.rows for x in self.starts[index : index + 2])
+            return tensor[start:end]
+
+        own = {name: (share_of(x) if x.ndim else x).clone() for name, x in whole.items()}
         scales = own.get(row_scale)
         if scales is not None and not scales.is_meta and bool((scales == scales.max()).all()):
             own[row_scale] = scales.max()

@@ -117,8 +117,8 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
     def _can_overwrite_with(self, image: Tensor) -> bool:
         raise NotImplementedError
 
-    def _names_with(self, weight: Tensor | None) -> tuple[str, ...]:
-        """Of the stored tensors that go with this one, or else with the layer's own."""
+    def _names_with(self, arrived: Tensors) -> tuple[str, ...]:
+        """Of the stored tensors that go with these, or else with the layer's own."""
         return self._STORED_NAMES
 
     def _get_name(self) -> str:
@@ -240,6 +240,11 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
                     f"weight: it is {stored['weight'].dtype}, and the layers that it is fused with "
                     f"are {whole['weight'].dtype}; convert the model with fuse=False"
                 )
+            for name in whole.keys() - stored.keys():
+                raise InputError(
+                    f"{name}: the layers that it is fused with have it, and this one has other "
+                    "scales; convert the model with fuse=False"
+                )
             parts = [fusion.part_of(whole, i, self._ROW_SCALE) for i in range(len(fusion.sizes))]
             parts[self._place] = stored
             stored = joined(
@@ -271,7 +276,7 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
             if prefix + name in state
         }
         arrived = self._arrived | given
-        names = self._names_with(arrived.get("weight"))
+        names = self._names_with(arrived)
         missing += [prefix + name for name in names if name not in given]
         for name in given.keys() & names:
             if prefix + name in unexpected:

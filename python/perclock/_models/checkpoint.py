@@ -8,6 +8,7 @@ from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.fp8_scales import BLOCK_SCALES, SCALE_BLOCK, grid_of
 from perclock._layers.fusion import Tensors
 
 _TYPES = {
@@ -28,6 +29,7 @@ class Weight(NamedTuple):
     faults: list[str]
     scales: str | None
     is_smoothed: bool
+    scale_block: tuple[int, int]  # the rows and columns that share a scale
 
     @property
     def is_fp4(self) -> bool:
@@ -78,8 +80,13 @@ class Checkpoint:
             return "fp8"
         dtype, shape, _ = self.tensors[weight.scales]
         rows = weight.shape[0]
-        is_by_rows = shape in ([], [1], [1, 1], [rows], [rows, 1])
-        return "fp8" if is_by_rows and dtype in ("F32", "BF16", "F16") else None
+        if dtype not in ("F32", "BF16", "F16") or len(weight.shape) != 2:
+            return None
+        if shape in ([], [1], [1, 1], [rows], [rows, 1]):
+            return "fp8"
+        axes = zip(weight.scale_block, weight.shape, strict=True)
+        has_blocks = all(min(x, extent) == min(SCALE_BLOCK, extent) for x, extent in axes)
+        return "fp8_block" if has_blocks else None
 
     def stored(self, weight: Weight) -> Tensors:
         """As that layer's state_dict has it."""
@@ -89,10 +96,10 @@ class Checkpoint:
             )
             if not bool((scales.isfinite() & (scales >= 0)).all()):
                 raise self.refusal(weight.name, "it has a scale that is negative or not finite")
-            return {
-                "weight": self.read(weight.tensors[0]).view(torch.float8_e4m3fn),
-                "weight_scale": scales.reshape(-1),
-            }
+            codes = self.read(weight.tensors[0]).view(torch.float8_e4m3fn)
+            if self.format_of_layer(weight) == "fp8_block":
+                return {"weight": codes, BLOCK_SCALES: scales.reshape(grid_of(weight.shape))}
+            return {"weight": codes, "weight_scale": scales.reshape(-1)}
         if self.format_of_layer(weight) == "mxfp4":
             (*rows, _), *parts = self._native.mxfp4(weight.position)
             tensors = (torch.frombuffer(x, dtype=torch.uint8).view(*rows, -1) for x in parts)

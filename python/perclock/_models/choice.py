@@ -110,8 +110,8 @@ class Choice:
             return "an adapter changes these experts; merge it first"
         if any(len(self._holders[_identity(each)]) > 1 for each in parameters.values()):
             return _TIED
-        if not self._request.rounds:
-            return "experts can only be FP4"
+        if not self._request.rounds and (reason := _why_not_lossless(layer.down_proj.dtype)):
+            return reason
         stacks = [own for own in parameters if not own.endswith("bias")]
         return _why_irreplaceable(layer, stacks) or experts.why_not(
             experts.stacks_of(layer, str(self._request.weights))
@@ -146,14 +146,18 @@ class Choice:
         if not rows or not columns:
             return "it is empty"
         if self._request.weights == "lossless":
-            kind = str(dtype).removeprefix("torch.")
-            return None if kind == "bfloat16" else f"it is {kind}, and lossless packs bfloat16"
+            return _why_not_lossless(dtype)
         if not dtype.is_floating_point or dtype.itemsize == 1:
             return "it is quantized already"
         if self._rearranged and self._rearranged.search(f"{name}.weight"):
             return "transformers rearranges it as it loads and saves"
         block = FP4_BLOCKS[str(self._request.weights)]
         return f"in_features is no multiple of {block}" if columns % block else None
+
+
+def _why_not_lossless(dtype: torch.dtype) -> str | None:
+    kind = str(dtype).removeprefix("torch.")
+    return None if kind == "bfloat16" else f"it is {kind}, and lossless packs bfloat16"
 
 
 def _why_irreplaceable(layer: Module, weights: list[str]) -> str | None:

@@ -14,12 +14,16 @@ from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import home_of
 from perclock._layers.fp4_tensor import FP4_BLOCKS
+from perclock._layers.fp8_scales import SCALE_BLOCK
 from perclock._models.pretrained import converters_of
 from perclock._models.rounding import Rounding, largest_magnitude
 from perclock.moe import Experts
+from perclock.moe._exact import Exact
 from perclock.moe._image import PROJECTIONS, Projection, Spec, pack_image
 from perclock.moe._operators import activate
 from perclock.moe._stored import Naming, stack_name
+
+_SIZE_STEPS = FP4_BLOCKS | {"lossless": 16, "fp8": 16, "fp8_block": SCALE_BLOCK}
 
 
 def is_experts(module: Module) -> bool:
@@ -78,7 +82,7 @@ def why_not(stacks: Stacks) -> str | None:
     """Why no packed layer can take its place."""
     if stacks.spec is None:
         return "the kernels lack these experts' activation"
-    block = FP4_BLOCKS[stacks.spec.format]
+    block = _SIZE_STEPS[stacks.spec.format]
     if stacks.spec.hidden % block or stacks.spec.intermediate % block:
         return f"the experts' sizes are no multiples of {block}"
     try:
@@ -89,8 +93,12 @@ def why_not(stacks: Stacks) -> str | None:
 
 
 def naming_of(model: Module, name: str, stacks: Stacks) -> Naming:
-    """As the model's own checkpoints have it."""
-    if stacks.is_transposed:
+    """As the model's own checkpoints have it; or for BF16, as its module does."""
+    if stacks.spec is not None and stacks.spec.format == "lossless":
+        return Naming(
+            by_expert=False, interleaved=stacks.is_interleaved, transposed=stacks.is_transposed
+        )
+    if stacks.is_transposed or stacks.is_interleaved:
         return Naming(by_expert=False, interleaved=stacks.is_interleaved)
     for each in converters_of(model):
         sources = [re.search(r"\.\*\.(\w+)\.weight", x) for x in each.source_patterns]
@@ -118,7 +126,7 @@ def naming_like(own_name: str) -> Naming:
 
 @dataclass(frozen=True)
 class ExpertsJob:
-    """`read` gives an expert's matrix with K last: a Quantized, or floats to round."""
+    """`read` gives an expert's matrix with K last: a Quantized, an Exact, or floats."""
 
     spec: Spec
     naming: Naming
@@ -163,6 +171,8 @@ def packed(
         matrix = job.read(expert, projection)
         if not isinstance(matrix, Tensor):
             return matrix
+        if spec.is_exact:
+            return Exact(matrix.to(job.dtype))
         matrix = matrix.to(device)
         largest = largest_magnitude(f"{name}.{stack_name(spec, projection)}", matrix)
         return rounding.quantize(matrix, largest)

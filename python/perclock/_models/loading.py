@@ -20,7 +20,7 @@ from perclock._models.experts import ExpertsJob
 from perclock._models.in_memory import job_of, run_jobs
 from perclock._models.replace import Job
 from perclock._models.saving import Origin
-from perclock._models.stored_experts import Parts, StoredExperts, parts_by_module
+from perclock._models.stored_experts import FP8_FORMATS, Parts, StoredExperts, parts_by_module
 from perclock.moe._image import PROJECTIONS
 from perclock.moe._stored import stack_name
 
@@ -29,7 +29,14 @@ from perclock.moe._stored import stack_name
 Rename = Callable[[str, dict[str, Any] | None], tuple[str, bool]]
 
 # For planning a device map.
-_BYTES_PER_WEIGHT = {"lossless": 2 * 0.72, "fp8": 0.92, "nvfp4": 9 / 16, "mxfp4": 17 / 32}
+_BYTES_PER_WEIGHT = {
+    "lossless": 2 * 0.72,
+    "fp8": 0.92,
+    "fp8_block": 0.92,
+    "nvfp4": 9 / 16,
+    "mxfp4": 17 / 32,
+}
+_WITH_EXCEPTIONS = 1.04
 
 
 class Loading:
@@ -89,13 +96,18 @@ class Loading:
         checkpoint, module = self._checkpoint, model.get_submodule(name)
         quantized = [each for each in parts.values() if each.is_quantized]
         held = next((checkpoint.format_of_layer(x) for x in quantized if x.is_fp4), None)
+        if not held and not (self._request.rounds and self._converts(name)):
+            held = self._fp8_format_of(module, parts)
         if not quantized and any(weight.name == part for part, weight in parts.items()):
             return False  # transformers joins them first
         stacks = experts.stacks_of(module, held or str(self._request.weights))
         usual = experts.naming_of(model, name, stacks)
         if not held and not self._converts(name):
             if quantized:
-                cause = f"experts in {quantized[0].format} can only be rounded, by weights='nvfp4'"
+                cause = (
+                    f"these experts in {quantized[0].format} cannot run as they are stored; "
+                    "pass weights='lossless' to expand them to bfloat16, or 'nvfp4' to round them"
+                )
                 raise checkpoint.refusal(quantized[0].name, cause)
             if stacks.spec is not None:  # transformers would not name a faulty one
                 StoredExperts(checkpoint, parts, stacks, usual)
@@ -110,8 +122,17 @@ class Loading:
                 self._remember(f"{name}.{part}", weight)
         for projection in PROJECTIONS:
             _put_stand_in(module, stack_name(job.spec, projection), job.dtype)
-        self.stand_in_bytes[f"{name}.down_proj"] = job.spec.nbytes
+        self.stand_in_bytes[f"{name}.down_proj"] = job.spec.nbytes * (
+            _WITH_EXCEPTIONS if job.spec.is_exact else 1
+        )
         return True
+
+    def _fp8_format_of(self, module: Any, parts: Parts) -> str | None:
+        """If a packed layer can hold them all as they are."""
+        format, *others = {self._checkpoint.format_of_layer(each) for each in parts.values()}
+        if others or format not in FP8_FORMATS:
+            return None
+        return None if experts.why_not(experts.stacks_of(module, format)) else format
 
     def _take(self, model: Any, weight: Weight) -> bool:
         key, is_rearranged = self._rename(weight.name, self._slots)

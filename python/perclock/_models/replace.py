@@ -12,6 +12,7 @@ from torch.nn import Module
 
 from perclock import _native, lossless, mxfp4, nvfp4
 from perclock._layers.fp4_tensor import FP4_BLOCKS
+from perclock._layers.fp8_scales import SCALE_BLOCK
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import LayerFacts
 from perclock._models import experts
@@ -25,6 +26,7 @@ _LAYERS: dict[str, Any] = {
     "mxfp4": mxfp4.Linear,
     "lossless": lossless.Linear,
     "fp8": lossless.Linear,
+    "fp8_block": lossless.Linear,
 }
 
 # So that each part of a fused output starts on 16 bytes, as other kernels may expect.
@@ -88,7 +90,8 @@ class Replacer:
     def _can_fuse(self, name: str) -> bool:
         job, layer = self._jobs[name], self._model.get_submodule(name)
         is_plain = len(self._places[name]) == 1 and not is_offloaded(layer) and not is_conv1d(layer)
-        return is_plain and job.can_fuse and job.shape[0] % _FUSED_ROW_STEP == 0
+        step = SCALE_BLOCK if job.format == "fp8_block" else _FUSED_ROW_STEP
+        return is_plain and job.can_fuse and job.shape[0] % step == 0
 
     def _device_of(self, name: str) -> torch.device:
         layer = self._model.get_submodule(name)

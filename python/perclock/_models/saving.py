@@ -15,6 +15,7 @@ import torch
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.fp4_module import Fp4Linear
+from perclock._layers.fp8_scales import BLOCK_SCALES, ROW_SCALES, SCALE_BLOCK
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import PackedLinear
 from perclock._models.choice import is_linear
@@ -175,19 +176,26 @@ def _formats_of(model: Any, state: Tensors) -> tuple[dict[str, str], list[str], 
         if isinstance(module, Experts):
             spec, naming = module._spec, module._naming
             own = [stack_name(spec, each) for each in PROJECTIONS]
+            if spec.format == "lossless":
+                ignored.append(name)
+                continue
             if naming.by_expert:
                 places = itertools.product(range(spec.experts), PROJECTIONS)
                 own = [layer for place in places for layer in naming.layers(spec, *place)]
             else:
                 stacks += [f"{name}.{each}" for each in own]
-            formats |= {f"{name}.{each}": spec.format for each in own}
+            formats |= {f"{name}.{each}": spec.format.removesuffix("_block") for each in own}
         elif isinstance(module, Fp4Linear):
             formats[name] = module._QUANTIZED._FORMAT
-        elif isinstance(module, PackedLinear) and f"{name}.weight_scale" in state:
+        elif isinstance(module, PackedLinear) and _fp8_scales_key(name, state) in state:
             formats[name] = "fp8"
         elif isinstance(module, PackedLinear) or is_linear(module) or _is_router(name, module):
             ignored.append(name)
     return formats, stacks, ignored
+
+
+def _fp8_scales_key(layer: str, state: Tensors) -> str:
+    return f"{layer}.{BLOCK_SCALES if f'{layer}.{BLOCK_SCALES}' in state else ROW_SCALES}"
 
 
 def _is_router(name: str, module: Any) -> bool:
@@ -199,7 +207,7 @@ def _restore(state: Tensors, origin: Origin) -> None:
     """A scale that has not changed gets back its name, type, shape and last bit."""
     state |= origin.tensors
     for layer, (name, tensor) in origin.scales.items():
-        key = f"{layer}.{'weight_scale' if origin.formats[layer] == 'fp8' else name}"
+        key = _fp8_scales_key(layer, state) if origin.formats[layer] == "fp8" else f"{layer}.{name}"
         ours, theirs = (each.cpu().float().flatten() for each in (state[key], tensor))
         if ours.shape == theirs.shape and torch.equal(1 / ours, 1 / theirs):
             del state[key]
@@ -214,14 +222,21 @@ def _list_each_format(config: dict[str, Any], formats: dict[str, str], state: Te
         targets = [name for name, each in formats.items() if each == kind]
         groups[kind] = alone["config_groups"]["group_0"] | {"targets": targets}
     for name in (name for name, each in formats.items() if each == "fp8"):
-        by_rows = state[f"{name}.weight_scale"].numel() > 1
-        strategy = "channel" if by_rows else "tensor"
-        algorithms[name] = "FP8_PER_CHANNEL_PER_TOKEN" if by_rows else "FP8"
-        weights = {"num_bits": 8, "type": "float", "strategy": strategy, "symmetric": True}
+        key = _fp8_scales_key(name, state)
+        scales, is_modelopt = state.pop(key), config["quant_method"] != _COMPRESSED_TENSORS
+        weights: dict[str, Any] = {"num_bits": 8, "type": "float", "symmetric": True}
+        if key.endswith(BLOCK_SCALES):
+            strategy, algorithms[name] = "block", "FP8_PB_WO"
+            weights["block_structure"] = [SCALE_BLOCK, SCALE_BLOCK]
+            scales = scales[:, None, :, None] if is_modelopt else scales
+        elif scales.numel() > 1:
+            strategy, algorithms[name] = "channel", "FP8_PER_CHANNEL_PER_TOKEN"
+        else:
+            strategy, algorithms[name] = "tensor", "FP8"
+            scales = scales if is_modelopt else scales.reshape(1)
+        weights["strategy"], state[f"{name}.{ROW_SCALES}"] = strategy, scales
         group = {"format": "float-quantized", "weights": weights, "targets": []}
         groups.setdefault(f"fp8_{strategy}", group)["targets"].append(name)
-        if config["quant_method"] == _COMPRESSED_TENSORS and not by_rows:
-            state[f"{name}.weight_scale"] = state[f"{name}.weight_scale"].reshape(1)
     if config["quant_method"] == _COMPRESSED_TENSORS:
         config["format"] = "mixed-precision"
     else:

@@ -11,11 +11,13 @@ import torch
 from perclock._models import experts
 from perclock._models.checkpoint import Checkpoint, Weight
 from perclock._models.experts import ExpertsJob, Stacks
+from perclock.moe._exact import Exact
 from perclock.moe._image import FORMATS, PROJECTIONS, Projection, Spec, joined, part_of
 from perclock.moe._stored import Naming, stack_name
 
 _OF_ONE = re.compile(r"(.+)\.(\d+\.(?:gate_proj|up_proj|down_proj|w1|w2|w3))\.weight")
 _OF_ALL = "gate_up_proj", "up_proj", "down_proj"
+FP8_FORMATS = "fp8", "fp8_block"
 
 # Of a module, by names such as "3.up_proj" or "down_proj".
 Parts = dict[str, Weight]
@@ -50,6 +52,7 @@ class StoredExperts:
         assert stacks.spec is not None
         self._checkpoint, self._parts, self._stacks = checkpoint, parts, stacks
         self._spec: Spec = stacks.spec
+        self._usual = usual
         self._read_stack: dict[Projection, Any] = {}
         part, first = next(iter(parts.items()))
         self._is_stacked = part in _OF_ALL
@@ -93,7 +96,8 @@ class StoredExperts:
         return [self._spec.experts, columns, rows]
 
     def job(self) -> ExpertsJob:
-        return ExpertsJob(self._spec, self._naming, self._stacks.dtype, self._read)
+        naming = self._usual if self._spec.format == "lossless" else self._naming
+        return ExpertsJob(self._spec, naming, self._stacks.dtype, self._read)
 
     def _read(self, expert: int, projection: Projection) -> Any:
         spec = self._spec
@@ -122,6 +126,9 @@ class StoredExperts:
         return self._stacks.is_transposed
 
     def _whole(self, weight: Weight) -> Any:
+        if self._spec.format in FP8_FORMATS:
+            codes, scales = self._checkpoint.stored(weight).values()
+            return Exact(codes, scales, self._spec.format == "fp8_block")
         if not weight.is_fp4:
             return self._checkpoint.values(weight)
         return FORMATS[self._spec.format].Quantized(*self._checkpoint.stored(weight).values())

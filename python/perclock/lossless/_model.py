@@ -11,7 +11,8 @@ from typing import Any, TextIO
 
 from perclock._errors import InputError
 from perclock._layers.arrays import dtype_of, home_of
-from perclock.lossless._packed import FP8, WEIGHT_TYPES, Packed, check_scales, packing_of
+from perclock._layers.fp8_scales import check_scales
+from perclock.lossless._packed import FP8, WEIGHT_TYPES, Packed, packing_of
 
 _SCALE_SUFFIXES = ("_scale", "_scale_inv")  # both multiply
 _MOST_AT_ONCE = 8
@@ -109,7 +110,7 @@ def _scales_of(name: str, tensors: Mapping[str, Any]) -> Any:
         return None
     for suffix in _SCALE_SUFFIXES:
         if (scales := tensors.get(f"{name}{suffix}")) is not None:
-            check_scales(scales, home, weights.shape[0])
+            check_scales(scales, home, weights.shape)
             return scales
     raise InputError(f"it is FP8, and the model has no {f'{name}_scale'!r}")
 

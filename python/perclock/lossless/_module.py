@@ -7,10 +7,11 @@ from torch import Tensor
 
 from perclock import _native
 from perclock._errors import InputError
+from perclock._layers.fp8_scales import BLOCK_SCALES, ROW_SCALES, are_block_scales, grid_of
 from perclock._layers.fusion import Tensors
 from perclock._layers.module import PackedLinear, check_convertible, plain_tensor
 from perclock._layers.operators import LOSSLESS, image_of
-from perclock.lossless._packed import Packed, pack, unpack
+from perclock.lossless._packed import Packed, pack, packing_of, unpack
 
 _FP8 = torch.float8_e4m3fn
 
@@ -25,8 +26,8 @@ class Linear(PackedLinear):
     """
 
     __module__ = "perclock.lossless"
-    _STORED_NAMES = ("weight", "weight_scale")
-    _ROW_SCALE = "weight_scale"
+    _STORED_NAMES = ("weight", ROW_SCALES, BLOCK_SCALES)
+    _ROW_SCALE = ROW_SCALES
     _format = LOSSLESS
 
     def __init__(self, weight: Any, bias: Any = None, *, device: Any = None) -> None:
@@ -66,19 +67,26 @@ class Linear(PackedLinear):
     def _can_overwrite_with(self, image: Tensor) -> bool:
         return False  # a Packed may share the memory, and the size seldom stays the same
 
-    def _names_with(self, weight: Tensor | None) -> tuple[str, ...]:
+    def _names_with(self, arrived: Tensors) -> tuple[str, ...]:
+        weight = arrived.get("weight")
         is_fp8 = self._layout().is_fp8 if weight is None else getattr(weight, "dtype", 0) == _FP8
-        return self._STORED_NAMES if is_fp8 else ("weight",)
+        names = [name for name in (BLOCK_SCALES, ROW_SCALES) if name in arrived]
+        return ("weight", (*names, self._scales_name())[0]) if is_fp8 else ("weight",)
 
     def _unpack(self) -> Tensors:
         packed = self._packed()
         stored = {"weight": unpack(packed)}
         if stored["weight"].dtype == _FP8:
-            scales = packed._distinct_scales().clone()
-            stored["weight_scale"] = scales.reshape(self._scales_shape())
+            scales = packed._distinct_scales().clone(memory_format=torch.contiguous_format)
+            stored[self._scales_name()] = scales.reshape(self._scales_shape())
         return stored
 
+    def _scales_name(self) -> str:
+        return BLOCK_SCALES if self._layout().has_block_scales else ROW_SCALES
+
     def _scales_shape(self) -> tuple[int, ...]:
+        if self._layout().has_block_scales:
+            return grid_of(self._image_shape())
         start, end = self._layout().scale_bytes
         return () if end - start == torch.float32.itemsize else (self._image_rows(), 1)
 
@@ -88,7 +96,9 @@ class Linear(PackedLinear):
             return {"weight": torch.zeros(shape, dtype=torch.bfloat16, device=device)}
         return {
             "weight": torch.zeros(shape, dtype=_FP8, device=device),
-            "weight_scale": torch.ones(self._scales_shape(), dtype=torch.float32, device=device),
+            self._scales_name(): torch.ones(
+                self._scales_shape(), dtype=torch.float32, device=device
+            ),
         }
 
     def _checked(self, stored: Tensors) -> Tensors:
@@ -97,19 +107,28 @@ class Linear(PackedLinear):
         if weight.dtype != _FP8:
             is_exact = weight.dtype == torch.bfloat16
             return {"weight": weight if is_exact or weight.is_meta else _exactly_bf16(weight)}
-        if "weight_scale" not in stored:
-            return stored | {"weight_scale": torch.ones((), device=weight.device)}
-        self._check_stored("weight_scale", stored["weight_scale"], [(rows, 1), (rows,), (1,), ()])
-        return stored
+        names = list(stored.keys() - {"weight"})
+        if len(names) > 1:  # the one that the layer lacks is the newer
+            names.remove(self._scales_name())
+        if not names:
+            return stored | {ROW_SCALES: torch.ones((), device=weight.device)}
+        scales, grid = stored[names[0]], grid_of(weight.shape)
+        shapes: list[tuple[int, ...]] = [(rows, 1), (rows,), (1,), (), grid]
+        self._check_stored(names[0], scales, shapes[::-1] if names[0] == BLOCK_SCALES else shapes)
+        by_blocks = scales.shape == grid and (
+            names[0] == BLOCK_SCALES or are_block_scales(scales, weight.shape)
+        )
+        return {"weight": weight, BLOCK_SCALES if by_blocks else ROW_SCALES: scales}
 
     @classmethod
     def _pack(cls, stored: Tensors, device: torch.device, native: bool = False) -> Tensor:
-        weight, scales = stored["weight"], stored.get("weight_scale")
+        by_blocks = BLOCK_SCALES in stored
+        weight, scales = stored["weight"], stored.get(BLOCK_SCALES if by_blocks else ROW_SCALES)
         if device.type == "meta":
-            return _meta_image(weight)
+            return _meta_image(weight, by_blocks)
         if scales is not None:
             scales = scales.to(weight.device, torch.float32)
-        return pack(weight, scales)._image.to(device)
+        return packing_of(weight, scales, None, True, by_blocks)()._image.to(device)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -132,7 +151,9 @@ def _exactly_bf16(weight: Tensor) -> Tensor:
     return narrow
 
 
-def _meta_image(weight: Tensor) -> Tensor:
+def _meta_image(weight: Tensor, by_blocks: bool = False) -> Tensor:
     """As large as it can become."""
-    length = _native.lossless_length(weight.shape[0], weight.shape[1], weight.dtype == _FP8)
+    length = _native.lossless_length(
+        weight.shape[0], weight.shape[1], weight.dtype == _FP8, by_blocks
+    )
     return torch.empty(length, dtype=torch.uint8, device="meta")

@@ -2,13 +2,20 @@
 
 import math
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import Allocation, Home, dtype_of, home_of, require, target_of
 from perclock._layers.fp4 import Choice
+from perclock._layers.fp8_scales import (
+    SCALE_BLOCK,
+    are_block_scales,
+    check_scales,
+    full_scales,
+    grid_of,
+    scaled,
+)
 from perclock._layers.linear import (
     TYPES,
     check_dependent_launch,
@@ -63,17 +70,23 @@ class Packed:
 
     @property
     def scales(self) -> Any:
-        """A copy of the N multipliers of FP8 weights, in float32; None for BF16."""
+        """A copy of FP8's multipliers in float32: N, or the matrix of blocks. None for BF16."""
         if self.dtype != FP8:
             return None
         with self._home.current():
-            scales = self._home.empty(self._shape[:1], "float32")
-            scales[:] = self._distinct_scales()
-        return scales
+            return full_scales(self._distinct_scales(), self._home, self._shape, self._by_blocks)
+
+    @property
+    def _by_blocks(self) -> bool:
+        return self._weights.has_block_scales
 
     def _distinct_scales(self) -> Any:
-        """A view of one, or of N."""
-        return self._home.view(self._image[slice(*self._weights.scale_bytes)], "float32")
+        """A view of one, of N, or of the blocks'."""
+        stored = self._home.view(self._image[slice(*self._weights.scale_bytes)], "float32")
+        if not self._by_blocks:
+            return stored
+        # An image has a pair of scales for each panel of 32 rows.
+        return stored.reshape(-1, grid_of(self._shape)[1], 2)[:: SCALE_BLOCK // 32, :, 0]
 
     def __repr__(self) -> str:
         return f"<packed {self.dtype} {self._shape}, {self.nbytes} bytes, in {self._home}>"
@@ -93,7 +106,8 @@ def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool
 
     Args:
         weights: (N, K): bfloat16 or float8_e4m3fn.
-        scales: For FP8, what multiplies each row: (N,) or (N, 1), or one for all. By default 1.
+        scales: For FP8, what multiplies each row, as (N,) or (N, 1); each block of 128×128, as
+            (⌈N/128⌉, ⌈K/128⌉); or all. By default 1.
         device: Where the result lies; by default beside `weights`. With "cuda" or "cuda:N", a
             PyTorch tensor on the CPU goes to the GPU packed, and never whole.
         compress: Without it the weights are kept as they are, and `linear` is a plain matvec.
@@ -101,7 +115,9 @@ def pack(weights: Any, scales: Any = None, *, device: Any = None, compress: bool
     return packing_of(weights, scales, device, compress)()
 
 
-def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callable[[], Packed]:
+def packing_of(
+    weights: Any, scales: Any, device: Any, compress: bool, by_blocks: bool = False
+) -> Callable[[], Packed]:
     """The long part of `pack`. Any thread may run it, and it reads on this thread's stream."""
     home = home_of(weights, "weights")
     require("weights", weights, home, *WEIGHT_TYPES)
@@ -113,12 +129,15 @@ def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callab
     dtype = dtype_of(weights)
     if scales is not None and dtype != FP8:
         raise InputError("scales: only FP8 weights have them")
+    if scales is not None:
+        check_scales(scales, home, weights.shape)
+    by_blocks = by_blocks or are_block_scales(scales, weights.shape)
     target = target_of(device, home)
     with home.current():
         apart, along = home.strides(weights)
         if along != 1 or apart < columns or apart % 1:
             weights, apart = home.contiguous(weights), columns
-        kept = None if scales is None else _row_scales(scales, home, rows)
+        kept = None if scales is None else full_scales(scales, home, weights.shape, by_blocks)
         stream = home.stream()
 
     def run() -> Packed:
@@ -127,7 +146,7 @@ def packing_of(weights: Any, scales: Any, device: Any, compress: bool) -> Callab
         image = Allocation(target)
         with target.current():
             nbytes = _native.lossless_pack(
-                view, columns, address, bool(compress), stream, target.stream(), image
+                view, columns, address, by_blocks, bool(compress), stream, target.stream(), image
             )
         return Packed(image.array, (rows, columns), nbytes)
 
@@ -146,7 +165,11 @@ def unpack(weights: Packed) -> Any:
 def values_of(weights: Packed) -> Any:
     """Of PyTorch's: BF16 as it is, and FP8 times its scales, in float32."""
     values = unpack(weights)
-    return values.float() * weights._distinct_scales()[:, None] if weights.dtype == FP8 else values
+    return (
+        values
+        if weights.dtype != FP8
+        else scaled(values, weights._distinct_scales(), weights._by_blocks)
+    )
 
 
 def workspace_bytes(x: Any, weights: Packed, bias: Any = None, *, dtype: Any = None) -> int:
@@ -252,21 +275,3 @@ def _choose(x: Any, stride: int, weights: Packed, bias: Any, y_type: str, varian
     check_variant(variant)
     tokens, types = math.prod(x.shape[:-1]), (TYPES[dtype_of(x)], TYPES[y_type])
     return Choice(*weights._weights.choose(tokens, stride, *types, bias is not None, variant))
-
-
-def check_scales(scales: Any, home: Home, rows: int) -> None:
-    if isinstance(scales, Real):
-        if not abs(float(scales)) <= 3.4e38:
-            raise InputError(f"scales={scales}: it must be a finite FP32 number")
-        return
-    require("scales", scales, home, "float32", *TYPES)
-    shape = tuple(scales.shape)
-    if math.prod(shape) != 1 and shape not in ((rows,), (rows, 1)):
-        raise InputError(f"scales: expected one, or one for each of {rows} rows, and not {shape}")
-
-
-def _row_scales(scales: Any, home: Home, rows: int) -> Any:
-    check_scales(scales, home, rows)
-    kept = home.empty((rows,), "float32")
-    kept[:] = float(scales) if isinstance(scales, Real) else scales.reshape(-1)
-    return kept

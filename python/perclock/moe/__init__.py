@@ -1,4 +1,4 @@
-"""Mixture-of-experts layers on NVFP4 or MXFP4 weights, from the router's choice to the output.
+"""Mixture-of-experts layers on FP4 or lossless weights, from the router's choice to the output.
 
     experts = perclock.moe.prepare(gate_up, down, activation="silu")
     y = perclock.moe.forward(x, experts, ids, weights)

@@ -1,6 +1,7 @@
 """A layer's experts as one array of bytes in the kernels' layout, the same on every device."""
 
 import functools
+import itertools
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,9 +12,12 @@ from perclock._errors import InputError
 from perclock._layers.arrays import Home, home_of
 from perclock._layers.fp4 import aligned_dense
 from perclock._layers.fp4_tensor import FP4_BLOCKS
+from perclock._layers.fp8_scales import grid_of
+from perclock.moe._exact import EXACT_TYPES, Exact
 
 Projection = Literal["gate_up", "down"]
 PROJECTIONS: tuple[Projection, Projection] = "gate_up", "down"
+MatrixOf = Callable[[int, Projection], Any]
 FORMATS: dict[str, Any] = {"nvfp4": nvfp4, "mxfp4": mxfp4}
 
 # An exported program holds this. A new layout takes a new number, so that it refuses the old.
@@ -38,19 +42,27 @@ class Spec(NamedTuple):
         return self.activation != "relu2"
 
     @property
+    def is_exact(self) -> bool:
+        return self.format in EXACT_TYPES
+
+    @property
     def shape(self) -> tuple[str, int, int, int, bool, bool]:
         sizes = self.experts, self.hidden, self.intermediate
         return self.format, *sizes, self.is_gated, self.has_biases
 
     @property
     def nbytes(self) -> int:
-        """Raises InputError for sizes that the kernels cannot take."""
+        """Without lossless exceptions. Raises InputError for sizes that the kernels cannot take."""
         return _native.moe_bytes(self.shape)
 
     def matrix_shape(self, projection: Projection) -> tuple[int, int]:
         if projection == "down":
             return self.hidden, self.intermediate
         return (2 if self.is_gated else 1) * self.intermediate, self.hidden
+
+    def scales_shape(self, shape: tuple[int, int]) -> tuple[int, int]:
+        """Of FP8 weights of that shape."""
+        return grid_of(shape) if self.format == "fp8_block" else (shape[0], 1)
 
     def text(self) -> str:
         return json.dumps([_LAYOUT, *self])
@@ -76,14 +88,15 @@ class Image:
     def __init__(self, spec: Spec, array: Any, interleaved: bool = False) -> None:
         self.spec, self.array, self._interleaved = spec, array, interleaved
         self.home = home_of(array, "packed_weight")
-        if not 0 <= len(array) - spec.nbytes <= _MOST_FLAGS:
+        more = len(array) - spec.nbytes
+        if more < 0 or (more > _MOST_FLAGS and not spec.is_exact):
             raise InputError(f"packed_weight: its {len(array)} bytes are no experts of this shape")
 
     def _place(self, expert: int, projection: Projection) -> tuple[int, int, str, bool]:
         return self.home.address(self.array), expert, projection, self._interleaved
 
     def pack(self, expert: int, projection: Projection, matrix: Any) -> int:
-        """Returns the flags that the array's length must have for these values."""
+        """Of FP4. Returns the flags that the array's length must have for these values."""
         with self.home.current():
             kept = aligned_dense(matrix, self.home)
             place, view = self._place(expert, projection), kept._view(self.home)
@@ -91,6 +104,8 @@ class Image:
 
     def matrix(self, expert: int, projection: Projection) -> Any:
         """In NVFP4, with a global scale for each row."""
+        if self.spec.is_exact:
+            return self._exact(expert, projection)
         home, (rows, columns) = self.home, self.spec.matrix_shape(projection)
         with home.current():
             codes = home.empty((rows, columns // 2), "uint8")
@@ -100,6 +115,21 @@ class Image:
             place = self._place(expert, projection)
             _native.moe_unpack(self.spec.shape, place, out._view(home), home.stream())
         return out
+
+    def _exact(self, expert: int, projection: Projection) -> Exact:
+        home, spec, shape = self.home, self.spec, self.spec.matrix_shape(projection)
+        with home.current():
+            weights = home.empty(shape, EXACT_TYPES[spec.format])
+            scales = (
+                None
+                if spec.format == "lossless"
+                else home.empty(spec.scales_shape(shape), "float32")
+            )
+            addresses = home.address(weights), 0 if scales is None else home.address(scales)
+            _native.moe_unpack_lossless(
+                spec.shape, self._place(expert, projection), *addresses, home.stream()
+            )
+        return Exact(weights, scales, spec.format == "fp8_block")
 
     def _bias_views(self, projection: Projection) -> list[Any]:
         """Of all the experts' biases, as float32: the gate's and up's, or else one."""
@@ -133,33 +163,50 @@ class Image:
 
 def blank_image(spec: Spec, home: Home) -> Any:
     """Long enough for any flags."""
-    return home.zeros((spec.nbytes + _MOST_FLAGS,), "uint8")
+    return home.zeros((spec.nbytes + (0 if spec.is_exact else _MOST_FLAGS),), "uint8")
 
 
 def pack_image(
     spec: Spec,
     home: Home,
-    matrix_of: Callable[[int, Projection], Any],
+    matrix_of: MatrixOf,
     biases: dict[Projection, Any],
     interleaved: bool,
 ) -> Any:
     """It asks for one matrix at a time, which may lie on the host."""
     with home.current():
-        image, flags = Image(spec, blank_image(spec, home), interleaved), 0
+        image = Image(spec, blank_image(spec, home), interleaved)
         for projection, values in biases.items():
             image.pack_biases(projection, values)
-        for expert in range(spec.experts):  # each waits for the stream
-            for projection in PROJECTIONS:
-                flags |= image.pack(expert, projection, moved(matrix_of(expert, projection), home))
-    ready(home)
-    return image.array[: spec.nbytes + flags]
+        array = (_pack_exact if spec.is_exact else _pack_fp4)(image, matrix_of)
+    ready(spec, home)
+    return array
 
 
-def ready(home: Home) -> None:
+def _pack_fp4(image: Image, matrix_of: MatrixOf) -> Any:
+    flags = 0
+    for place in itertools.product(range(image.spec.experts), PROJECTIONS):  # each waits
+        flags |= image.pack(*place, moved(matrix_of(*place), image.home))
+    return image.array[: image.spec.nbytes + flags]
+
+
+def _pack_exact(image: Image, matrix_of: MatrixOf) -> Any:
+    spec, home = image.spec, image.home
+    packer = _native.MoeLosslessPacker(spec.shape)
+    for place in itertools.product(range(spec.experts), PROJECTIONS):
+        weights, scales, _ = matrix_of(*place).dense_in(home, spec.format == "fp8_block")
+        address = None if scales is None else home.address(scales)
+        packer.pack(image._place(*place), home.address(weights), address, home.stream())
+    whole = home.empty((spec.nbytes + packer.side_bytes,), "uint8")
+    packer.finish(home.address(image.array), home.address(whole), home.stream())
+    return whole
+
+
+def ready(spec: Spec, home: Home) -> None:
     """Does a first call's set-up now, since that call may come during graph capture."""
     if home.gpu is not None:
         with home.current():
-            _native.moe_ready_gpu(home.gpu)
+            _native.moe_ready_gpu(home.gpu, spec.format)
 
 
 def moved(matrix: Any, home: Home) -> Any:
@@ -186,7 +233,9 @@ def part_of(q: Any, index: int, count: int) -> Any:
 
 
 def joined(gate: Any, up: Any) -> Any:
-    """One matrix of both halves, each under its own global scale."""
+    """One matrix of both halves, each under its own scales."""
+    if isinstance(gate, Exact):
+        return gate.above(up)
     home, rows = gate._check(), gate.shape[0]
     with home.current():
         parts = {

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,19 +14,22 @@ from perclock._layers.captures import UNSEEN_BY_GRAPH, is_captured
 from perclock._layers.fusion import Tensors
 from perclock._layers.operators import autocast, image_of
 from perclock._layers.state import discards_values, is_filling_up, put_in_pickle, take_from_pickle
-from perclock.moe._image import PROJECTIONS, Image, Spec, blank_image, moved, ready
+from perclock.moe import _stored, _stored_exact
+from perclock.moe._image import (
+    PROJECTIONS,
+    Image,
+    Projection,
+    Spec,
+    blank_image,
+    moved,
+    pack_image,
+    ready,
+)
 from perclock.moe._operators import mixture
 from perclock.moe._prepared import Activation, Prepared, prepare
-from perclock.moe._stored import (
-    Naming,
-    Unit,
-    check_stored,
-    dtype_for,
-    matrices_in,
-    stack_name,
-    stored_of,
-    units_of,
-)
+from perclock.moe._stored import Naming, Unit, stack_name
+
+_Place = tuple[int, Projection]
 
 NO_ADAPTERS = (
     "the adapter changes experts, and packed ones take no LoRA; merge it into the unconverted "
@@ -48,10 +51,12 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         self, gate_up: Any, down: Any, activation: Activation = "silu", **options: Any
     ) -> None:
         made = prepare(gate_up, down, activation, **options)
-        is_stacked = bool(options.get("interleaved"))
+        interleaved = bool(options.get("interleaved"))
         biases = (options.get(f"{each}_bias") for each in PROJECTIONS)
         dtype = next((x.dtype for x in biases if isinstance(x, Tensor)), torch.float32)
-        naming = Naming(by_expert=not is_stacked, interleaved=is_stacked)
+        naming = Naming(
+            by_expert=not interleaved and made._spec.format != "lossless", interleaved=interleaved
+        )
         self._set_up(made._spec, naming, torch.as_tensor(made._image), dtype)
 
     @classmethod
@@ -98,10 +103,14 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
             super()._apply(fn, recurse)
         self._dtype = probe.dtype
         if self.packed_weight.is_cuda:
-            ready(home_of(self.packed_weight, "packed_weight"))
+            ready(self._spec, home_of(self.packed_weight, "packed_weight"))
         return self
 
     # Saving and loading.
+
+    @property
+    def _storage(self) -> Any:
+        return _stored_exact if self._spec.is_exact else _stored
 
     def _image(self) -> Image:
         return Image(self._spec, image_of(self.packed_weight), self._naming.interleaved)
@@ -115,15 +124,16 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
 
     def _stored_unit(self, unit: Unit) -> Tensors:
         if not self.packed_weight.is_meta:
-            return stored_of(unit, self._spec, self._naming, self._image().matrix)
+            matrix_of = self._image().matrix
+            return dict(self._storage.stored_of(unit, self._spec, self._naming, matrix_of))
         return {
-            name: torch.empty(shape, dtype=dtype_for(name, self._spec), device="meta")
+            name: torch.empty(shape, dtype=self._storage.dtype_for(name, self._spec), device="meta")
             for name, shape in unit.shapes.items()
         }
 
     def _stored(self, to_host: bool, dtype: torch.dtype) -> Tensors:
         stored: Tensors = {}
-        for unit in units_of(self._spec, self._naming):
+        for unit in self._storage.units_of(self._spec, self._naming):
             stored |= {n: x.cpu() if to_host else x for n, x in self._stored_unit(unit).items()}
         for (name, shape), each in zip(self._bias_shapes().items(), PROJECTIONS, strict=False):
             if self.packed_weight.is_meta:
@@ -149,7 +159,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         errors: list[str],
     ) -> None:
         super()._load_from_state_dict(state, prefix, metadata, False, missing, unexpected, errors)
-        units = units_of(self._spec, self._naming)
+        units = self._storage.units_of(self._spec, self._naming)
         names = [*(name for unit in units for name in unit.shapes), *self._bias_shapes()]
         given = {name: state[prefix + name] for name in names if prefix + name in state}
         missing += [prefix + name for name in names if name not in given]
@@ -173,38 +183,66 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
     def _load(self, given: Tensors, assigns: bool) -> None:
         """It packs a copy, so that a failure changes nothing."""
         spec, old, arrived = self._spec, self.packed_weight, self._arrived | given
-        units = [x for x in units_of(spec, self._naming) if not given.keys().isdisjoint(x.shapes)]
+        units = [
+            x
+            for x in self._storage.units_of(spec, self._naming)
+            if not given.keys().isdisjoint(x.shapes)
+        ]
         self._check(given, units)
         device = next(iter(given.values())).device if assigns else old.device
         if device.type == "meta":
             self.packed_weight = old.to(device)
             return
         home = home_of(torch.empty(0, device=device), "packed_weight")
-        image = Image(spec, blank_image(spec, home), self._naming.interleaved)
-        if not old.is_meta:
-            image.array[: spec.nbytes] = old[: spec.nbytes]
-        is_whole = sum(len(x.experts) for x in units) == len(PROJECTIONS) * spec.experts
-        flags = 0 if is_whole else len(old) - spec.nbytes
+        if spec.is_exact:  # it is only read, since a new matrix has a length of its own
+            array = blank_image(spec, home) if old.is_meta else old.to(device)
+        else:
+            array = blank_image(spec, home)
+            if not old.is_meta:
+                array[: spec.nbytes] = old[: spec.nbytes]
+        image = Image(spec, array, self._naming.interleaved)
+        biases = {
+            each: arrived.pop(name).detach().float()
+            for name, each in zip(self._bias_shapes(), PROJECTIONS, strict=False)
+            if name in given
+        }
+        matrices = self._matrices(units, arrived, image)
+        if spec.is_exact:
+            new = _packed_again(image, dict(matrices), biases, self._naming.interleaved)
+        else:
+            is_whole = sum(len(x.experts) for x in units) == len(PROJECTIONS) * spec.experts
+            flags = 0 if is_whole else len(old) - spec.nbytes
+            for place, matrix in matrices:
+                flags |= image.pack(*place, moved(matrix, home))
+            for projection, values in biases.items():
+                image.pack_biases(projection, values)
+            new = array[: spec.nbytes + flags]
+        self._take(new, assigns)
+        self._arrived = {name: each.clone() for name, each in arrived.items()}
+
+    def _matrices(
+        self, units: list[Unit], arrived: Tensors, image: Image
+    ) -> Iterator[tuple[_Place, Any]]:
+        """The image supplies what has not arrived. A whole unit leaves `arrived`."""
+        spec, naming = self._spec, self._naming
         for unit in units:
-            stored = {name: arrived[name].to(device) for name in unit.shapes if name in arrived}
-            if len(stored) < len(unit.shapes):
-                stored = stored_of(unit, spec, self._naming, image.matrix) | stored
-            else:
+            stored = {name: arrived[name] for name in unit.shapes if name in arrived}
+            is_whole = len(stored) == len(unit.shapes)
+            if not (is_whole and spec.is_exact):
+                stored = {name: each.to(image.array.device) for name, each in stored.items()}
+            if is_whole:
                 for name in stored:
                     del arrived[name]
-            matrices = matrices_in(stored, unit, spec, self._naming)
+            else:
+                stored = self._storage.stored_of(unit, spec, naming, image.matrix) | stored
+            matrices = self._storage.matrices_in(stored, unit, spec, naming)
             for expert, matrix in zip(unit.experts, matrices, strict=True):
-                flags |= image.pack(expert, unit.projection, moved(matrix, home))
-        for name, each in zip(self._bias_shapes(), PROJECTIONS, strict=False):
-            if name in given:
-                image.pack_biases(each, arrived.pop(name).detach().float())
-        self._take(image.array[: spec.nbytes + flags], assigns)
-        self._arrived = {name: each.clone() for name, each in arrived.items()}
+                yield (expert, unit.projection), matrix
 
     def _check(self, given: Tensors, units: list[Unit]) -> None:
         for unit in units:
             for name in unit.shapes.keys() & given.keys():
-                check_stored(name, given[name], unit, self._spec)
+                self._storage.check_stored(name, given[name], unit, self._spec)
         for name, shape in self._bias_shapes().items():
             if name in given and (found := tuple(getattr(given[name], "shape", ()))) != shape:
                 raise InputError(f"{name}: expected the shape {shape}, not {found}")
@@ -216,7 +254,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         if not assigns and is_captured(self.packed_weight):
             raise InputError(f"packed_weight: {UNSEEN_BY_GRAPH}")
         self.packed_weight = image
-        ready(home_of(image, "packed_weight"))
+        ready(self._spec, home_of(image, "packed_weight"))
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
@@ -241,3 +279,17 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         clone: Experts = memo.setdefault(id(self), object.__new__(type(self)))
         torch.nn.Module.__setstate__(clone, copy.deepcopy(super().__getstate__(), memo))
         return clone
+
+
+def _packed_again(
+    image: Image, matrices: dict[_Place, Any], biases: dict[Projection, Any], interleaved: bool
+) -> Tensor:
+    """With these in place of its own."""
+    kept = {each: image.biases(each) for each in PROJECTIONS if image.spec.has_biases}
+    return pack_image(
+        image.spec,
+        image.home,
+        lambda *place: matrices.get(place) or image.matrix(*place),
+        kept | biases,
+        interleaved,
+    )

@@ -11,6 +11,8 @@ from perclock import _native
 from perclock._errors import InputError
 from perclock._layers.arrays import Home, dtype_of, home_of, target_of
 from perclock._layers.fp4_tensor import Fp4Tensor
+from perclock.lossless._packed import Packed, unpack
+from perclock.moe._exact import Exact
 from perclock.moe._image import PROJECTIONS, Projection, Spec, joined, pack_image, part_of
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "clamped_swiglu", "relu2"]
@@ -34,13 +36,14 @@ class Prepared:
         self._spec, self._text, self._image = spec, spec.text(), image
         self._home = home_of(image, "experts")
         self.shape = spec.experts, spec.hidden, spec.intermediate
-        self.nbytes = spec.nbytes
+        self.nbytes = len(image) if spec.is_exact else spec.nbytes
         self.gpu = self._home.gpu
 
     def __repr__(self) -> str:
         spec = self._spec
+        kind = spec.format if spec.is_exact else spec.format.upper()
         return (
-            f"<{spec.experts} prepared {spec.format.upper()} experts, hidden {spec.hidden}, "
+            f"<{spec.experts} prepared {kind} experts, hidden {spec.hidden}, "
             f"intermediate {spec.intermediate}, {spec.activation}, in {self._home}>"
         )
 
@@ -63,12 +66,15 @@ def prepare(
     interleaved: bool = False,
     device: Any = None,
 ) -> Prepared:
-    """Repacks a layer's experts for `forward`, and waits for that. All are NVFP4, or all MXFP4.
+    """Repacks a layer's experts for `forward`, and waits for that.
+
+    A matrix is a Quantized; or, to be kept without loss, a BF16 array or a `lossless.Packed`. All
+    have one format.
 
     Args:
-        gate_up: For each expert, a Quantized (2I, H) with the gate's rows first, or a pair
-            (gate, up) of (I, H) each. Or one Quantized (E, 2I, H). "relu2" has only the I of up.
-        down: For each expert a Quantized (H, I); or one (E, H, I).
+        gate_up: For each expert, a matrix (2I, H) with the gate's rows first, or a pair
+            (gate, up) of (I, H) each. Or one stack (E, 2I, H). "relu2" has only the I of up.
+        down: For each expert a matrix (H, I); or one stack (E, H, I).
         activation: "silu", "gelu" or "gelu_tanh" of the gate, times up; gpt-oss's
             "clamped_swiglu"; or "relu2".
         gate_up_bias: (E, 2I), in the order of the rows.
@@ -88,7 +94,7 @@ def prepare(
     first = _checked("down[0]", lists["down"][0])
     given = dict(zip(PROJECTIONS, (gate_up_bias, down_bias), strict=True))
     spec = Spec(
-        first._FORMAT,
+        _layer_format(first, lists["gate_up"][0]),
         len(lists["down"]),
         first.shape[0],
         first.shape[1],
@@ -105,9 +111,9 @@ def prepare(
         what, matrix = f"{projection}[{expert}]", lists[projection][expert]
         if projection == "gate_up" and isinstance(matrix, tuple | list):
             return _pair(what, matrix, spec, bool(interleaved))
-        return _checked(what, matrix)
+        return _taken(what, matrix, spec, spec.matrix_shape(projection))
 
-    home = _target(device, first._check())
+    home = _target(device, _home_of(first))
     return Prepared(spec, pack_image(spec, home, matrix_of, biases, bool(interleaved)))
 
 
@@ -125,22 +131,64 @@ def _matrices(what: str, given: Any) -> Sequence[Any]:
     if isinstance(given, Fp4Tensor) and len(given.shape) == 3:
         _require_rows(what, given)
         given = [part_of(given, i, given.shape[0]) for i in range(given.shape[0])]
+    elif getattr(given, "ndim", 0) == 3:
+        given = list(given)
     if not isinstance(given, Sequence) or not given:
-        raise InputError(f"{what}: expected a Quantized for each expert, or one of three axes")
+        raise InputError(
+            f"{what}: expected a Quantized or BF16 matrix for each expert, or one of three axes"
+        )
     return given
 
 
 def _checked(what: str, matrix: Any) -> Any:
-    if not isinstance(matrix, Fp4Tensor):
+    dtype = dtype_of(matrix) if hasattr(matrix, "dtype") else None
+    if not isinstance(matrix, Fp4Tensor | Packed) and dtype != "bfloat16":
+        found = f"a {type(matrix).__name__}{f' of {dtype}' if dtype else ''}"
         raise InputError(
-            f"{what}: expected a Quantized, and this is a {type(matrix).__name__}; "
-            "nvfp4.quantize makes one"
+            f"{what}: expected a Quantized, and this is {found}; nvfp4.quantize makes one. "
+            "Lossless experts take bfloat16, or FP8 through lossless.pack(weights, scales)"
         )
     if len(matrix.shape) != 2:
         raise InputError(f"{what}: expected a matrix, and its shape is {matrix.shape}")
     if getattr(matrix, "pre_quant_scale", None) is not None:
         raise InputError(f"{what}: it has a pre_quant_scale, which experts cannot have")
     return matrix
+
+
+def _format_of(matrix: Any) -> str:
+    if isinstance(matrix, Fp4Tensor):
+        return matrix._FORMAT
+    if dtype_of(matrix) == "bfloat16":
+        return "lossless"
+    return "fp8_block" if matrix._by_blocks else "fp8"
+
+
+def _layer_format(down: Any, gate_up: Any) -> str:
+    """A matrix of one block has a single scale, and so does not tell."""
+    has_blocks = getattr(gate_up, "_by_blocks", False) and _format_of(down) == "fp8"
+    return "fp8_block" if has_blocks else _format_of(down)
+
+
+def _home_of(matrix: Any) -> Home:
+    if isinstance(matrix, Fp4Tensor):
+        return matrix._check()
+    return matrix._home if isinstance(matrix, Packed) else home_of(matrix, "down[0]")
+
+
+def _taken(what: str, matrix: Any, spec: Spec, shape: tuple[int, int]) -> Any:
+    """As an image packs it."""
+    found = _format_of(_checked(what, matrix))
+    if (found, spec.format) == ("fp8", "fp8_block") and len(matrix._distinct_scales()) == 1:
+        found = spec.format
+    if (found, tuple(matrix.shape)) != (spec.format, shape):
+        raise InputError(
+            f"{what}: expected {spec.format} of the shape {shape}, "
+            f"and it is {found} of {tuple(matrix.shape)}"
+        )
+    if not isinstance(matrix, Packed):
+        return Exact(matrix) if spec.is_exact else matrix
+    scales = None if found == "lossless" else matrix._distinct_scales()
+    return Exact(unpack(matrix), scales, found == "fp8_block")
 
 
 def _require_rows(what: str, q: Any) -> None:
@@ -152,13 +200,9 @@ def _pair(what: str, pair: Sequence[Any], spec: Spec, interleaved: bool) -> Any:
     if interleaved or not spec.is_gated or len(pair) != 2:
         raise InputError(f"{what}: a pair is (gate, up), and excludes interleaved and relu2")
     for half in pair:
-        _require_rows(what, _checked(what, half))
-        if (half._FORMAT, half.shape) != (spec.format, (spec.intermediate, spec.hidden)):
-            raise InputError(
-                f"{what}: expected two of {spec.format} ({spec.intermediate}, {spec.hidden}), "
-                f"and one is {half._FORMAT} {half.shape}"
-            )
-    return joined(*pair)
+        _require_rows(what, half)
+    shape = spec.intermediate, spec.hidden
+    return joined(*(_taken(f"a half of {what}", half, spec, shape) for half in pair))
 
 
 def _biases(spec: Spec, projection: Projection, given: Any) -> Sequence[Any]:

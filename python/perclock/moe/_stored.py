@@ -1,6 +1,6 @@
 """The published layouts in which a state_dict holds experts. It needs PyTorch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,15 +10,14 @@ from perclock._errors import InputError
 from perclock._layers.arrays import dtype_of
 from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._layers.fusion import Tensors
-from perclock.moe._image import FORMATS, PROJECTIONS, Projection, Spec, joined, part_of
-
-MatrixOf = Callable[[int, Projection], Any]
+from perclock.moe._image import FORMATS, PROJECTIONS, MatrixOf, Projection, Spec, joined, part_of
 
 
 class Naming(NamedTuple):
     """With `by_expert`, each half of each expert is stored like a linear layer, as in "0.up_proj".
 
     Otherwise all experts are stacked: MXFP4 as in gpt-oss, and NVFP4 as ModelOpt exports that.
+    `_stored_exact` has the functions below for lossless experts.
     """
 
     gate: str = "gate_proj"
@@ -26,6 +25,7 @@ class Naming(NamedTuple):
     down: str = "down_proj"
     by_expert: bool = True
     interleaved: bool = False  # only a stack's rows can be
+    transposed: bool = False  # whether a lossless stack has K first
 
     def layers(self, spec: Spec, expert: int, projection: Projection) -> list[str]:
         halves = [self.gate, self.up] if spec.is_gated else [self.up]

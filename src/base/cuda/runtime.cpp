@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/cuda/context.hpp"
@@ -49,6 +50,16 @@ DeviceMemory copy_to_device(const void* from, std::size_t bytes) {
   DeviceMemory memory = allocate_on_device(bytes);
   check_cuda(cudaMemcpy(memory.get(), from, bytes, cudaMemcpyDefault), "copying to the GPU");
   return memory;
+}
+
+void copy_and_wait(void* to, const void* from, std::size_t bytes,
+                   std::optional<cudaStream_t> stream) {
+  if (!stream) {
+    std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
+    return;
+  }
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, *stream), "preparing weights");
+  check_cuda(cudaStreamSynchronize(*stream), "preparing weights");
 }
 
 MappedMemory allocate_mapped(std::size_t bytes) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -51,6 +52,10 @@ CudaEvent create_event();
 DeviceMemory allocate_on_device(std::size_t bytes);
 
 DeviceMemory copy_to_device(const void* from, std::size_t bytes);
+
+/// Within the host's memory; or with a stream, which it synchronizes, between any two places.
+void copy_and_wait(void* to, const void* from, std::size_t bytes,
+                   std::optional<cudaStream_t> stream);
 
 /// Zeroed host memory that kernels can address by the same pointer.
 MappedMemory allocate_mapped(std::size_t bytes);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "base/parallel.hpp"
@@ -21,10 +22,11 @@ Matrix rows_of(Matrix weights, std::int64_t first, std::int64_t most) {
   return weights;
 }
 
-void put_scales(const Image& image, const float* scales) {
+void put_scales(const Image& image, const Scales& scales) {
   const Layout& layout = image.layout;
   if (layout.scale_count == 0) return;
-  std::memcpy(image.bytes.get() + layout.scales(), scales, sizeof(float) * layout.scale_count);
+  std::memcpy(image.bytes.get() + layout.scales(), scales.values.data(),
+              sizeof(float) * layout.scale_count);
 }
 
 void put_side_list(const Image& image, const std::vector<CodedPanel>& panels) {
@@ -41,38 +43,7 @@ void put_side_list(const Image& image, const std::vector<CodedPanel>& panels) {
   }
 }
 
-}  // namespace
-
-std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
-  // Faults of small pages would take a fifth of the time of packing.
-  constexpr std::size_t huge_page = std::size_t{2} << 20U;
-  const std::align_val_t alignment{bytes < 2 * huge_page ? alignof(std::max_align_t) : huge_page};
-  void* const memory = ::operator new(bytes, alignment);
-  if (bytes >= 2 * huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), [=](void* it) { ::operator delete(it, alignment); }};
-}
-
-int count_scales(std::span<const std::byte> scales, int count) {
-  // All are equal if the array equals itself shifted by one.
-  const std::size_t width = scales.size() / count;
-  return std::ranges::equal(scales.subspan(width), scales.first(scales.size() - width)) ? 1 : count;
-}
-
-Layout plain_layout(const Matrix& weights, const float* scales) {
-  const auto rows = static_cast<int>(weights.rows);
-  const int scale_count =
-      weights.dtype == DType::e4m3 ? count_scales(std::as_bytes(std::span(scales, rows)), rows) : 0;
-  return {weights.dtype, rows, static_cast<int>(weights.columns), scale_count};
-}
-
-Layout smaller_layout(Layout layout, std::size_t side_words) {
-  const Layout plain = layout.plain();
-  layout.is_coded = true;
-  layout.side_words = side_words;
-  return layout.bytes() < plain.bytes() ? layout : plain;
-}
-
-Image plain_image(const Matrix& weights, const float* scales) {
+Image plain_image(const Matrix& weights, const Scales& scales) {
   const Layout layout = plain_layout(weights, scales);
   Image image{layout, allocate_bytes(layout.bytes())};
   std::byte* to = image.bytes.get();
@@ -89,13 +60,39 @@ Image plain_image(const Matrix& weights, const float* scales) {
   return image;
 }
 
-Image pack_image(const Matrix& weights, const float* scales) {
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
+  // Faults of small pages would take a fifth of the time of packing.
+  constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  const std::align_val_t alignment{bytes < 2 * huge_page ? alignof(std::max_align_t) : huge_page};
+  void* const memory = ::operator new(bytes, alignment);
+  if (bytes >= 2 * huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), [=](void* it) { ::operator delete(it, alignment); }};
+}
+
+Layout plain_layout(const Matrix& weights, const Scales& scales) {
+  return {weights.dtype, static_cast<int>(weights.rows), static_cast<int>(weights.columns),
+          static_cast<int>(scales.values.size()), scales.by_blocks};
+}
+
+Layout layout_for(Layout layout, std::size_t side_words, Compress compress) {
+  const Layout plain = layout.plain();
+  if (compress == Compress::never) return plain;
+  layout.is_coded = true;
+  layout.side_words = side_words;
+  return compress == Compress::always || layout.bytes() < plain.bytes() ? layout : plain;
+}
+
+Image pack_image(const Matrix& weights, const Scales& scales, Compress compress) {
   const Layout plain = plain_layout(weights, scales);
-  if (!smaller_layout(plain, 0).is_coded) return plain_image(weights, scales);
+  const Layout least = layout_for(plain, 0, compress);
+  if (!least.is_coded) return plain_image(weights, scales);
 
   const Codebook book =
       choose_codebook(plain.rows, plain.columns, [&](int row) { return rows_of(weights, row, 1); });
-  Image image{plain, allocate_bytes(plain.bytes())};
+  const std::size_t room = std::max(plain.bytes(), least.bytes());
+  Image image{plain, allocate_bytes(room)};
   std::vector<CodedPanel> panels(plain.panels());
   const std::size_t panel_bytes =
       static_cast<std::size_t>(plain.k_tiles()) * tile_bytes(plain.type);
@@ -106,11 +103,15 @@ Image pack_image(const Matrix& weights, const float* scales) {
 
   std::size_t side_words = 0;
   for (const CodedPanel& panel : panels) side_words += panel.side.size();
-  image.layout = smaller_layout(plain, side_words);
+  image.layout = layout_for(plain, side_words, compress);
   if (!image.layout.is_coded) {
     image.bytes.reset();
     panels.clear();
     return plain_image(weights, scales);
+  }
+  if (image.layout.bytes() > room) {
+    const auto tiles = std::exchange(image.bytes, allocate_bytes(image.layout.bytes()));
+    std::copy_n(tiles.get(), least.scales(), image.bytes.get());
   }
   put_scales(image, scales);
   std::memcpy(image.bytes.get() + image.layout.table(), book.table.data(), sizeof book.table);

@@ -4,9 +4,8 @@
 
 #include <cstddef>
 #include <memory>
-#include <span>
 
-#include "formats/lossless/layout.hpp"
+#include "formats/lossless/scales.hpp"
 #include "formats/matrix.hpp"
 
 namespace perclock::internal::lossless {
@@ -25,20 +24,21 @@ inline Image borrowed(const Image& like, std::byte* bytes) {
 /// Uninitialised, so pages that are never written cost nothing.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
 
-/// How many scales must be stored: one if all are equal, or else `count`.
-int count_scales(std::span<const std::byte> scales, int count);
+/// When weights are coded. The kernels of an expert layer take no plain ones.
+enum class Compress : std::uint8_t { never, if_smaller, always };
 
-/// The coded layout with that side-list length, or the plain one if coding saves nothing.
-Layout smaller_layout(Layout layout, std::size_t side_words);
+/// The coded layout with that side-list length, or else the plain one.
+Layout layout_for(Layout layout, std::size_t side_words, Compress compress = Compress::if_smaller);
 
 /// Of these weights, uncompressed.
-Layout plain_layout(const Matrix& weights, const float* scales);
+Layout plain_layout(const Matrix& weights, const Scales& scales);
 
-/// `weights` is bf16, or e4m3 with a scale for each row. It uses up to 16 cores.
-Image pack_image(const Matrix& weights, const float* scales);
-Image plain_image(const Matrix& weights, const float* scales);
+/// `weights` is bf16 or e4m3. It uses up to 16 cores.
+Image pack_image(const Matrix& weights, const Scales& scales,
+                 Compress compress = Compress::if_smaller);
 
-/// Writes the weights, row-major.
-void unpack_image(const Layout& layout, const std::byte* bytes, void* out);
+/// Writes the weights, row-major. `side` is for a side list that lies outside the image.
+void unpack_image(const Layout& layout, const std::byte* bytes, void* out,
+                  const std::uint32_t* side = nullptr);
 
 }  // namespace perclock::internal::lossless

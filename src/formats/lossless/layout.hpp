@@ -26,6 +26,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/names.hpp"
 #include "perclock/types.hpp"
 
 namespace perclock::internal::lossless {
@@ -88,6 +89,23 @@ inline constexpr int raw_words = tile_quads;
 /// A kernel undoes a shift by multiplying by 2^shift, which must fit in BF16.
 inline constexpr int largest_shift = 127;
 
+/// E4M3 may have a scale for each square block of this size. An image holds them as floats
+/// [panel][block along K][row % 2], since a panel of experts interleaves two matrices' rows.
+inline constexpr int scale_block = 128;
+inline constexpr int block_tiles = scale_block / tile_columns;
+
+__host__ __device__ constexpr int scale_blocks(int extent) {
+  return (extent + scale_block - 1) / scale_block;
+}
+
+/// Each has kernels of its own.
+enum class Kind : std::uint8_t { bf16, fp8, fp8_block };
+constexpr auto names(Kind /*tag*/) { return name_list("lossless", "fp8", "fp8_block"); }
+
+__host__ __device__ constexpr DType type_of(Kind kind) {
+  return kind == Kind::bf16 ? DType::bf16 : DType::e4m3;
+}
+
 /// The byte offsets of an image's sections. The tiles, or the plain weights, come first.
 struct Layout {
   static constexpr std::int64_t largest_extent = std::int64_t{1} << 24U;
@@ -101,20 +119,29 @@ struct Layout {
   DType type = DType::bf16;  ///< or e4m3
   int rows = 0;
   int columns = 0;
-  int scale_count = 0;  ///< of floats. E4M3 has one for each row, or one if they are all the same
+  int scale_count = 0;  ///< of floats. E4M3 has one for all, for each row, or for each block
+  bool has_block_scales = false;
   bool is_coded = false;
   std::size_t side_words = 0;
 
-  Layout plain() const { return {type, rows, columns, scale_count}; }
+  Layout plain() const { return {type, rows, columns, scale_count, has_block_scales}; }
+
+  Kind kind() const {
+    if (type == DType::bf16) return Kind::bf16;
+    return has_block_scales ? Kind::fp8_block : Kind::fp8;
+  }
 
   int panels() const { return (rows + tile_rows - 1) / tile_rows; }
   int k_tiles() const { return (columns + tile_columns - 1) / tile_columns; }
   std::size_t tiles() const { return static_cast<std::size_t>(panels()) * k_tiles(); }
+  int block_scale_count() const { return panels() * scale_blocks(columns) * 2; }
   std::size_t row_bytes() const { return std::size_t{type == DType::bf16 ? 2U : 1U} * columns; }
 
   std::size_t scales() const {
     if (is_coded) return tiles() * tile_bytes(type);
-    return scale_count == 0 ? row_bytes() * rows : (row_bytes() * rows + 3) / 4 * 4;
+    if (scale_count == 0) return row_bytes() * rows;
+    const std::size_t unit = sizeof(float) * (has_block_scales ? 2 : 1);
+    return (row_bytes() * rows + unit - 1) / unit * unit;
   }
 
   // Only coded weights have these. A tile's side-list segment ends at the next tile's start.

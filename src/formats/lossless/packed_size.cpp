@@ -22,8 +22,13 @@ Known<Layout> layout_if_packable(const Weight& weight) {
 
   if (weight.scales == nullptr) return Unknown{"its scales are missing or misshapen"};
   const std::uint64_t scales = product(weight.scales->shape);
+  if (scales != 1 && weight.scale_rows == scale_block && weight.scale_columns == scale_block) {
+    layout.has_block_scales = true;
+    layout.scale_count = layout.block_scale_count();
+    return layout;
+  }
   if (scales != 1 && (scales != weight.rows() || weight.scale_rows != 1))
-    return Unknown{"fp8 is packed only with one scale for each row, or one for all"};
+    return Unknown{"fp8 is packed only with a scale for all, for each row or for each 128×128"};
   const std::vector<std::uint8_t> stored = read_bytes(*weight.scales);
   layout.scale_count = count_scales(std::as_bytes(std::span(stored)), static_cast<int>(scales));
   return layout;
@@ -49,7 +54,7 @@ PackedSize::PackedSize(const Weight& weight)
     : weight_(weight), plain_(layout_if_packable(weight)) {}
 
 std::optional<std::uint64_t> PackedSize::panel_bytes() const {
-  if (!plain_ || !smaller_layout(*plain_, 0).is_coded) return std::nullopt;
+  if (!plain_ || !layout_for(*plain_, 0).is_coded) return std::nullopt;
   return plain_->row_bytes() * tile_rows;
 }
 
@@ -66,7 +71,7 @@ void PackedSize::add(std::span<const std::uint8_t> panels) {
 
 Known<std::uint64_t> PackedSize::bytes() const {
   return plain_.transform(
-      [&](const Layout& plain) { return smaller_layout(plain, side_words_).bytes(); });
+      [&](const Layout& plain) { return layout_for(plain, side_words_).bytes(); });
 }
 
 Known<double> PackedSize::share() const {

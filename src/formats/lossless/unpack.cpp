@@ -11,14 +11,15 @@ namespace {
 
 class CodedTile {
  public:
-  CodedTile(const Layout& layout, const std::byte* bytes, std::size_t index)
+  CodedTile(const Layout& layout, const std::byte* bytes, const std::uint32_t* side,
+            std::size_t index)
       : type_(layout.type),
         planes_(reinterpret_cast<const std::uint8_t*>(bytes) + index * tile_bytes(type_)),
         table_(words_at(bytes + layout.table())),
         shifts_(reinterpret_cast<const std::uint8_t*>(bytes + layout.shifts()) +
                 index / layout.k_tiles() * tile_rows) {
     const std::uint32_t* const start = words_at(bytes + layout.starts()) + index;
-    side_ = words_at(bytes + layout.side()) + start[0];
+    side_ = (side != nullptr ? side : words_at(bytes + layout.side())) + start[0];
     side_words_ = static_cast<int>(start[1] - start[0]);
   }
 
@@ -63,8 +64,7 @@ class CodedTile {
   int side_words_;
 };
 
-void unpack_tile(const Layout& layout, const std::byte* bytes, std::size_t index, std::byte* out) {
-  const CodedTile tile(layout, bytes, index);
+void unpack_tile(const Layout& layout, const CodedTile& tile, std::size_t index, std::byte* out) {
   const auto first_row = static_cast<int>(index / layout.k_tiles()) * tile_rows;
   const auto first_column = static_cast<int>(index % layout.k_tiles()) * tile_columns;
   for (int i = 0; i < tile_quads; ++i) {
@@ -87,7 +87,8 @@ void unpack_tile(const Layout& layout, const std::byte* bytes, std::size_t index
 
 }  // namespace
 
-void unpack_image(const Layout& layout, const std::byte* bytes, void* out) {
+void unpack_image(const Layout& layout, const std::byte* bytes, void* out,
+                  const std::uint32_t* side) {
   if (!layout.is_coded) {
     std::memcpy(out, bytes, layout.row_bytes() * layout.rows);
     return;
@@ -95,7 +96,7 @@ void unpack_image(const Layout& layout, const std::byte* bytes, void* out) {
   const std::size_t k_tiles = layout.k_tiles();
   in_parallel(layout.panels(), layout.bytes(), [&](std::size_t panel) {
     for (std::size_t tile = panel * k_tiles; tile < (panel + 1) * k_tiles; ++tile)
-      unpack_tile(layout, bytes, tile, static_cast<std::byte*>(out));
+      unpack_tile(layout, {layout, bytes, side, tile}, tile, static_cast<std::byte*>(out));
   });
 }
 

@@ -3,13 +3,13 @@
 struct perclock::internal::ExpertsAccess {
   static const PreparedExperts& of(const moe::Prepared& prepared) { return *prepared.experts_; }
 
-  template <class Quantized>
-  static moe::Prepared prepare(const std::vector<Quantized>& gate_up,
-                               const std::vector<Quantized>& down, Stream stream,
-                               const moe::PrepareOptions& options) {
+  template <class Matrix, class Given>
+  static moe::Prepared prepare(const std::vector<Given>& gate_up, const std::vector<Given>& down,
+                               Stream stream, const moe::PrepareOptions& options) {
     moe::Prepared prepared;
-    prepared.experts_ = std::make_shared<const PreparedExperts>(prepare_experts(
-        {gate_up.begin(), gate_up.end()}, {down.begin(), down.end()}, stream, options));
+    prepared.experts_ = std::make_shared<const PreparedExperts>(
+        prepare_experts(std::vector<Matrix>(gate_up.begin(), gate_up.end()),
+                        std::vector<Matrix>(down.begin(), down.end()), stream, options));
     return prepared;
   }
 };
@@ -27,13 +27,19 @@ int Prepared::gpu() const { return experts_->device; }
 Prepared prepare(const std::vector<nvfp4::Quantized>& gate_up,
                  const std::vector<nvfp4::Quantized>& down, Stream stream,
                  const PrepareOptions& options) {
-  return ExpertsAccess::prepare(gate_up, down, stream, options);
+  return ExpertsAccess::prepare<internal::Fp4Matrix>(gate_up, down, stream, options);
 }
 
 Prepared prepare(const std::vector<mxfp4::Quantized>& gate_up,
                  const std::vector<mxfp4::Quantized>& down, Stream stream,
                  const PrepareOptions& options) {
-  return ExpertsAccess::prepare(gate_up, down, stream, options);
+  return ExpertsAccess::prepare<internal::Fp4Matrix>(gate_up, down, stream, options);
+}
+
+Prepared prepare_lossless(const std::vector<ExactMatrix>& gate_up,
+                          const std::vector<ExactMatrix>& down, Stream stream,
+                          const PrepareOptions& options) {
+  return ExpertsAccess::prepare<ExactMatrix>(gate_up, down, stream, options);
 }
 
 void forward(const Array& x, const Prepared& experts, const Array& ids, const Array& weights,

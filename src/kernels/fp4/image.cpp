@@ -98,13 +98,4 @@ void unpack_image(const Image& image, const Fp4Matrix& out, std::optional<Stream
       out);
 }
 
-void copy_and_wait(void* to, const void* from, std::size_t bytes, std::optional<Stream> stream) {
-  if (!stream) {
-    std::memcpy(to, from, bytes);
-    return;
-  }
-  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, *stream), "preparing weights");
-  check_cuda(cudaStreamSynchronize(*stream), "preparing weights");
-}
-
 }  // namespace perclock::internal::packed

@@ -48,7 +48,4 @@ Image pack_image(const Fp4Matrix& weights, const DeviceCaps* native_caps,
 void unpack_image(const Image& image, const Fp4Matrix& out, std::optional<Stream> stream,
                   RowOrder order = {});
 
-/// Within the host's memory; or with a stream, which it synchronizes, between any two places.
-void copy_and_wait(void* to, const void* from, std::size_t bytes, std::optional<Stream> stream);
-
 }  // namespace perclock::internal::packed

@@ -10,8 +10,8 @@
 //   slab_rows                      the rows whose k-tile is contiguous
 //   scratch_bytes                  a warp's own shared memory
 //   prefetch(weights)              a block's share of what lies outside the slabs
-//   HalfTileReader                 which loads a lane's fragments for one box, from a `WarpPlace`
-//   on
+//   HalfTileReader                 which loads a lane's fragments, one box at a time
+// With one box, the reader's tiles may `rescale` the accumulators first, and the reader at the end.
 
 #include "kernels/gemm/sm90_reduce.cuh"
 #include "kernels/ptx/wgmma.cuh"
@@ -125,9 +125,15 @@ __device__ void prefetch_weights(const Weights& weights, const Schedule& schedul
   }
 }
 
+template <class Part, class Sums>
+__device__ void rescale(const Part& part, Sums& acc) {
+  if constexpr (requires { part.rescale(acc); }) part.rescale(acc);
+}
+
 // Dequantizes half a tile while the previous wgmmas run, and then issues its own.
 template <class Input, int Tokens, class HalfTile>
 __device__ void multiply(Accumulators<Tokens>& acc, const HalfTile& half, std::uint64_t x) {
+  rescale(half, acc);
   array<Words<4>, half_steps> a;
 #pragma unroll
   for (int i = 0; i < half_steps; ++i) a[i] = half.template fragment<Input>(i);
@@ -175,6 +181,7 @@ __device__ void consumer_mainloop(Accumulators<Tokens>& acc, PipelineState& stat
   if (!Drains) ptx::wgmma_wait<0>();
   ptx::fence_accumulators(acc);
   if (!Drains) ptx::mbarrier_arrive(last_empty);
+  rescale(reader, acc);
 }
 
 // For k-tiles of one box, where too few warpgroups fill each other's gaps: the next k-tile's loads
@@ -198,6 +205,7 @@ __device__ void consumer_mainloop_ahead(Accumulators<Tokens>& acc, PipelineState
     ptx::mbarrier_arrive(empty);
   } while (k_tiles > 0);
   ptx::fence_accumulators(acc);
+  rescale(reader, acc);
 }
 
 template <class Format, int Tokens>

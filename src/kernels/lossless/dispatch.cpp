@@ -9,7 +9,9 @@ namespace {
 
 // Null if the variant can run the problem.
 const char* why_unsupported(Variant variant, const Problem& problem) {
-  if (variant == Variant::expand || (variant == Variant::mma && problem.m <= few_tokens))
+  if (variant == Variant::expand)
+    return problem.has_block_scales ? "it would round weights under block scales" : nullptr;
+  if (variant == Variant::mma && (problem.m <= few_tokens || problem.has_block_scales))
     return nullptr;
   if (variant == Variant::wgmma && !problem.has_wgmma) return "it needs sm_90";
   if (!problem.is_coded) return "the weights are not compressed";
@@ -28,6 +30,10 @@ Decision dispatch(const Problem& problem, std::optional<Variant> forced) {
     return {*forced, "it was asked for"};
   }
   if (problem.m <= few_tokens) return {mma, "up to 16 tokens, DRAM bounds the product"};
+  if (problem.has_block_scales) {
+    if (const char* const why = why_unsupported(wgmma, problem)) return {mma, why};
+    if (problem.m > 1024) return {wgmma, "expanding would round weights under block scales"};
+  }
   if (const char* const why = why_unsupported(mma, problem)) return {expand, why};
   if (problem.has_wgmma) {
     if (problem.m <= 32 && problem.is_small)

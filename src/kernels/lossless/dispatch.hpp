@@ -26,6 +26,7 @@ struct Problem {
   bool is_aligned = false;  ///< K and the stride of x are multiples of 8
   bool has_wgmma = false;
   bool is_small = false;  ///< few weights, in enough panels to occupy most SMs
+  bool has_block_scales = false;
 };
 
 struct Decision {

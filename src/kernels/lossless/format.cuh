@@ -24,20 +24,37 @@ struct CodedFormat {
 
   /// Finding a tile's exceptions takes two loads in a row, and each would queue behind the tiles
   /// that fill the pipelines. So all blocks first share out the prefetch of the small sections.
-  __device__ static void prefetch(const Weights& weights) {
+  __device__ static void prefetch(const Weights& weights) { prefetch_from(weights.table, weights); }
+
+  __device__ static void prefetch_from(const void* section, const Weights& weights) {
     constexpr unsigned unit = 16;  // TMA's
     constexpr unsigned most_units = (64 << 10U) / unit;
-    const auto units_before = [&](const std::uint32_t* place) {
-      return static_cast<unsigned>((reinterpret_cast<const std::byte*>(place) - weights.data) /
-                                   unit);
+    const auto units_before = [&](const void* place) {
+      return static_cast<unsigned>((static_cast<const std::byte*>(place) - weights.data) / unit);
     };
-    const unsigned first = units_before(weights.table);
+    const unsigned first = units_before(section);
     const unsigned end = units_before(weights.side + weights.side_words);
     const unsigned share = min((end - first) / gridDim.x + 1, most_units);
     const std::size_t own = first + std::size_t{share} * blockIdx.x;
     if (own >= end) return;
     ptx::tma_prefetch_l2(weights.data + own * unit,
                          unit * min(share, end - static_cast<unsigned>(own)));
+  }
+
+  /// What the readers of so many panels load first.
+  __device__ static void prefetch_rows(const Weights& weights, int row, int panels) {
+    prefetch_range(weights.table, table_words);
+    prefetch_range(weights.starts + std::ptrdiff_t{row / tile_rows} * weights.k_tiles,
+                   panels * weights.k_tiles + 1);
+    prefetch_range(weights.shifts + row, panels * tile_rows);
+  }
+
+  /// TMA takes whole units of 16 bytes.
+  template <class T>
+  __device__ static void prefetch_range(const T* first, int count) {
+    const auto skew = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(first) % 16);
+    ptx::tma_prefetch_l2(reinterpret_cast<const std::byte*>(first) - skew,
+                         (skew + count * sizeof(T) + 15) / 16 * 16);
   }
 
   /// A word for each k-step, of a lane's two rows.

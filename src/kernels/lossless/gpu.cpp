@@ -21,22 +21,22 @@ std::optional<WgmmaPlan> Gpu::plan(const WgmmaProblem& problem) const {
   return plans_[problem] = plan_wgmma(problem, *wgmma_);
 }
 
-const Gpu& current_gpu_for(DType type) {
+const Gpu& current_gpu_for(Kind kind) {
   require_gpu("lossless.linear");
-  const auto& of_types = once_per_context([] {
+  const auto& of_kinds = once_per_context([] {
     require_sm80("lossless.linear");
     try {
       shared_cublas_handle();
     } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a call that needs it says so
     }
     const GpuLimits limits = limits_of(current_device());
-    const auto of = [&](DType weights) {
+    const auto of = [&](Kind weights) {
       if (limits.compute_capability / 10 != 9) return std::make_unique<Gpu>(limits.sms);
       return std::make_unique<Gpu>(limits.sms, load_wgmma_kernels(wgmma_format(weights)));
     };
-    return std::array{of(DType::bf16), of(DType::e4m3)};
+    return std::array{of(Kind::bf16), of(Kind::fp8), of(Kind::fp8_block)};
   });
-  return *of_types.at(type == DType::bf16 ? 0 : 1);
+  return *of_kinds.at(static_cast<std::size_t>(kind));
 }
 
 }  // namespace perclock::internal::lossless

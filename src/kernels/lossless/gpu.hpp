@@ -4,11 +4,12 @@
 #include <mutex>
 #include <optional>
 
+#include "formats/lossless/layout.hpp"
 #include "kernels/gemm/sm90_plan.hpp"
 
 namespace perclock::internal::lossless {
 
-/// What `linear` needs to know of a GPU, for weights of one type. Any thread may use it.
+/// What `linear` needs to know of a GPU, for weights of one kind. Any thread may use it.
 class Gpu {
  public:
   explicit Gpu(int sms = 0, std::optional<WgmmaOccupancy> wgmma = {})
@@ -28,6 +29,6 @@ class Gpu {
 };
 
 /// Its first call initialises the GPU for `linear`, whose own may then be under stream capture.
-const Gpu& current_gpu_for(DType type);
+const Gpu& current_gpu_for(Kind kind);
 
 }  // namespace perclock::internal::lossless

@@ -30,14 +30,14 @@ struct Call {
     check_outputs(m, weights.rows, out, options.bias);
     const bool is_aligned = weights.columns % 8 == 0 && row_stride_of(x) % 8 == 0;
     const bool is_small = weights.tiles() <= 8192 && 4 * weights.panels() >= 3 * sms;
-    decision =
-        lossless::dispatch({m, weights.is_coded, is_aligned, gpu.wgmma().has_value(), is_small},
-                           parse_name_or_auto<Variant>("variant", options.variant));
+    decision = lossless::dispatch({m, weights.is_coded, is_aligned, gpu.wgmma().has_value(),
+                                   is_small, weights.has_block_scales},
+                                  parse_name_or_auto<Variant>("variant", options.variant));
     if (m == 0) return;
     if (decision.variant == Variant::wgmma)
       wgmma = gpu.plan({m, weights.rows, weights.columns, has_workspace});
     if (wgmma) {
-      kernel = lossless::wgmma_kernel(weights.type, x.dtype, wgmma->tokens);
+      kernel = lossless::wgmma_format(weights.kind()).kernel(x.dtype, wgmma->tokens);
       buffers.reserve(wgmma->workspace_bytes());
     } else if (decision.variant == Variant::expand) {
       const bool needs_epilogue =
@@ -59,7 +59,7 @@ void run_call(Operands operands, const lossless::Image& weights, const Call& cal
               lossless::Ablation ablation, std::byte* workspace, Stream stream) {
   const lossless::Layout& layout = weights.layout;
   operands.tokens = call.m;
-  if (layout.scale_count > 0) {
+  if (layout.kind() == lossless::Kind::fp8) {
     // A per-tensor weight scale has the same effect as a scale on x.
     (layout.scale_count > 1 ? operands.column_scales : operands.x_scale) =
         reinterpret_cast<const float*>(weights.bytes.get() + layout.scales());
@@ -105,7 +105,7 @@ void launch_linear(const Array& x, const PackedWeights& weights, const Array& ou
     call = Call(x, weights.layout(), out, options, limits, /*has_workspace=*/false);
   const Target target = target_of(*gpu, stream);
   // The caller's context may not be the one that packed the weights.
-  if (call.wgmma) lossless::current_gpu_for(weights.layout().type);
+  if (call.wgmma) lossless::current_gpu_for(weights.layout().kind());
   Workspace given{options.workspace, options.workspace_bytes};
   check_memory({checked_span("x", x, target)}, out, options.bias, given, target);
   // It may have been sized by x's shape alone.
@@ -129,7 +129,7 @@ ShapePlan plan_shape(const lossless::Image& weights, const CallShape& shape) {
   if (shape.has_bias) options.bias = Array{nullptr, shape.type, {layout.rows}};
   const Call call({nullptr, shape.type, {shape.tokens, layout.columns}}, layout,
                   {nullptr, shape.type, {shape.tokens, layout.rows}}, options,
-                  lossless::current_gpu_for(layout.type));
+                  lossless::current_gpu_for(layout.kind()));
   return {call.buffers.bytes, [=](const CallAddresses& at, Stream stream) {
             run_call({.x = at.x,
                       .x_type = shape.type,

@@ -1,6 +1,7 @@
 #include "kernels/lossless/packed.hpp"
 
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "base/cuda/runtime.hpp"
@@ -13,45 +14,16 @@
 namespace perclock::internal {
 namespace {
 
-Matrix checked_matrix(const Array& weights, const PackOptions& options) {
-  if (weights.dtype != DType::bf16 && weights.dtype != DType::e4m3)
-    throw InputError(
-        formatted("weights: expected bf16 or e4m3, and they are {}", name_of(weights.dtype)));
-  if (weights.shape.size() != 2)
-    throw InputError(
-        formatted("weights: expected a matrix, and they have {} axes", weights.shape.size()));
-  const std::int64_t rows = weights.shape[0];
-  const std::int64_t columns = weights.shape[1];
-  check_packable(rows, columns);
-  check_shape("weights", weights, weights.shape);
-  if (row_stride_of(weights) < columns)
-    throw InputError("weights: their rows must be at least K elements apart");
-  if (weights.data == nullptr) throw InputError("weights: their address is null");
-  if (const auto& scales = options.scales) {
-    if (weights.dtype != DType::e4m3) throw InputError("scales: only e4m3 weights have them");
-    if (scales->dtype != DType::f32)
-      throw InputError(formatted("scales: expected f32, and they are {}", name_of(scales->dtype)));
-    check_shape("scales", *scales, {rows});
-    if (scales->data == nullptr) throw InputError("scales: their address is null");
-  }
-  return {weights.data, weights.dtype, rows, columns, row_stride_of(weights)};
+lossless::Scales scales_of(const Matrix& weights, const std::optional<Array>& given,
+                           std::optional<Stream> stream) {
+  if (!given) return {std::vector<float>(weights.dtype == DType::e4m3 ? 1 : 0, 1)};
+  if (given->shape.size() == 1) return lossless::fewest_scales(floats_of(*given, stream));
+  return lossless::scales_of_grid(floats_of(*given, stream), static_cast<int>(weights.rows),
+                                  static_cast<int>(weights.columns));
 }
 
-// Of e4m3 weights, and on the host. With a stream the given ones may be in device memory.
-std::vector<float> scales_of(const Matrix& weights, const PackOptions& options,
-                             std::optional<Stream> stream) {
-  std::vector<float> scales(weights.dtype == DType::e4m3 ? weights.rows : 0, 1);
-  if (!options.scales) return scales;
-  const std::size_t bytes = sizeof(float) * scales.size();
-  if (!stream) {
-    std::memcpy(scales.data(), options.scales->data, bytes);
-    return scales;
-  }
-  check_cuda(
-      cudaMemcpyAsync(scales.data(), options.scales->data, bytes, cudaMemcpyDefault, *stream),
-      "reading scales");
-  check_cuda(cudaStreamSynchronize(*stream), "reading scales");
-  return scales;
+lossless::Compress compress_of(const PackOptions& options) {
+  return options.compress ? lossless::Compress::if_smaller : lossless::Compress::never;
 }
 
 std::optional<int> gpu_holding(const void* address) {
@@ -74,21 +46,61 @@ std::shared_ptr<std::byte> allocate_own(const lossless::Image& image) {
   return std::static_pointer_cast<std::byte>(memory);
 }
 
-// Copies a device matrix to the host and repoints `matrix`. Returns the copy, if it made one.
-std::shared_ptr<std::byte> bring_to_host(Matrix& matrix, Stream stream) {
-  if (!gpu_holding(matrix.data)) return nullptr;
-  const std::size_t row_bytes = bytes_of(matrix.dtype, matrix.columns);
-  const std::shared_ptr<std::byte> memory = lossless::allocate_bytes(row_bytes * matrix.rows);
-  check_cuda(cudaMemcpy2DAsync(memory.get(), row_bytes, matrix.data,
-                               bytes_of(matrix.dtype, matrix.row_stride), row_bytes, matrix.rows,
-                               cudaMemcpyDefault, stream),
-             "reading weights");
-  matrix.data = memory.get();
-  matrix.row_stride = matrix.columns;
-  return memory;
+lossless::Image code_on_host(Matrix matrix, const lossless::Scales& scales,
+                             lossless::Compress compress, std::optional<Stream> stream) {
+  std::shared_ptr<std::byte> copy;
+  if (stream && gpu_holding(matrix.data)) {
+    const std::size_t row_bytes = bytes_of(matrix.dtype, matrix.columns);
+    copy = lossless::allocate_bytes(row_bytes * matrix.rows);
+    check_cuda(cudaMemcpy2DAsync(copy.get(), row_bytes, matrix.data,
+                                 bytes_of(matrix.dtype, matrix.row_stride), row_bytes, matrix.rows,
+                                 cudaMemcpyDefault, *stream),
+               "reading weights");
+    matrix.data = copy.get();
+    matrix.row_stride = matrix.columns;
+  }
+  if (stream) check_cuda(cudaStreamSynchronize(*stream), "reading weights");
+  return lossless::pack_image(matrix, scales, compress);
 }
 
 }  // namespace
+
+Matrix checked_matrix(const Array& weights, const std::optional<Array>& scales) {
+  if (weights.dtype != DType::bf16 && weights.dtype != DType::e4m3)
+    throw InputError(
+        formatted("weights: expected bf16 or e4m3, and they are {}", name_of(weights.dtype)));
+  if (weights.shape.size() != 2)
+    throw InputError(
+        formatted("weights: expected a matrix, and they have {} axes", weights.shape.size()));
+  const std::int64_t rows = weights.shape[0];
+  const std::int64_t columns = weights.shape[1];
+  check_packable(rows, columns);
+  check_shape("weights", weights, weights.shape);
+  if (row_stride_of(weights) < columns)
+    throw InputError("weights: their rows must be at least K elements apart");
+  if (weights.data == nullptr) throw InputError("weights: their address is null");
+  if (scales) {
+    if (weights.dtype != DType::e4m3) throw InputError("scales: only e4m3 weights have them");
+    if (scales->dtype != DType::f32)
+      throw InputError(formatted("scales: expected f32, and they are {}", name_of(scales->dtype)));
+    const std::int64_t blocks = lossless::scale_blocks(static_cast<int>(columns));
+    if (scales->shape.size() == 2) {
+      check_shape("scales", *scales, {lossless::scale_blocks(static_cast<int>(rows)), blocks});
+      if (row_stride_of(*scales) != blocks) throw InputError("scales: they must be contiguous");
+    } else {
+      check_shape("scales", *scales, {rows});
+    }
+    if (scales->data == nullptr) throw InputError("scales: their address is null");
+  }
+  return {weights.data, weights.dtype, rows, columns, row_stride_of(weights)};
+}
+
+std::vector<float> floats_of(const Array& array, std::optional<Stream> stream) {
+  std::vector<float> values(
+      std::reduce(array.shape.begin(), array.shape.end(), std::int64_t{1}, std::multiplies()));
+  copy_and_wait(values.data(), array.data, sizeof(float) * values.size(), stream);
+  return values;
+}
 
 void check_packable(std::int64_t rows, std::int64_t columns) {
   using lossless::Layout;
@@ -109,12 +121,12 @@ PackedWeights::PackedWeights(lossless::Image image, int gpu, const lossless::Gpu
 
 PackedWeights::PackedWeights(const lossless::Image& image, Stream stream)
     : PackedWeights(lossless::upload(image, allocate_own, stream), current_device(),
-                    &lossless::current_gpu_for(image.layout.type)) {}
+                    &lossless::current_gpu_for(image.layout.kind())) {}
 
 const lossless::Gpu& PackedWeights::limits() const {
   static const lossless::Gpu none;
   if (!gpu_) return none;
-  return limits_ != nullptr ? *limits_ : lossless::current_gpu_for(layout().type);
+  return limits_ != nullptr ? *limits_ : lossless::current_gpu_for(layout().kind());
 }
 
 std::vector<float> PackedWeights::scales() const {
@@ -127,6 +139,8 @@ std::vector<float> PackedWeights::scales() const {
   } else {
     std::memcpy(all.data(), own, sizeof(float) * all.size());
   }
+  if (layout().has_block_scales)
+    return lossless::grid_of_scales(all, layout().rows, layout().columns);
   const float first = all[0];
   all.resize(layout().rows, first);
   return all;
@@ -150,37 +164,39 @@ void PackedWeights::unpack(const Array& out, Stream stream) const {
 
 lossless::Image pack_to_host(const Array& weights, std::optional<Stream> stream,
                              const PackOptions& options) {
-  Matrix matrix = checked_matrix(weights, options);
-  std::shared_ptr<std::byte> own_weights;
-  if (stream) {
-    check_can_wait(*stream);
-    own_weights = bring_to_host(matrix, *stream);
-    check_cuda(cudaStreamSynchronize(*stream), "reading weights");
-  }
-  const auto pack = options.compress ? lossless::pack_image : lossless::plain_image;
-  return pack(matrix, scales_of(matrix, options, stream).data());
+  const Matrix matrix = checked_matrix(weights, options.scales);
+  if (stream) check_can_wait(*stream);
+  return code_on_host(matrix, scales_of(matrix, options.scales, stream), compress_of(options),
+                      stream);
 }
 
-lossless::Image pack_to_gpu(const Array& weights, Stream stream, PackOptions options,
+lossless::Image pack_to_gpu(const Array& weights, Stream stream, const PackOptions& options,
                             const lossless::Allocator& allocate) {
-  const Matrix matrix = checked_matrix(weights, options);
+  const Matrix matrix = checked_matrix(weights, options.scales);
   check_can_wait(stream);
-  lossless::current_gpu_for(matrix.dtype);
-  if (options.compress && gpu_holding(matrix.data) == current_device() &&
-      has_room_to_code(matrix)) {
+  const lossless::Scales scales = scales_of(matrix, options.scales, stream);
+  lossless::current_gpu_for(lossless::plain_layout(matrix, scales).kind());
+  return pack_to_gpu(matrix, scales, compress_of(options), stream, allocate);
+}
+
+lossless::Image pack_to_gpu(const Matrix& weights, const lossless::Scales& scales,
+                            lossless::Compress compress, Stream stream,
+                            const lossless::Allocator& allocate) {
+  if (compress != lossless::Compress::never && gpu_holding(weights.data) == current_device() &&
+      has_room_to_code(weights)) {
     const lossless::Image image =
-        lossless::code_on_gpu(matrix, scales_of(matrix, options, stream).data(), allocate, stream);
+        lossless::code_on_gpu(weights, scales, compress, allocate, stream);
     if (image.layout.is_coded) return image;
-    options.compress = false;
+    compress = lossless::Compress::never;
   }
-  return lossless::upload(pack_to_host(weights, stream, options), allocate, stream);
+  return lossless::upload(code_on_host(weights, scales, compress, stream), allocate, stream);
 }
 
 std::shared_ptr<const PackedWeights> pack_weights(const Array& weights, Stream stream,
                                                   const PackOptions& options) {
   lossless::Image image = pack_to_gpu(weights, stream, options, allocate_own);
-  return std::make_shared<const PackedWeights>(std::move(image), current_device(),
-                                               &lossless::current_gpu_for(weights.dtype));
+  const lossless::Gpu& limits = lossless::current_gpu_for(image.layout.kind());
+  return std::make_shared<const PackedWeights>(std::move(image), current_device(), &limits);
 }
 
 std::shared_ptr<const PackedWeights> pack_weights_on_host(const Array& weights,

@@ -47,12 +47,21 @@ void check_packable(std::int64_t rows, std::int64_t columns);
 /// Throws if there is no GPU, or a graph is capturing the stream.
 void check_can_wait(Stream stream);
 
+/// Throws InputError unless `pack` takes them.
+Matrix checked_matrix(const Array& weights, const std::optional<Array>& scales);
+
+/// A contiguous array of f32. With a stream it may be in device memory.
+std::vector<float> floats_of(const Array& array, std::optional<Stream> stream);
+
 /// Packs on the host. With a stream, the input may also be in device memory.
 lossless::Image pack_to_host(const Array& weights, std::optional<Stream> stream,
                              const PackOptions& options);
 
 /// Onto the current GPU, which does the work if the weights lie there.
-lossless::Image pack_to_gpu(const Array& weights, Stream stream, PackOptions options,
+lossless::Image pack_to_gpu(const Array& weights, Stream stream, const PackOptions& options,
+                            const lossless::Allocator& allocate);
+lossless::Image pack_to_gpu(const Matrix& weights, const lossless::Scales& scales,
+                            lossless::Compress compress, Stream stream,
                             const lossless::Allocator& allocate);
 
 // These implement the public functions `pack` and `pack_on_host`.

@@ -49,9 +49,9 @@ Image upload(Image image, const Allocator& allocate, Stream stream) {
   return image;
 }
 
-Image code_on_gpu(const Matrix& weights, const float* scales, const Allocator& allocate,
-                  Stream stream) {
-  const Layout least = smaller_layout(plain_layout(weights, scales), 0);
+Image code_on_gpu(const Matrix& weights, const Scales& scales, Compress compress,
+                  const Allocator& allocate, Stream stream) {
+  const Layout least = layout_for(plain_layout(weights, scales), 0, compress);
   if (!least.is_coded) return {least};
   const Codebook book = codebook_of(weights, least, stream);
 
@@ -71,13 +71,14 @@ Image code_on_gpu(const Matrix& weights, const float* scales, const Allocator& a
   copy(&starts[1], coding.starts, starts_bytes - sizeof starts[0], stream);
   wait_for(stream);
 
-  Image image{smaller_layout(least, std::accumulate(starts.begin(), starts.end(), std::size_t{0}))};
+  Image image{
+      layout_for(least, std::accumulate(starts.begin(), starts.end(), std::size_t{0}), compress)};
   const Layout& layout = image.layout;
   if (!layout.is_coded) return image;
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   image.bytes = allocate(image);
   std::byte* const to = image.bytes.get();
-  copy(to + layout.scales(), scales, sizeof(float) * layout.scale_count, stream);
+  copy(to + layout.scales(), scales.values.data(), sizeof(float) * layout.scale_count, stream);
   copy(to + layout.table(), book.table.data(), sizeof book.table, stream);
   copy(to + layout.starts(), starts.data(), starts_bytes, stream);
   copy(to + layout.shifts(), coding.shifts, shifts_bytes, stream);

@@ -17,8 +17,8 @@ using Allocator = std::function<std::shared_ptr<std::byte>(const Image&)>;
 Image upload(Image image, const Allocator& allocate, Stream stream);
 
 /// The weights lie on the GPU, and their scales on the host. It allocates nothing, and has no
-/// bytes, if coding would not shrink them.
-Image code_on_gpu(const Matrix& weights, const float* scales, const Allocator& allocate,
-                  Stream stream);
+/// bytes, if they are to stay plain.
+Image code_on_gpu(const Matrix& weights, const Scales& scales, Compress compress,
+                  const Allocator& allocate, Stream stream);
 
 }  // namespace perclock::internal::lossless

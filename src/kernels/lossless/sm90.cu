@@ -1,49 +1,45 @@
 #include "kernels/gemm/sm90_wgmma.cuh"
-#include "kernels/lossless/format.cuh"
+#include "kernels/lossless/block_format.cuh"
 #include "kernels/lossless/wgmma.hpp"
 
 namespace perclock::internal::lossless {
 namespace {
 
-template <DType Type, int... Tokens>
+template <Kind Of, int... Tokens>
 const void* wgmma_kernel_for(DType x_type, int tokens) {
   using wgmma_loop::kernel_among;
-  if (x_type == DType::bf16)
-    return kernel_among<CodedFormat<Type>, __nv_bfloat16, Tokens...>(tokens);
-  if constexpr (Type == DType::e4m3)
-    return kernel_among<CodedFormat<Type>, __half, Tokens...>(tokens);
+  if (x_type == DType::bf16) return kernel_among<FormatOf<Of>, __nv_bfloat16, Tokens...>(tokens);
+  if constexpr (Of != Kind::bf16) return kernel_among<FormatOf<Of>, __half, Tokens...>(tokens);
   return nullptr;
 }
 
-template <DType Type, int... Tokens>
-WgmmaFormat format_with() {
-  using Format = CodedFormat<Type>;
+template <Kind Of, int... Tokens>
+WgmmaFormat format_with(double decode_cycles) {
+  using Format = FormatOf<Of>;
   return {{.tile_bytes = Format::tile_bytes,
            .boxes = Format::boxes,
            .scratch_bytes = Format::scratch_bytes},
           {Tokens...},
-          wgmma_kernel_for<Type, Tokens...>,
-          28,
+          wgmma_kernel_for<Of, Tokens...>,
+          decode_cycles,
           0.3,
           96};
 }
 
 // The steps are small, so that one more token never costs much.
-template <DType Type>
-WgmmaFormat format_of_type() {
-  return format_with<Type, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256>();
+template <Kind Of>
+WgmmaFormat format_of_kind() {
+  return format_with<Of, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256>(28);
 }
 
 }  // namespace
 
-WgmmaFormat wgmma_format(DType type) {
-  return type == DType::bf16 ? format_of_type<DType::bf16>() : format_of_type<DType::e4m3>();
-}
-
-const void* wgmma_kernel(DType type, DType x_type, int tokens) {
-  static const std::array kernels{wgmma_format(DType::bf16).kernel,
-                                  wgmma_format(DType::e4m3).kernel};
-  return kernels.at(type == DType::bf16 ? 0 : 1)(x_type, tokens);
+const WgmmaFormat& wgmma_format(Kind kind) {
+  // Block scales leave three warpgroups too few registers for 192 tokens.
+  static const std::array formats{
+      format_of_kind<Kind::bf16>(), format_of_kind<Kind::fp8>(),
+      format_with<Kind::fp8_block, 32, 48, 64, 96, 128, 160, 224, 256>(31)};
+  return formats.at(static_cast<std::size_t>(kind));
 }
 
 }  // namespace perclock::internal::lossless

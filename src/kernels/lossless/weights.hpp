@@ -7,7 +7,7 @@
 
 namespace perclock::internal::lossless {
 
-/// An image on a GPU, as kernels see it. Plain weights have only `data`.
+/// An image on a GPU, as kernels see it. Plain weights have only `data`, and any block scales.
 struct Weights {
   const std::byte* data = nullptr;
   const std::uint32_t* table = nullptr;
@@ -20,6 +20,7 @@ struct Weights {
   int k_tiles = 0;  ///< tiles along K
   DType type = DType::bf16;
   bool has_nans = false;
+  const float2* block_scales = nullptr;  ///< of a panel's even and odd rows
 
   bool is_coded() const { return table != nullptr; }
 
@@ -29,6 +30,10 @@ struct Weights {
   }
 
   __host__ __device__ static float divisor() { return 1; }
+
+  __device__ const float2* block_scales_of(int panel) const {
+    return block_scales + std::ptrdiff_t{panel} * scale_blocks(columns);
+  }
 
   // For coded weights, as packed::Weights has them. A slab is one tile.
   __host__ __device__ int panels() const { return (rows + tile_rows - 1) / tile_rows; }
@@ -51,6 +56,10 @@ inline Weights view_of(const Image& image, int first_row, int rows) {
                .k_tiles = layout.k_tiles(),
                .type = layout.type,
                .has_nans = image.has_nans};
+  if (layout.has_block_scales) {
+    view.block_scales = reinterpret_cast<const float2*>(bytes + layout.scales()) +
+                        std::ptrdiff_t{first_row / tile_rows} * scale_blocks(layout.columns);
+  }
   if (!layout.is_coded) {
     view.data += layout.row_bytes() * first_row;
     return view;

@@ -19,15 +19,17 @@ constexpr DType dtype_of = std::is_same_v<Input, __half> ? DType::f16 : DType::b
 /// For a lane's two rows of a weight tile. Only `of_lane` waits for the loads.
 class ExpertScales {
  public:
-  __device__ ExpertScales(const Stack& stack, int expert, int first_row) {
+  template <class Weights>
+  __device__ ExpertScales(const Stack<Weights>& stack, int expert, int first_row) {
     const int row =
         min(first_row + static_cast<int>(threadIdx.x % 32 / 4 * 2), stack.first.rows - 2);
     const std::byte* const at = stack.of(expert).data + row * sizeof(float);
-    scales_ = ptx::ld_global_v2(at + stack.scales);
+    if (!stack.is_lossless || stack.scales != 0) scales_ = ptx::ld_global_v2(at + stack.scales);
     if (stack.biases != 0) biases_ = ptx::ld_global_v2(at + stack.biases);
   }
 
-  __device__ RowScales of_lane(const Stack& stack) const {
+  template <class Weights>
+  __device__ RowScales of_lane(const Stack<Weights>& stack) const {
     const auto of_row = [&](int i) {
       return ScaleBias{__uint_as_float(scales_[i]) * stack.first.divisor(),
                        __uint_as_float(biases_[i])};
@@ -36,7 +38,9 @@ class ExpertScales {
   }
 
  private:
-  ptx::Words<2> scales_;
+  static constexpr std::uint32_t one = 0x3F800000;
+
+  ptx::Words<2> scales_{one, one};
   ptx::Words<2> biases_{};
 };
 
@@ -56,10 +60,10 @@ __device__ float gated(float gate, float up, const ActivationParams& params) {
 }
 
 /// Writes a group's results for one weight tile, which a whole warp holds.
-template <class Input>
+template <class Input, class Weights = packed::Weights>
 class GroupWriter {
  public:
-  __device__ GroupWriter(const GroupedGemm& gemm, const Group& group, int first_row,
+  __device__ GroupWriter(const GroupedGemm<Weights>& gemm, const Group& group, int first_row,
                          const RowScales& scales)
       : gemm_(gemm), group_(group), first_row_(first_row), scales_(scales) {}
 
@@ -138,10 +142,29 @@ class GroupWriter {
     });
   }
 
-  const GroupedGemm& gemm_;
+  const GroupedGemm<Weights>& gemm_;
   Group group_;
   int first_row_;
   RowScales scales_;
 };
+
+/// For a block that multiplies 32 rows on mma.sync, and whose warps have left their accumulators in
+/// `partials`, as [warp][fragment][lane].
+template <class Input, int BFrags, class Weights>
+__device__ void reduce_and_write(const GroupedGemm<Weights>& gemm, const Group& group,
+                                 int first_row, const float4* partials) {
+  constexpr int fragments = 2 * BFrags;
+  const auto lane = static_cast<int>(threadIdx.x % 32);
+  const auto warps = static_cast<int>(blockDim.x / 32);
+  for (auto i = static_cast<int>(threadIdx.x / 32); i < fragments; i += warps) {
+    const int row = first_row + i / BFrags * packed::tile_rows;
+    const int skipped = i % BFrags * 8;
+    const ExpertScales scales(gemm.weights, group.expert, row);
+    const AccFrag sums = reduce_partials(&partials[i * 32 + lane], warps, fragments * 32);
+    GroupWriter<Input, Weights>(gemm, {group.expert, group.first + skipped, group.count - skipped},
+                                row, scales.of_lane(gemm.weights))
+        .template write<1, false>([&](int /*b_frag*/) { return sums; });
+  }
+}
 
 }  // namespace perclock::internal::experts

@@ -4,14 +4,18 @@
 // dependent one, and that first follows all earlier work. So a kernel may read the weights and the
 // routing before it waits for the one ahead of it.
 
+#include <variant>
+
 #include "kernels/fp4/kind.hpp"
 #include "kernels/gemm/sm90_wgmma.hpp"
 #include "kernels/moe/params.hpp"
 
 namespace perclock::internal::experts {
 
+using Format = std::variant<Fp4Kind, lossless::Kind>;
+
 struct KernelTypes {
-  Fp4Kind kind;
+  Format format;
   DType x_type;
 };
 
@@ -31,7 +35,9 @@ struct MmaGrid {
 };
 
 /// Without `gemm.groups`, each slot of the routing is a group.
-void launch_grouped_mma(const KernelTypes& types, const GroupedGemm& gemm, const Routing& routing,
+void launch_grouped_mma(const KernelTypes& types, const Fp4Gemm& gemm, const Routing& routing,
+                        const MmaGrid& grid, Stream stream);
+void launch_grouped_mma(const KernelTypes& types, const LosslessGemm& gemm, const Routing& routing,
                         const MmaGrid& grid, Stream stream);
 
 /// A block's warps take `slots` of a token at once, and split the K of each `split` ways.
@@ -41,14 +47,17 @@ struct GemvGrid {
 };
 
 /// The second GEMM of unsorted slots, which also adds them up. `gemm.out` has a row for each token.
-void launch_down_gemv(const KernelTypes& types, const GroupedGemm& gemm, const Routing& routing,
+void launch_down_gemv(const KernelTypes& types, const Fp4Gemm& gemm, const Routing& routing,
                       const GemvGrid& grid, Stream stream);
 
 /// `plan.tokens` is the capacity of a group. The blocks stay, and claim one tile after another.
-void launch_grouped_wgmma(const KernelTypes& types, const GroupedGemm& gemm, const WgmmaPlan& plan,
+void launch_grouped_wgmma(const KernelTypes& types, const Fp4Gemm& gemm, const WgmmaPlan& plan,
+                          Stream stream);
+void launch_grouped_wgmma(const KernelTypes& types, const LosslessGemm& gemm, const WgmmaPlan& plan,
                           Stream stream);
 
 /// On the current GPU, which must be sm_90.
-void load_grouped_wgmma(int shared_bytes);
+void load_fp4_wgmma(int shared_bytes);
+void load_lossless_wgmma(int shared_bytes);
 
 }  // namespace perclock::internal::experts

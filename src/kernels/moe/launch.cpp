@@ -3,6 +3,7 @@
 #include "base/cuda/context.hpp"
 #include "base/format.hpp"
 #include "formats/scalar.hpp"
+#include "kernels/lossless/gpu.hpp"
 #include "kernels/moe/permute.hpp"
 
 namespace perclock::internal::experts {
@@ -26,10 +27,11 @@ Chunk chunk_of(const Layout& layout, const Plan& plan, const Call& call, int fir
       {static_cast<std::uint16_t*>(call.y) + first * hidden, hidden, layout.hidden}};
 }
 
-void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const Chunk& chunk,
-                  Stream stream) {
+template <class Weights>
+void launch_chunk(const Layer& layer, const std::array<Stack<Weights>, 2>& stacks, const Plan& plan,
+                  const Call& call, const Chunk& chunk, Stream stream) {
   const Layout& layout = layer.layout;
-  const KernelTypes types{layout.kind, call.types.x};
+  const KernelTypes types{layout.format, call.types.x};
   auto* const workspace = static_cast<std::byte*>(call.workspace.data);
   const bool is_wgmma = plan.variant == Variant::wgmma;
   const auto rows_at = [&](std::size_t offset, int columns, bool is_swizzled) {
@@ -37,15 +39,25 @@ void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const 
                 is_swizzled ? plan.rows * Rows::box_columns : columns, columns, is_swizzled};
   };
   const Rows hidden = rows_at(plan.offsets.hidden, layout.intermediate, is_wgmma);
-  std::array gemms{GroupedGemm{layout.stack(layer.image, Projection::gate_up), chunk.x, hidden,
-                               /*activates=*/true, layer.activation},
-                   GroupedGemm{layout.stack(layer.image, Projection::down), hidden, chunk.y}};
+  std::array gemms{
+      GroupedGemm<Weights>{stacks[0], chunk.x, hidden,
+                           /*activates=*/true, layer.activation},
+      GroupedGemm<Weights>{stacks[1], hidden,
+                           rows_at(plan.offsets.sorted, layout.hidden, /*is_swizzled=*/false)}};
   auto& [gate_up, down] = gemms;
   if (plan.variant == Variant::gemv) {
-    launch_grouped_mma(types, gate_up, chunk.routing,
-                       {plan.capacity, chunk.routing.tokens * plan.top_k, plan.mma_warps[0]},
+    const int slots = chunk.routing.tokens * plan.top_k;
+    launch_grouped_mma(types, gate_up, chunk.routing, {plan.capacity, slots, plan.mma_warps[0]},
                        stream);
-    launch_down_gemv(types, down, chunk.routing, plan.gemv, stream);
+    // With a lossless panel's 32 rows, blocks that took all of a token's slots would be too few.
+    if constexpr (Stack<Weights>::is_lossless) {
+      launch_grouped_mma(types, down, chunk.routing, {plan.capacity, slots, plan.mma_warps[1]},
+                         stream);
+      launch_combine({chunk.routing, nullptr, down.out, chunk.y, call.types.x}, stream);
+    } else {
+      down.out = chunk.y;
+      launch_down_gemv(types, down, chunk.routing, plan.gemv, stream);
+    }
     return;
   }
 
@@ -53,11 +65,10 @@ void launch_chunk(const Layer& layer, const Plan& plan, const Call& call, const 
   auto* const groups = reinterpret_cast<Group*>(workspace + plan.offsets.groups);
   auto* const counters = reinterpret_cast<GroupCounters*>(workspace + plan.offsets.counters);
   gate_up.in = rows_at(plan.offsets.sorted, layout.hidden, is_wgmma);
-  down.out = rows_at(plan.offsets.sorted, layout.hidden, /*is_swizzled=*/false);
   launch_sort({chunk.routing, chunk.x, gate_up.in, hidden, plan.capacity, rows, groups, counters},
               plan.sms, stream);
   for (std::size_t i = 0; i < gemms.size(); ++i) {
-    GroupedGemm& gemm = gemms.at(i);
+    GroupedGemm<Weights>& gemm = gemms.at(i);
     gemm.groups = groups;
     gemm.counters = counters;
     if (is_wgmma) {
@@ -80,12 +91,23 @@ void check_type(std::string_view what, DType type, std::initializer_list<DType> 
 
 }  // namespace
 
-Gpu current_gpu_for(Fp4Kind kind) {
+Gpu current_gpu_for(const Format& format) {
+  if (const auto* const kind = std::get_if<lossless::Kind>(&format)) {
+    const lossless::Gpu& gpu = lossless::current_gpu_for(*kind);
+    if (const auto& limits = gpu.wgmma()) {
+      once_per_context([&] {
+        load_lossless_wgmma(limits->shared_bytes(1));
+        return true;
+      });
+    }
+    return {gpu.sms(), gpu.wgmma()};
+  }
+  const auto kind = std::get<Fp4Kind>(format);
   const std::shared_ptr<const DeviceCaps> caps = current_device_caps(false);
   if (!caps->wgmma.contains(kind)) return {caps->sms};
   const WgmmaOccupancy& limits = caps->wgmma.at(kind);
   once_per_context([&] {
-    load_grouped_wgmma(limits.shared_bytes(1));
+    load_fp4_wgmma(limits.shared_bytes(1));
     return true;
   });
   return {caps->sms, limits};
@@ -96,6 +118,7 @@ void check_types(const Layout& layout, const CallTypes& types) {
   check_type("ids", types.ids, {DType::int32, DType::int64});
   check_type("weights", types.weights, {DType::bf16, DType::f16, DType::f32});
   if (types.x == DType::f16 ? layout.fits_f16 : layout.fits_bf16) return;
+  if (layout.is_lossless()) throw InputError("x: it is f16, and bf16 experts need bf16");
   throw InputError(formatted("x: the scales of a row of these experts lie too far apart for {}{}",
                              name_of(types.x), layout.fits_bf16 ? "; use bf16" : ""));
 }
@@ -114,8 +137,18 @@ void check_memory(const Layout& layout, const Plan& plan, const Call& call, cons
 }
 
 void launch_layer(const Layer& layer, const Plan& plan, const Call& call, Stream stream) {
-  for (int first = 0; first < plan.tokens; first += plan.chunk)
-    launch_chunk(layer, plan, call, chunk_of(layer.layout, plan, call, first), stream);
+  const Layout& layout = layer.layout;
+  const auto launch = [&](auto stack_of) {
+    const std::array stacks{(layout.*stack_of)(layer.image, Projection::gate_up),
+                            (layout.*stack_of)(layer.image, Projection::down)};
+    for (int first = 0; first < plan.tokens; first += plan.chunk)
+      launch_chunk(layer, stacks, plan, call, chunk_of(layout, plan, call, first), stream);
+  };
+  if (layout.is_lossless()) {
+    launch(&Layout::lossless_stack);
+  } else {
+    launch(&Layout::fp4_stack);
+  }
 }
 
 }  // namespace perclock::internal::experts

@@ -6,7 +6,7 @@
 namespace perclock::internal::experts {
 
 /// The current one. Its first call loads the kernels, and so must precede a capture.
-Gpu current_gpu_for(Fp4Kind kind);
+Gpu current_gpu_for(const Format& format);
 
 struct Layer {
   Layout layout;

@@ -1,4 +1,5 @@
-// The grouped GEMMs on mma.sync: for unsorted slots on any GPU, and for sorted ones without wgmma.
+// The grouped FP4 GEMMs on mma.sync: for unsorted slots on any GPU, and for sorted ones without
+// wgmma.
 
 #include "kernels/gemm/launch.hpp"
 #include "kernels/gemm/sm80_mma.cuh"
@@ -14,7 +15,7 @@ using namespace mma_loop;
 constexpr int tiles = mma_rows / tile_rows;
 
 template <class Format>
-__device__ TileParams params_of(const GroupedGemm& gemm, int expert, int first, int count) {
+__device__ TileParams params_of(const Fp4Gemm& gemm, int expert, int first, int count) {
   TileParams params{.weights = gemm.weights.of(expert)};
   params.weights.tile_bytes = Format::tile_bytes;
   params.x = gemm.in.data + first * gemm.in.stride;
@@ -28,9 +29,9 @@ template <class Format, class Input, int BFrags>
 __global__ __launch_bounds__(
     32 * MmaPlan::max_warps(8 * BFrags),
     MmaPlan::resident_warps(8 * BFrags) /
-        MmaPlan::max_warps(8 * BFrags)) void grouped_mma_kernel(const __grid_constant__ GroupedGemm
-                                                                    gemm,
-                                                                const Routing routing) {
+        MmaPlan::max_warps(8 *
+                           BFrags)) void grouped_mma_kernel(const __grid_constant__ Fp4Gemm gemm,
+                                                            const Routing routing) {
   constexpr int fragments = tiles * BFrags;
   extern __shared__ float4 partials[];  // NOLINT(modernize-avoid-c-arrays): [warp][fragment][lane]
   const auto lane = static_cast<int>(threadIdx.x % 32);
@@ -59,21 +60,13 @@ __global__ __launch_bounds__(
   for (int i = 0; i < fragments; ++i)
     partials[(warp * fragments + i) * 32 + lane] = cuda::std::bit_cast<float4>(acc[i]);
   __syncthreads();
-  for (int i = warp; i < fragments; i += warps) {
-    const int row = first_row + i / BFrags * tile_rows;
-    const int skipped = i % BFrags * 8;
-    const ExpertScales scales(gemm.weights, group.expert, row);
-    const AccFrag sums = reduce_partials(&partials[i * 32 + lane], warps, fragments * 32);
-    GroupWriter<Input>(gemm, {group.expert, group.first + skipped, group.count - skipped}, row,
-                       scales.of_lane(gemm.weights))
-        .template write<1, false>([&](int /*b_frag*/) { return sums; });
-  }
+  reduce_and_write<Input, BFrags>(gemm, group, first_row, partials);
 }
 
 // A block takes 16 rows of the weights for all of one token's slots.
 template <class Format, class Input>
 __global__ __launch_bounds__(32 * MmaPlan::max_warps(8),
-                             2) void down_gemv_kernel(const __grid_constant__ GroupedGemm gemm,
+                             2) void down_gemv_kernel(const __grid_constant__ Fp4Gemm gemm,
                                                       const Routing routing, const GemvGrid grid) {
   __shared__ array<float2, MmaPlan::max_warps(8) * tile_rows / 2> partials;  // [warp][row pair]
   const auto lane = static_cast<int>(threadIdx.x % 32);
@@ -116,13 +109,13 @@ __global__ __launch_bounds__(32 * MmaPlan::max_warps(8),
 
 }  // namespace
 
-void launch_grouped_mma(const KernelTypes& types, const GroupedGemm& gemm, const Routing& routing,
+void launch_grouped_mma(const KernelTypes& types, const Fp4Gemm& gemm, const Routing& routing,
                         const MmaGrid& grid, Stream stream) {
   const void* const kernel = kernel_for(types, [&]<class Format, class Input>() {
     return grid.capacity == few_mma_tokens ? grouped_mma_kernel<Format, Input, few_mma_tokens / 8>
                                            : grouped_mma_kernel<Format, Input, many_mma_tokens / 8>;
   });
-  std::array<void*, 2> arguments{const_cast<GroupedGemm*>(&gemm), const_cast<Routing*>(&routing)};
+  std::array<void*, 2> arguments{const_cast<Fp4Gemm*>(&gemm), const_cast<Routing*>(&routing)};
   launch_gemm({.what = "launching the grouped mma kernel",
                .kernel = kernel,
                .blocks = dim3(ceil_div(gemm.weights.first.rows, mma_rows), grid.groups),
@@ -131,11 +124,11 @@ void launch_grouped_mma(const KernelTypes& types, const GroupedGemm& gemm, const
               arguments, /*dependent=*/gemm.groups != nullptr, stream);
 }
 
-void launch_down_gemv(const KernelTypes& types, const GroupedGemm& gemm, const Routing& routing,
+void launch_down_gemv(const KernelTypes& types, const Fp4Gemm& gemm, const Routing& routing,
                       const GemvGrid& grid, Stream stream) {
   const void* const kernel = kernel_for(
       types, [&]<class Format, class Input>() { return down_gemv_kernel<Format, Input>; });
-  std::array<void*, 3> arguments{const_cast<GroupedGemm*>(&gemm), const_cast<Routing*>(&routing),
+  std::array<void*, 3> arguments{const_cast<Fp4Gemm*>(&gemm), const_cast<Routing*>(&routing),
                                  const_cast<GemvGrid*>(&grid)};
   launch_gemm({.what = "launching the experts' gemv kernel",
                .kernel = kernel,

@@ -5,8 +5,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/gemm/tiles.hpp"
+#include "kernels/lossless/weights.hpp"
 #include "kernels/moe/activation.hpp"
 
 namespace perclock::internal::experts {
@@ -14,16 +16,26 @@ namespace perclock::internal::experts {
 inline constexpr int max_experts = 1024;  ///< the sort has a thread for each
 inline constexpr int max_slots = 65535;   ///< of one launch, which can have a grid row for each
 
-/// The same matrix of every expert.
+/// The same matrix of every expert. Lossless ones share a side list.
+template <class Weights>
 struct Stack {
-  packed::Weights first;
+  static constexpr bool is_lossless = std::is_same_v<Weights, lossless::Weights>;
+
+  Weights first;
   std::size_t stride = 0;  ///< in bytes, from one expert to the next
-  std::size_t scales = 0;  ///< the offset from its tiles to a float for each row
+  std::size_t scales =
+      0;  ///< the offset from its tiles to a float for each row; or, if lossless, 0 for none
   std::size_t biases = 0;  ///< likewise; or 0 for none
 
-  __host__ __device__ packed::Weights of(int expert) const {
-    packed::Weights weights = first;
+  __host__ __device__ Weights of(int expert) const {
+    Weights weights = first;
     weights.data += expert * stride;
+    if constexpr (is_lossless) {
+      weights.table += expert * stride / sizeof *first.table;
+      weights.starts += expert * stride / sizeof *first.starts;
+      weights.shifts += expert * stride;
+      if (first.block_scales != nullptr) weights.block_scales += expert * stride / sizeof(float2);
+    }
     return weights;
   }
 };
@@ -80,8 +92,9 @@ struct Rows {
 };
 
 /// One of a layer's two grouped GEMMs.
+template <class Weights>
 struct GroupedGemm {
-  Stack weights;
+  Stack<Weights> weights;
   Rows in;
   Rows out;
   bool activates = false;
@@ -89,5 +102,8 @@ struct GroupedGemm {
   const Group* groups = nullptr;  ///< null if the slots are not sorted
   GroupCounters* counters = nullptr;
 };
+
+using Fp4Gemm = GroupedGemm<packed::Weights>;
+using LosslessGemm = GroupedGemm<lossless::Weights>;
 
 }  // namespace perclock::internal::experts

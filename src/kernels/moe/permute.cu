@@ -120,6 +120,7 @@ __global__ __launch_bounds__(max_experts) void sort_kernel(
 constexpr int combine_threads = 128;
 
 // A thread takes 16 bytes of a token.
+template <bool IsSorted>
 __global__ __launch_bounds__(combine_threads) void combine_kernel(
     const __grid_constant__ CombineParams params) {
   constexpr int at_once = 8;
@@ -137,7 +138,11 @@ __global__ __launch_bounds__(combine_threads) void combine_kernel(
 #pragma unroll
     for (int k = 0; k < at_once; ++k) {
       const int slot = token * routing.top_k + min(first + k, routing.top_k - 1);
-      rows[k] = __ldcg(params.rows + slot);
+      if constexpr (IsSorted) {
+        rows[k] = __ldcg(params.rows + slot);
+      } else {
+        rows[k] = expert_of(routing, slot) < 0 ? -1 : slot;
+      }
       weights[k] = weight_of(routing, slot);
       if (first + k >= routing.top_k || !is_inside) rows[k] = -1;
     }
@@ -183,7 +188,8 @@ void launch_sort(const SortParams& params, int sms, Stream stream) {
 void launch_combine(const CombineParams& params, Stream stream) {
   void* argument = const_cast<CombineParams*>(&params);
   launch_gemm({.what = "combining the experts' outputs",
-               .kernel = reinterpret_cast<const void*>(combine_kernel),
+               .kernel = reinterpret_cast<const void*>(
+                   params.rows != nullptr ? combine_kernel<true> : combine_kernel<false>),
                .blocks = dim3(ceil_div(params.y.columns, combine_threads * vector_columns),
                               params.routing.tokens),
                .threads = combine_threads},

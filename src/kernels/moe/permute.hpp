@@ -22,8 +22,8 @@ void launch_sort(const SortParams& params, int sms, Stream stream);
 
 struct CombineParams {
   Routing routing;
-  const int* rows = nullptr;
-  Rows outputs;  ///< of the slots
+  const int* rows = nullptr;  ///< null if the slots are not sorted
+  Rows outputs;               ///< of the slots
   Rows y;
   DType type = DType::bf16;
 };

@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "kernels/fp4/plan.hpp"
 #include "kernels/gemm/workspace.hpp"
+#include "kernels/lossless/fused.hpp"
 
 namespace perclock::internal::experts {
 namespace {
@@ -43,11 +44,16 @@ int capacity_for(const Plan& plan, int experts) {
   return plan.chunk <= 32 || mean <= 4 ? 32 : few_wgmma_tokens;
 }
 
-int mma_warps_for(const packed::Layout& matrix, const Plan& plan) {
-  const std::int64_t rows = std::int64_t{matrix.rows} * plan.groups;
+int mma_warps_for(const Layout& layout, Projection projection, const Plan& plan) {
+  if (layout.is_lossless()) {
+    const lossless::Layout one = layout.lossless_matrix(projection);
+    return lossless::plan_warps(one.panels() * plan.groups, one.k_tiles(), plan.sms,
+                                lossless::resident_warps(one.kind(), plan.capacity / 8));
+  }
+  const std::int64_t rows = std::int64_t{layout.rows(projection)} * plan.groups;
   return plan_mma({.m = plan.capacity,
                    .n = static_cast<int>(std::min(rows, LinearProblem::largest_extent)),
-                   .k = matrix.columns},
+                   .k = layout.columns(projection)},
                   plan.sms)
       .warps;
 }
@@ -61,19 +67,21 @@ GemvGrid gemv_grid_for(const Layout& layout, int top_k) {
 
 // With few tokens an SM has four warpgroups. Small blocks share out the tiles most evenly, but each
 // fetches the group's tokens for itself.
-WgmmaPlan wgmma_plan_for(const packed::Layout& matrix, const Plan& layer,
-                         const WgmmaOccupancy& limits) {
+WgmmaPlan wgmma_plan_for(int rows, const Plan& layer, const WgmmaOccupancy& limits) {
   const bool is_many = layer.capacity > few_wgmma_tokens;
   const int panels = is_many ? many_wgmma_panels : ceil_div(layer.capacity, 32);
   const int blocks_per_sm = 4 / panels;
-  const int tiles = layer.groups * ceil_div(matrix.rows, panels * packed::panel_rows);
+  const int tiles = layer.groups * ceil_div(rows, panels * packed::panel_rows);
+  const WgmmaPlan& blank = limits.format.blank;
   WgmmaPlan plan{.tokens = layer.capacity,
                  .panels = panels,
                  .stages = WgmmaPlan::max_stages,
-                 .tile_bytes = limits.format.blank.tile_bytes,
+                 .tile_bytes = blank.tile_bytes,
                  .blocks = std::min(blocks_per_sm * limits.sms, tiles),
-                 .prefetched_slabs = 4,
-                 .least_shared_bytes = limits.shared_bytes(blocks_per_sm + 1) + 1024};
+                 .prefetched_slabs = 8 / blank.boxes,
+                 .least_shared_bytes = limits.shared_bytes(blocks_per_sm + 1) + 1024,
+                 .boxes = blank.boxes,
+                 .scratch_bytes = blank.scratch_bytes};
   while (plan.shared_bytes() > limits.shared_bytes(blocks_per_sm)) --plan.stages;
   return plan;
 }
@@ -84,8 +92,9 @@ Offsets offsets_for(const Layout& layout, const Plan& plan) {
   };
   WorkspaceLayout buffers;
   Offsets offsets{.hidden = buffers.reserve(bytes_of(layout.intermediate))};
-  if (plan.variant != Variant::gemv) {
+  if (plan.variant != Variant::gemv || layout.is_lossless())
     offsets.sorted = buffers.reserve(bytes_of(layout.hidden));
+  if (plan.variant != Variant::gemv) {
     offsets.rows = buffers.reserve(sizeof(int) * plan.chunk * plan.top_k);
     offsets.groups = buffers.reserve(sizeof(Group) * plan.groups);
     offsets.counters = buffers.reserve(sizeof(GroupCounters));
@@ -121,11 +130,10 @@ Plan plan_layer(const Layout& layout, std::int64_t tokens, std::int64_t top_k, c
   }
   plan.gemv = gemv_grid_for(layout, plan.top_k);
   for (const Projection projection : {Projection::gate_up, Projection::down}) {
-    const packed::Layout matrix = layout.matrix(projection);
     const auto index = static_cast<std::size_t>(projection);
-    plan.mma_warps.at(index) = mma_warps_for(matrix, plan);
+    plan.mma_warps.at(index) = mma_warps_for(layout, projection, plan);
     if (plan.variant == Variant::wgmma && gpu.wgmma)
-      plan.wgmma.at(index) = wgmma_plan_for(matrix, plan, *gpu.wgmma);
+      plan.wgmma.at(index) = wgmma_plan_for(layout.rows(projection), plan, *gpu.wgmma);
   }
   plan.offsets = offsets_for(layout, plan);
   return plan;

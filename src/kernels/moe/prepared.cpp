@@ -1,11 +1,15 @@
 #include "kernels/moe/prepared.hpp"
 
 #include <cstring>
+#include <tuple>
+#include <utility>
 
 #include "base/format.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/fp4/prepared.hpp"
 #include "kernels/gemm/arguments.hpp"
+#include "kernels/lossless/packed.hpp"
+#include "kernels/moe/lossless/image.hpp"
 
 namespace perclock::internal {
 namespace {
@@ -33,8 +37,8 @@ std::vector<float> biases_of(const std::optional<Array>& bias, int expert, int r
   if (!bias) return values;
   const std::size_t width = bytes_of(bias->dtype);
   std::vector<std::byte> bytes(rows * width);
-  packed::copy_and_wait(bytes.data(), static_cast<std::byte*>(bias->data) + expert * bytes.size(),
-                        bytes.size(), stream);
+  copy_and_wait(bytes.data(), static_cast<std::byte*>(bias->data) + expert * bytes.size(),
+                bytes.size(), stream);
   for (int row = 0; row < rows; ++row) {
     std::uint64_t bits = 0;
     std::memcpy(&bits, &bytes[row * width], width);
@@ -43,8 +47,20 @@ std::vector<float> biases_of(const std::optional<Array>& bias, int expert, int r
   return values;
 }
 
-experts::Layout checked_layout(const std::vector<Fp4Matrix>& gate_up,
-                               const std::vector<Fp4Matrix>& down,
+using Facts = std::tuple<experts::Format, std::int64_t, std::int64_t>;
+
+Facts facts_of(const Fp4Matrix& matrix) {
+  const Fp4Shape shape = shape_of(matrix);
+  return {shape.kind, shape.rows, shape.columns};
+}
+
+Facts facts_of(const moe::ExactMatrix& matrix) {
+  const lossless::Kind kind = experts::kind_of(matrix);
+  return {kind, matrix.weights.shape[0], matrix.weights.shape[1]};
+}
+
+template <class Matrix>
+experts::Layout checked_layout(const std::vector<Matrix>& gate_up, const std::vector<Matrix>& down,
                                const moe::PrepareOptions& options) {
   if (gate_up.size() != down.size() || down.empty()) {
     throw InputError(
@@ -53,31 +69,34 @@ experts::Layout checked_layout(const std::vector<Fp4Matrix>& gate_up,
   }
   const bool is_gated = options.activation != moe::Activation::relu2;
   if (options.interleaved && !is_gated) throw InputError("interleaved: relu2 has no gate");
-  const Fp4Shape first = shape_of(down[0]);
+  const auto [format, hidden, intermediate] = facts_of(down[0]);
   const experts::Layout layout =
-      experts::layout_of(first.kind, std::ssize(down), first.rows, first.columns, is_gated,
+      experts::layout_of(format, std::ssize(down), hidden, intermediate, is_gated,
                          options.gate_up_bias || options.down_bias);
   for (int expert = 0; expert < layout.experts; ++expert) {
     check_matrix(layout, Place{nullptr, expert, Projection::gate_up}, gate_up[expert]);
     check_matrix(layout, Place{nullptr, expert, Projection::down}, down[expert]);
   }
   check_bias("gate_up_bias", options.gate_up_bias, layout.experts,
-             layout.matrix(Projection::gate_up).rows);
+             layout.rows(Projection::gate_up));
   check_bias("down_bias", options.down_bias, layout.experts, layout.hidden);
   return layout;
 }
 
-}  // namespace
-
-PreparedExperts prepare_experts(const std::vector<Fp4Matrix>& gate_up,
-                                const std::vector<Fp4Matrix>& down, Stream stream,
-                                const moe::PrepareOptions& options) {
+// `pack(layout, place, matrix)` packs one.
+template <class Matrix, class Pack>
+PreparedExperts pack_all(const std::vector<Matrix>& gate_up, const std::vector<Matrix>& down,
+                         Stream stream, const moe::PrepareOptions& options, const Pack& pack) {
   PreparedExperts prepared{
       .layer = {checked_layout(gate_up, down, options),
                 experts::activation_of(options.activation, options.limit, options.alpha)}};
   experts::Layout& layout = prepared.layer.layout;
-  check_preparable(down[0], stream);
-  prepared.gpu = experts::current_gpu_for(layout.kind);
+  if constexpr (std::is_same_v<Matrix, Fp4Matrix>) {
+    check_preparable(down[0], stream);
+  } else {
+    check_can_wait(stream);
+  }
+  prepared.gpu = experts::current_gpu_for(layout.format);
   prepared.device = current_device();
   prepared.memory = allocate_on_device(layout.bytes());
   prepared.layer.image = static_cast<std::byte*>(prepared.memory.get());
@@ -85,14 +104,43 @@ PreparedExperts prepare_experts(const std::vector<Fp4Matrix>& gate_up,
     for (const Projection projection : {Projection::gate_up, Projection::down}) {
       const bool is_down = projection == Projection::down;
       const Place place{prepared.layer.image, expert, projection, options.interleaved};
-      pack_matrix(layout, place, (is_down ? down : gate_up)[expert], stream);
+      pack(layout, place, (is_down ? down : gate_up)[expert]);
       if (!layout.has_biases) continue;
       pack_biases(layout, place,
                   biases_of(is_down ? options.down_bias : options.gate_up_bias, expert,
-                            layout.matrix(projection).rows, stream),
+                            layout.rows(projection), stream),
                   stream);
     }
   }
+  return prepared;
+}
+
+}  // namespace
+
+PreparedExperts prepare_experts(const std::vector<Fp4Matrix>& gate_up,
+                                const std::vector<Fp4Matrix>& down, Stream stream,
+                                const moe::PrepareOptions& options) {
+  return pack_all(gate_up, down, stream, options,
+                  [&](experts::Layout& layout, const Place& place, const Fp4Matrix& matrix) {
+                    pack_matrix(layout, place, matrix, stream);
+                  });
+}
+
+PreparedExperts prepare_experts(const std::vector<moe::ExactMatrix>& gate_up,
+                                const std::vector<moe::ExactMatrix>& down, Stream stream,
+                                const moe::PrepareOptions& options) {
+  experts::SideList side;
+  PreparedExperts prepared = pack_all(
+      gate_up, down, stream, options,
+      [&](const experts::Layout& layout, const Place& place, const moe::ExactMatrix& matrix) {
+        pack_matrix(layout, place, matrix, side, stream);
+      });
+  experts::Layer& layer = prepared.layer;
+  layer.layout.side_words = side.size();
+  const DeviceMemory first =
+      std::exchange(prepared.memory, allocate_on_device(layer.layout.bytes()));
+  layer.image = static_cast<std::byte*>(prepared.memory.get());
+  finish_image(layer.layout, static_cast<std::byte*>(first.get()), side, layer.image, stream);
   return prepared;
 }
 

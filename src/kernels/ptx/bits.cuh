@@ -18,6 +18,13 @@ __device__ inline std::uint32_t mul_lo(std::uint32_t a, std::uint32_t b) {
   return product;
 }
 
+/// Within two units in the last place. C++'s division calls a function, which would serialize
+/// wgmmas.
+__device__ inline float div_full(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Unlike fminf and fmaxf, these two give NaN if either operand is one.
 
 __device__ inline float min_nan(float a, float b) {

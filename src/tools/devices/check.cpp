@@ -9,6 +9,7 @@
 #include "bench/run/job.hpp"
 #include "bench/workloads/catalog.hpp"
 #include "kernels/fp4/device_caps.hpp"
+#include "kernels/moe/image.hpp"
 #include "tools/devices/timer_check.hpp"
 
 namespace perclock::internal {
@@ -76,14 +77,17 @@ DeviceCheck check_variant(Device& device, std::string name, Fp4Kind kind, Varian
 }
 
 // Each kernel that the dispatcher has on this GPU.
-Specs moe_specs(Fp4Kind kind) {
+Specs moe_specs(const experts::Format& format) {
+  const bool has_blocks = format == experts::Format(lossless::Kind::fp8_block);
   Specs specs;
   for (const char* const dtype : {"bf16", "f16"}) {
     for (const int tokens : {1, 9, 70, 600}) {
-      specs.push_back(formatted(
-          "moe,format={},dtype={},tokens={},experts=8,top_k=2,hidden=416,intermediate=224",
-          name_of(kind), dtype, tokens));
+      specs.push_back(
+          formatted("moe,format={},dtype={},tokens={},experts=8,top_k=2,hidden={},intermediate={}",
+                    experts::format_name(format), dtype, tokens, has_blocks ? 384 : 416,
+                    has_blocks ? 256 : 224));
     }
+    if (format == experts::Format(lossless::Kind::bf16)) break;
   }
   return specs;
 }
@@ -204,6 +208,7 @@ std::vector<DeviceCheck> check_gpu(const SurveyedGpu& gpu, const OnCheck& on_che
     run(formatted("lossless {}, expanded", dtype), lossless_specs(dtype, {300}, "expand"),
         /*needs_library=*/true);
   }
+  run("lossless e4m3, block scales", lossless_specs("e4m3,scaling=block", {1, 13, 300}, "packed"));
   for (const Fp4Kind kind : {Fp4Kind::nvfp4, Fp4Kind::mxfp4}) {
     for (std::size_t i = 0; i < variant_count; ++i) {
       const auto variant = static_cast<Variant>(i);
@@ -211,8 +216,9 @@ std::vector<DeviceCheck> check_gpu(const SurveyedGpu& gpu, const OnCheck& on_che
       const std::string name = formatted("{} {}", name_of(kind), name_of(variant));
       list.run(name, [&] { return std::vector{check_variant(*device, name, kind, variant)}; });
     }
-    run(formatted("{} experts", name_of(kind)), moe_specs(kind));
   }
+  for (const experts::Format& format : experts::all_formats)
+    run(formatted("{} experts", experts::format_name(format)), moe_specs(format));
   return std::move(list).finish();
 }
 

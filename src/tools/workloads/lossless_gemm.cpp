@@ -30,7 +30,7 @@ Ablation ablation_of(LosslessVariant variant) {
 }
 
 DType weight_type(const GemmProblem& problem) {
-  return problem.scaling == Scaling::row ? DType::e4m3 : DType::bf16;
+  return problem.scaling == Scaling::none ? DType::bf16 : DType::e4m3;
 }
 
 class LosslessGemm final : public CheckedGemm {
@@ -78,11 +78,24 @@ class LosslessGemm final : public CheckedGemm {
   lossless::Image packed(LosslessVariant variant) const {
     const DType type = weight_type(problem());
     const auto values = input(1).read_as<std::byte>(0, 0, bytes_of(type, n_ * k_));
-    const auto factors =
-        type == DType::e4m3 ? scales(Side::b).read_as<float>(0, 0, n_) : std::vector<float>();
-    const auto pack =
-        variant == LosslessVariant::plain ? lossless::plain_image : lossless::pack_image;
-    return pack({values.data(), type, n_, k_, k_}, factors.data());
+    using enum lossless::Compress;
+    return lossless::pack_image({values.data(), type, n_, k_, k_}, weight_scales(),
+                                variant == LosslessVariant::plain ? never : if_smaller);
+  }
+
+  lossless::Scales weight_scales() const {
+    if (problem().scaling == Scaling::none) return {};
+    if (problem().scaling == Scaling::row)
+      return lossless::fewest_scales(scales(Side::b).read_as<float>(0, 0, n_));
+    const auto rows = static_cast<int>(n_);
+    const auto columns = static_cast<int>(k_);
+    const std::size_t blocks = lossless::scale_blocks(columns);
+    const std::size_t pitch = sizeof(float) * round_up(blocks, 4);  // cuBLASLt's
+    std::vector<float> grid;
+    for (int row = 0; row < lossless::scale_blocks(rows); ++row)
+      std::ranges::copy(scales(Side::b).read_as<float>(0, row * pitch, blocks),
+                        std::back_inserter(grid));
+    return lossless::scales_of_grid(grid, rows, columns);
   }
 
   Array x(int copy) const { return {input(0).data(copy), DType::bf16, {m_, k_}}; }
@@ -98,12 +111,18 @@ class LosslessGemm final : public CheckedGemm {
 };
 
 GemmProblem read_lossless(const Spec& spec) {
-  spec.allow_only({"dtype", "shape", "variant", "operands", "a", "b"});
-  const Scaling scaling = spec.get("dtype", "bf16", [](std::string_view text) {
+  spec.allow_only({"dtype", "scaling", "shape", "variant", "operands", "a", "b"});
+  Scaling scaling = spec.get("dtype", "bf16", [](std::string_view text) {
     if (lowercase(text) == "bf16") return Scaling::none;
     if (lowercase(text) == "e4m3") return Scaling::row;
-    throw InputError("the type of weights is bf16, or e4m3 for FP8 with a scale for each row");
+    throw InputError("the type of weights is bf16, or e4m3 for FP8 with scales");
   });
+  if (spec.has("scaling")) {
+    scaling = spec.get("scaling", "row", [&](std::string_view text) {
+      if (scaling == Scaling::none) throw InputError("only dtype=e4m3 has scales");
+      return parse_name_among("scaling", text, {Scaling::row, Scaling::block});
+    });
+  }
   GemmProblem problem = read_problem(spec, {DType::bf16, scaling}, "1x19456x2560");
   spec.get("shape", shape_text(problem.shape), [&](std::string_view /*text*/) {
     const auto [m, n, k] = problem.shape;
@@ -126,11 +145,14 @@ Recipe lossless_recipe(const Spec& spec, const RecipeTarget& target) {
     const auto chosen = parse_name<LosslessVariant>("variant", text);
     if (ablation_of(chosen) != Ablation::none && (problem.shape.m > 8 || problem.shape.k % 8 != 0))
       throw InputError("a diagnostic needs M up to 8, and K a multiple of 8");
+    if (ablation_of(chosen) != Ablation::none && problem.scaling == Scaling::block)
+      throw InputError("block scales have no diagnostics");
     return chosen;
   });
   if (target.kind == DeviceKind::host) throw InputError("lossless needs a GPU");
   std::vector<std::string> terms{"lossless", formatted("dtype={}", name_of(weight_type(problem))),
                                  "shape=" + shape_text(problem.shape)};
+  if (problem.scaling == Scaling::block) terms.emplace_back("scaling=block");
   std::ranges::move(operand_terms(problem.a, problem.b), std::back_inserter(terms));
   terms.push_back(formatted("variant={}", name_of(variant)));
   return {.terms = terms, .build = [=](BufferPool& pool, Description description) {

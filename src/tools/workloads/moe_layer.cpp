@@ -4,52 +4,40 @@
 #include <cmath>
 #include <numbers>
 #include <set>
+#include <utility>
 
 #include "base/format.hpp"
 #include "formats/scalar.hpp"
 #include "kernels/fp4/arguments.hpp"
 #include "kernels/moe/launch.hpp"
-#include "kernels/mxfp4/quantize.hpp"
-#include "kernels/nvfp4/quantize.hpp"
-#include "tools/workloads/moe_problem.hpp"
+#include "tools/workloads/moe_weights.hpp"
 
 namespace perclock::internal {
 namespace {
 
 using experts::Projection;
 
-// All the experts are quantized from one operand, each from this much further on.
-constexpr std::size_t expert_shift = 32;
 constexpr float expert_bias = 0.125;
-
-std::uint64_t elements_of(const experts::Layout& layout, Projection projection) {
-  const packed::Layout matrix = layout.matrix(projection);
-  return std::uint64_t{1} * matrix.rows * matrix.columns;
-}
 
 std::uint64_t weights_of_one(const experts::Layout& layout) {
   return elements_of(layout, Projection::gate_up) + elements_of(layout, Projection::down);
 }
 
-// Of x and y, and the codes and scales of the experts that are touched.
-std::uint64_t moved_bytes(const MoeProblem& problem, int touched) {
-  const std::uint64_t weights = touched * weights_of_one(problem.layout);
-  return weights / 2 + weights / block_of(problem.layout.kind) +
-         std::uint64_t{4} * problem.tokens * problem.layout.hidden;
+// Of x and y, and of the experts that are touched. For FP4 that is their codes and scales.
+std::uint64_t moved_bytes(const experts::Layout& layout, int tokens, int touched) {
+  const std::uint64_t activations = std::uint64_t{4} * tokens * layout.hidden;
+  if (layout.is_lossless()) return activations + layout.bytes() / layout.experts * touched;
+  const std::uint64_t weights = touched * weights_of_one(layout);
+  return activations + weights / 2 + weights / block_of(std::get<Fp4Kind>(layout.format));
 }
 
 BufferNeeds needs_of(const MoeProblem& problem, int touched) {
   const std::uint64_t x = std::uint64_t{1} * problem.tokens * problem.layout.hidden;
-  const std::uint64_t b =
-      elements_of(problem.layout, Projection::gate_up) + 2 * expert_shift * problem.layout.experts;
+  const std::uint64_t b = source_elements(problem.layout);
   return {{{"a", problem.a, problem.dtype, x}, {"b", problem.b, problem.dtype, b}},
           2 * x,
-          static_cast<double>(moved_bytes(problem, touched)) / static_cast<double>(4 * x + 2 * b)};
-}
-
-// So that a layer keeps the size of its input, as a trained one does.
-float shrinking(const packed::Layout& matrix) {
-  return std::ldexp(1.0F, -std::ilogb(matrix.columns) / 2);
+          static_cast<double>(moved_bytes(problem.layout, problem.tokens, touched)) /
+              static_cast<double>(4 * x + 2 * b)};
 }
 
 double activation_at(moe::Activation kind, double gate, double up) {
@@ -77,13 +65,12 @@ class MoeLayer final : public BufferedWorkload {
         copies_of_a_layer_(problem.layout.experts / touched),
         layer_{problem.layout, experts::activation_of(problem.activation, {}, {})},
         plan_(plan_layer(problem.layout, problem.tokens, problem.top_k,
-                         experts::current_gpu_for(problem.layout.kind), problem.variant)),
+                         experts::current_gpu_for(problem.layout.format), problem.variant)),
         workspace_(pool.scratch(plan_.offsets.bytes)),
-        matrix_(DeviceKind::cuda, 5 * elements_of(problem.layout, Projection::gate_up) + 256, 1),
+        weights_(problem, input(1)),
         ids_(DeviceKind::cuda, sizeof(std::int32_t) * routing_.size(), own_description().copies),
         shares_(DeviceKind::cuda, sizeof(float) * routing_.size(), 1),
-        images_(allocate_images()) {
-    pack_experts();
+        images_(pack_experts()) {
     for (int copy = 0; copy < own_description().copies; ++copy) {
       std::vector<std::int32_t> moved = routing_;
       for (std::int32_t& id : moved) id += first_expert(copy);
@@ -94,7 +81,7 @@ class MoeLayer final : public BufferedWorkload {
     move_bytes(DeviceKind::cuda, shares_.data(0), shares.data(), sizeof(float) * shares.size());
 
     Description& work = own_description();
-    work.bytes = moved_bytes(problem, touched);
+    work.bytes = moved_bytes(layer_.layout, problem.tokens, touched);
     work.flops = 2.0 * static_cast<double>(routing_.size() * weights_of_one(problem.layout));
     work.arithmetic = {problem.dtype, DType::f32};
     work.configuration = {{"variant", std::string(name_of(plan_.variant))},
@@ -126,50 +113,32 @@ class MoeLayer final : public BufferedWorkload {
   int first_expert(int copy) const { return copy % copies_of_a_layer_ * touched_; }
   float share() const { return 1 / static_cast<float>(problem_.top_k); }
 
-  Buffer allocate_images() {
-    const int layers = ceil_div(own_description().copies, copies_of_a_layer_);
-    require_memory(DeviceKind::cuda, Buffer::footprint(problem_.layout.bytes(), layers));
-    return {DeviceKind::cuda, problem_.layout.bytes(), layers};
+  Buffer allocate_images(int layers) const {
+    require_memory(DeviceKind::cuda, Buffer::footprint(layer_.layout.bytes(), layers));
+    return {DeviceKind::cuda, layer_.layout.bytes(), layers};
   }
 
-  // `matrix_` holds a global scale, and then the values, codes and scales of one matrix.
-  Fp4Matrix quantized(int expert, Projection projection) const {
-    const packed::Layout shape = problem_.layout.matrix(projection);
-    const std::uint64_t elements = elements_of(problem_.layout, projection);
-    const std::size_t first = (2 * expert + static_cast<int>(projection)) * expert_shift;
-    const Matrix from{input(1).data(0) + 2 * first, problem_.dtype, shape.rows, shape.columns,
-                      shape.columns};
-    auto* const codes = reinterpret_cast<std::uint8_t*>(matrix_.data(0)) + 256 + 4 * elements;
-    if (shape.kind == Fp4Kind::mxfp4) {
-      const mxfp4::Quantized out{shape.rows, shape.columns, codes, codes + elements / 2};
-      launch_mxfp4_quantize(from, out, nullptr, mxfp4::BlockScales::abs_max);
-      return out;
-    }
-    const nvfp4::Quantized out{shape.rows, shape.columns, codes, codes + elements / 2,
-                               reinterpret_cast<float*>(matrix_.data(0))};
-    launch_nvfp4_quantize(from, out, {}, nullptr);
-    return out;
-  }
-
-  void pack_experts() {
+  Buffer pack_experts() {
     experts::Layout& layout = layer_.layout;
+    const int layers = ceil_div(own_description().copies, copies_of_a_layer_);
+    Buffer images = allocate_images(layout.is_lossless() ? 1 : layers);
+    experts::SideList side;
     for (int expert = 0; expert < layout.experts; ++expert) {
       for (const Projection projection : {Projection::gate_up, Projection::down}) {
-        const packed::Layout shape = layout.matrix(projection);
-        const experts::Place place{images_.data(0), expert, projection};
-        pack_matrix(layout, place, quantized(expert, projection), Stream{});
+        const experts::Place place{images.data(0), expert, projection};
+        weights_.pack(layout, place, side);
         if (layout.has_biases)
-          pack_biases(layout, place, std::vector(shape.rows, expert_bias), Stream{});
-        std::byte* const at =
-            layout.stack(place.image, projection).of(expert).data + shape.scales();
-        std::vector<float> scales(shape.rows);
-        move_bytes(DeviceKind::cuda, scales.data(), at, sizeof(float) * scales.size());
-        for (float& scale : scales) scale *= shrinking(shape);
-        move_bytes(DeviceKind::cuda, at, scales.data(), sizeof(float) * scales.size());
+          pack_biases(layout, place, std::vector(layout.rows(projection), expert_bias), Stream{});
       }
     }
+    if (layout.is_lossless()) {
+      layout.side_words = side.size();
+      const Buffer first = std::exchange(images, allocate_images(layers));
+      finish_image(layout, first.data(0), side, images.data(0), Stream{});
+    }
     check_types(layout, {problem_.dtype});
-    images_.replicate();
+    images.replicate();
+    return images;
   }
 
   struct Sum {
@@ -178,20 +147,12 @@ class MoeLayer final : public BufferedWorkload {
   };
 
   std::vector<Sum> product(int expert, Projection projection, const std::vector<double>& x) const {
-    const packed::Layout shape = problem_.layout.matrix(projection);
-    auto* const values = reinterpret_cast<float*>(matrix_.data(0) + 256);
-    const Fp4Matrix matrix = quantized(expert, projection);
-    if (const auto* const mx = std::get_if<mxfp4::Quantized>(&matrix)) {
-      launch_mxfp4_dequantize(*mx, values, nullptr);
-    } else {
-      launch_nvfp4_dequantize(std::get<nvfp4::Quantized>(matrix), values, nullptr);
-    }
-    const std::vector<float> weights = matrix_.read_as<float>(0, 256, shape.rows * x.size());
-    const double factor = shrinking(shape);
-    std::vector<Sum> sums(shape.rows, {problem_.layout.has_biases ? expert_bias : 0});
+    const std::vector<float> weights = weights_.values(expert, projection);
+    std::vector<Sum> sums(problem_.layout.rows(projection),
+                          {problem_.layout.has_biases ? expert_bias : 0});
     for (std::size_t at = 0; Sum& sum : sums) {
       for (const double value : x) {
-        const double term = value * factor * weights[at++];
+        const double term = value * weights[at++];
         sum = {sum.value + term, sum.squares + term * term};
       }
     }
@@ -241,7 +202,7 @@ class MoeLayer final : public BufferedWorkload {
   experts::Layer layer_;
   experts::Plan plan_;
   Buffer workspace_;
-  Buffer matrix_;
+  MoeWeights weights_;
   Buffer ids_;
   Buffer shares_;
   Buffer images_;
@@ -262,7 +223,7 @@ Recipe moe_recipe(const Spec& spec, const RecipeTarget& target) {
 
 std::vector<std::string> moe_variants(const Spec& spec, const RecipeTarget& /*target*/) {
   std::vector<std::string> usable{"auto", "gemv", "mma"};
-  if (experts::current_gpu_for(read_moe(spec).layout.kind).wgmma) usable.emplace_back("wgmma");
+  if (experts::current_gpu_for(read_moe(spec).layout.format).wgmma) usable.emplace_back("wgmma");
   return usable;
 }
 

@@ -58,15 +58,18 @@ MoeProblem read_moe(const Spec& spec) {
                      .tokens = count("tokens", "16", LinearProblem::largest_extent),
                      .routing = name("routing", "uniform", RoutingKind{}),
                      .variant = spec.get("variant", "auto", experts::parse_variant)};
-  problem.layout = experts::layout_of(name("format", model.format, Fp4Kind{}),
+  problem.layout = experts::layout_of(spec.get("format", model.format, experts::parse_format),
                                       count("experts", model.experts, experts::max_experts),
                                       count("hidden", model.hidden, INT32_MAX),
                                       count("intermediate", model.intermediate, INT32_MAX),
                                       problem.activation != moe::Activation::relu2,
                                       problem.activation == moe::Activation::clamped_swiglu);
   problem.top_k = count("top_k", model.top_k, problem.layout.experts);
-  problem.dtype = spec.get("dtype", "bf16", [](Text text) {
-    return parse_name_among("type", text, {DType::bf16, DType::f16});
+  problem.dtype = spec.get("dtype", "bf16", [&](Text text) {
+    const DType type = parse_name_among("type", text, {DType::bf16, DType::f16});
+    if (type == DType::f16 && !problem.layout.fits_f16)
+      throw InputError("format=lossless needs bf16");
+    return type;
   });
   const auto operand = [&](const char* key) {
     return spec.get(spec.has(key) ? key : "operands", "normal", [&](Text text) {
@@ -86,7 +89,7 @@ std::vector<std::string> terms_of(const MoeProblem& problem) {
       "model=" + problem.model,
       formatted("tokens={}", problem.tokens),
       formatted("routing={}", name_of(problem.routing)),
-      formatted("format={}", name_of(layout.kind)),
+      formatted("format={}", experts::format_name(layout.format)),
       formatted("experts={}", layout.experts),
       formatted("top_k={}", problem.top_k),
       formatted("hidden={}", layout.hidden),
