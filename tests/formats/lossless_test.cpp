@@ -54,6 +54,17 @@ TEST_P(Lossless, KeepsAnyValuesInAnyShape) {
   EXPECT_GE(compressed, 12);
 }
 
+TEST(LosslessBlockScales, ComeBackAsTheyWereGiven) {
+  std::mt19937 random(8);
+  for (const auto& [rows, columns, fill] : {std::tuple(129, 130, Fill::gaussian),
+                                            {319, 1019, Fill::gaussian},
+                                            {415, 2168, Fill::patches}}) {
+    DenseWeights weights = dense_weights(DType::e4m3, fill, rows, columns, random);
+    draw_block_scales(weights, random);
+    EXPECT_EQ(expect_round_trip(weights).is_compressed(), rows > 129);
+  }
+}
+
 // The tests on a GPU count on this fill to reach each way in which a tile is decoded.
 TEST_P(Lossless, PatchesHaveEveryKindOfTile) {
   const DenseWeights weights = dense_weights(GetParam(), Fill::patches, 127, 4592, random_);

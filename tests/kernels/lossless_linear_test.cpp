@@ -293,8 +293,8 @@ TEST_P(CudaLossless, RefusesMemoryThatItCannotUse) {
 class BlockScales : public CudaLossless {};
 
 TEST_P(BlockScales, MeetTheBoundAtAnyShape) {
-  for (const auto& [n, k] : {std::pair(1, 1), {129, 130}, {300, 1019}, {385, 2120}}) {
-    DenseWeights weights = weights_of(Fill::patches, n, k);
+  for (const auto& [n, k] : {std::pair(1, 1), {129, 130}, {319, 1019}, {415, 2168}}) {
+    DenseWeights weights = weights_of(k > 2000 ? Fill::patches : Fill::gaussian, n, k);
     draw_block_scales(weights, random_);
     expect_round_trip(weights);
     for (const DType type : token_types()) {
@@ -303,7 +303,7 @@ TEST_P(BlockScales, MeetTheBoundAtAnyShape) {
     }
     if (k > 2000) expect_right(weights, {1100});
   }
-  EXPECT_GE(compressed_, 10);
+  EXPECT_EQ(compressed_, 21);
 }
 
 TEST_P(BlockScales, OfAnyMagnitudeCannotOverflowTheSums) {

@@ -92,12 +92,12 @@ DenseWeights dense_weights(DType type, Fill fill, std::int64_t rows, std::int64_
   return weights;
 }
 
-void draw_block_scales(DenseWeights& weights, std::mt19937& random) {
+void draw_block_scales(DenseWeights& weights, std::mt19937& random, int binades) {
   weights.by_blocks = true;
   weights.scales.resize((weights.rows + 127) / 128 * ((weights.columns + 127) / 128));
   for (int i = 0; float& scale : weights.scales) {
     scale = std::ldexp(std::uniform_real_distribution(-1e-3F, 3e-3F)(random),
-                       -static_cast<int>(random() % 13));
+                       -static_cast<int>(random() % binades));
     if (++i % 7 == 0) scale = 0;
   }
 }

@@ -50,8 +50,8 @@ struct DenseWeights {
 DenseWeights dense_weights(DType type, Fill fill, std::int64_t rows, std::int64_t columns,
                            std::mt19937& random);
 
-/// Of both signs, and up to 2¹² apart. Every seventh is 0.
-void draw_block_scales(DenseWeights& weights, std::mt19937& random);
+/// Of both signs, and spread over so many binades. Every seventh is 0.
+void draw_block_scales(DenseWeights& weights, std::mt19937& random, int binades = 13);
 
 /// Every pattern of the type, in order, and then again scattered among Gaussian weights. Rows of
 /// zeros follow, so that packing pays and the format must hold them all.

@@ -111,7 +111,8 @@ moe::Prepared ExpertsCase::draw_exact(lossless::Kind kind, const moe::PrepareOpt
         dense_weights(type_of(kind), i % 5 == 0 ? Fill::heavy_tails : Fill::gaussian,
                       rows_of(i % 2), columns_of(i % 2), random));
     made.set(i % made.rows, 0, 1);
-    if (kind == lossless::Kind::fp8_block) draw_block_scales(made, random);
+    // Smaller scales would make FP16's activations subnormal.
+    if (kind == lossless::Kind::fp8_block) draw_block_scales(made, random, 2);
     matrix_at(i).values = made.values();
     moe::ExactMatrix& matrix =
         given.at(i % 2).emplace_back(moe::ExactMatrix{made.array(), made.options().scales});
