@@ -13,6 +13,8 @@ from perclock._bench.case import Case
 from perclock._bench.do_bench import do_bench
 from perclock._bench.studies import sweep, tune
 from perclock._errors import DeviceError, FindingWarning, InputError
+from perclock._judge.api import judge
+from perclock._judge.result import Judgement, Submission
 from perclock._models.account import Conversion
 from perclock._models.api import convert, from_pretrained
 from perclock._result import (
@@ -43,15 +45,18 @@ __all__ = [
     "Finding",
     "FindingWarning",
     "InputError",
+    "Judgement",
     "Kernel",
     "Measurement",
     "Result",
+    "Submission",
     "compare",
     "convert",
     "do_bench",
     "from_pretrained",
     "get_include",
     "integrations",
+    "judge",
     "load",
     "lossless",
     "measure",

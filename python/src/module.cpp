@@ -27,6 +27,7 @@
 #include "checkpoints.hpp"
 #include "cli/command_line.hpp"
 #include "fp4.hpp"
+#include "judge.hpp"
 #include "lossless.hpp"
 #include "moe.hpp"
 #include "plans.hpp"
@@ -127,11 +128,11 @@ Outcome study(const std::string& job, const Text& workload,
                   [&](const Observer& observer) { return run_study(request, observer); });
 }
 
-int command_line(const std::vector<nb::bytes>& words, nb::handle load_script) {
+int command_line(const std::vector<nb::bytes>& words, nb::handle load_script, nb::handle judge) {
   std::vector<std::string> command;
   for (const nb::bytes& word : words) command.emplace_back(word.c_str(), word.size());
   Interpreter python;
-  return run_command_line(command, script_loader(load_script, python));
+  return run_command_line(command, script_loader(load_script, python), judge_through(judge));
 }
 
 std::optional<int> index_of(const std::string& device) {
@@ -235,6 +236,7 @@ void bind(nb::module_& module) {
   bind_lossless(module);
   bind_moe(module);
   bind_plans(module);
+  bind_judge(module);
 
   module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("study", study, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),
@@ -247,6 +249,7 @@ void bind(nb::module_& module) {
              [](const std::string& name) { return printable(short_name({name})); });
   module.def("parse_seconds", [](const std::string& text) { return parse_seconds(text); });
   module.def("parse_percent", [](const std::string& text) { return parse_percent(text); });
+  module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("version", version);
 }
 

@@ -102,11 +102,14 @@ class LosslessPacker {
   experts::SideList side_;
 };
 
-void unpack_lossless(const ExpertsShape& shape, const ExpertPlace& place, Address weights,
-                     Address scales, const Queue& queue) {
+// Returns where the matrix's scales start in the image.
+std::size_t unpack_lossless(const ExpertsShape& shape, const ExpertPlace& at, Address out,
+                            const Queue& queue) {
   const nb::gil_scoped_release unlocked;
-  unpack_matrix(experts_layout(shape), place_of(place), std::bit_cast<void*>(weights),
-                std::bit_cast<float*>(scales), stream_of(queue));
+  const experts::Layout layout = experts_layout(shape);
+  const experts::Place place = place_of(at);
+  unpack_rows(layout, place, std::bit_cast<void*>(out), stream_of(queue));
+  return place.start(layout) - place.image + layout.lossless_matrix(place.projection).scales();
 }
 
 class MoePlan {
@@ -173,7 +176,7 @@ void bind_moe(nb::module_& module) {
       nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("moe_pack", pack_expert, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("moe_unpack", unpack_expert, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  module.def("moe_unpack_lossless", unpack_lossless, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+  module.def("moe_unpack_lossless", unpack_lossless, nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());
   nb::class_<LosslessPacker>(module, "MoeLosslessPacker")
       .def(nb::init<const ExpertsShape&>())

@@ -50,8 +50,10 @@ std::string explain_extra(const CLI::App& app) {
                         std::vector<std::string_view>(known.begin(), known.end()));
 }
 
-ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_script) {
-  Invocation invocation{.request = {.load_script = load_script, .command = command}};
+ExitCode run(const std::vector<std::string>& command, const ScriptLoader& load_script,
+             const PythonJudge& judge) {
+  Invocation invocation{.request = {.load_script = load_script, .command = command},
+                        .judge = judge};
   Request& request = invocation.request;
 
   CLI::App app("Is your kernel faster, or was it the clock?", "perclock");
@@ -106,10 +108,11 @@ int fail(ExitCode code, const char* message) {
 
 }  // namespace
 
-int run_command_line(const std::vector<std::string>& command, const ScriptLoader& load_script) {
+int run_command_line(const std::vector<std::string>& command, const ScriptLoader& load_script,
+                     const PythonJudge& judge) {
   const ResourceLimitGuard guard;
   try {
-    return static_cast<int>(run(command, load_script));
+    return static_cast<int>(run(command, load_script, judge));
   } catch (const InputError& error) {
     return fail(ExitCode::bad_input, printable(error.what()).c_str());
   } catch (const std::exception& error) {

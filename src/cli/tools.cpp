@@ -19,6 +19,7 @@ const std::vector<Tool>& tools() {
       TOOL(measure_tool),
       TOOL(study_tool),
       TOOL(tune_tool),
+      TOOL(judge_tool),
       TOOL(peak_tool),
       TOOL(devices_tool),
       TOOL(stalls_tool),

@@ -17,6 +17,7 @@ LISTINGS = {
         ["file", "hostname", "rank", "time_s", "cycles", "cause"],
     ),
     "stored/inspect_1": (lambda f: f["tensors"], ["name", "format", "elements"]),
+    "stored/judge_1": (lambda f: f["submissions"], ["name", "verdict", "rank", "code", "reason"]),
     "stored/stalls_1": (lambda f: f["kernels"][0]["regions"], ["samples", "instructions"]),
     "ceilings/h200_peak": (lambda f: f["probes"], ["name", "ptx"]),
     "ceilings/h200_devices": (lambda f: f["gpus"][0]["gemms"], ["dtype", "layout", "algorithms"]),

@@ -154,6 +154,9 @@ TEST_P(CudaExperts, LosslessOnesMeetTheBoundWithGroupsOfEverySize) {
     for (const auto kind : {lossless::Kind::bf16, lossless::Kind::fp8, lossless::Kind::fp8_block})
       expect_right({{6, 256, 128, false, silu, true, false, kind}, random_}, ids, 1);
   }
+}
+
+TEST_P(CudaExperts, LosslessOnesTakeMoreTilesThanBlocks) {
   expect_right(
       {{.experts = 700, .hidden = 160, .intermediate = 48, .exact = lossless::Kind::bf16}, random_},
       random_ids(3000, 700), 6);

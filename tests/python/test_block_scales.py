@@ -8,7 +8,7 @@ import pytest
 from conftest import on_gpu
 from experts import random_fp8
 from layers import assert_equal_states, relative_error, torch
-from models import edit, logits_of, tensors_in, tiny
+from models import edit, logits_of, tensors_in, tiny, transformers
 
 import perclock
 from perclock import InputError, lossless, moe
@@ -60,10 +60,11 @@ def test_a_layer_holds_the_published_tensors():
     by_rows = lossless.Linear(lossless.pack(codes, torch.rand(200)))
     (from_shards := copy.deepcopy(by_rows)).load_state_dict({"weight_scale_inv": scales}, False)
     (renamed := copy.deepcopy(by_rows)).load_state_dict({"weight": codes, "weight_scale": scales})
+    (both := copy.deepcopy(layer)).load_state_dict(state | {"weight_scale": scales[0, 0]}, False)
     empty = copy.deepcopy(layer).to("meta").to_empty(device=x.device)
     assert empty.state_dict()["weight_scale_inv"].shape == (2, 3)
     empty.load_state_dict(state)
-    for each in layer, from_shards, renamed, empty, pickle.loads(pickle.dumps(layer)):
+    for each in layer, from_shards, renamed, both, empty, pickle.loads(pickle.dumps(layer)):
         assert_equal_states(each.state_dict(), state)
         assert torch.equal(each(x), layer(x))
 
@@ -114,10 +115,46 @@ def test_a_published_checkpoint_runs_and_saves_as_it_is(
     assert next(configs)["quantization_config"] == next(configs)["quantization_config"]
 
     # The kernels take 16 bits. Rounding can change a router's choice, and so a few positions.
-    for batch, length in (1, 1), (4, 25):
+    for batch, length in (9, 1), (4, 25):
         found = logits_of(model.half(), batch, length).flatten(0, 1)
         exact = logits_of(reference, batch, length).flatten(0, 1)
-        assert ((found - exact).norm(dim=1) / exact.norm(dim=1)).quantile(0.9) < 0.01
+        assert ((found - exact).norm(dim=1) / exact.norm(dim=1)).median() < 0.005
+
+
+def test_plain_transformers_reads_what_is_saved_after_some_were_expanded(tmp_path):
+    reference = publish("qwen3_moe", tmp_path / "in", moe_intermediate_size=64)
+    with pytest.raises(InputError, match="the experts' sizes are no multiples of 128; pass"):
+        perclock.from_pretrained(tmp_path / "in")
+    model = perclock.from_pretrained(tmp_path / "in", "lossless", dtype="bfloat16")
+    model.save_pretrained(tmp_path / "out")
+    options = {"quantization_config": transformers.FineGrainedFP8Config(dequantize=True)}
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out", **options)
+    errors = (logits_of(theirs) - logits_of(reference)).norm(dim=2) / logits_of(reference).norm(
+        dim=2
+    )
+    assert errors.median() < 0.05
+
+
+def test_a_changed_scale_is_saved_under_its_checkpoints_name(tmp_path):
+    publish("qwen3", tmp_path / "in")
+    edit(tmp_path / "in", lambda t: t.update({x.removesuffix("_inv"): t.pop(x) for x in list(t)}))
+    model, name = (
+        perclock.from_pretrained(tmp_path / "in"),
+        "model.layers.1.mlp.up_proj.weight_scale",
+    )
+    model.load_state_dict({f"{name}_inv": torch.ones(3, 2)}, strict=False)
+    model.save_pretrained(tmp_path / "out")
+    expected = tensors_in(tmp_path / "in") | {name: torch.ones(3, 2)}
+    assert_equal_states(tensors_in(tmp_path / "out"), expected)
+
+
+def test_from_linear_takes_the_scales_that_a_layer_holds():
+    codes, scales, values = random_fp8(256, 384, by_blocks=True)
+    layer = torch.nn.Linear(384, 256, bias=False)
+    layer.weight = torch.nn.Parameter(codes, requires_grad=False)
+    layer.register_buffer("weight_scale_inv", scales)
+    x = torch.randn(3, 384)
+    assert relative_error(lossless.Linear.from_linear(layer)(x), x.double() @ values.T) < 1e-5
 
 
 @pytest.mark.parametrize("dialect", ["compressed-tensors", "modelopt"])

@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import pytest
+from conftest import on_gpu
 from experts import GATES, Layer, random_matrix
 from layers import assert_equal_states, relative_error, torch
 from models import edit, logits_of, tensors_in, tiny
@@ -42,6 +43,19 @@ def test_every_bit_pattern_comes_back(interleaved):
     state = moe.Experts(gate_up, down, interleaved=interleaved).state_dict()
     assert torch.equal(state["gate_up_proj"].view(torch.int16), gate_up.view(torch.int16))
     assert torch.equal(state["down_proj"], down)
+
+
+@anywhere
+@pytest.mark.parametrize("kind", ["fp8", "fp8_block"])
+def test_the_scales_of_interleaved_rows_stay_with_them(kind):
+    layer = Layer(kind, hidden=256, intermediate=256)
+    matrices = [random_matrix(kind, 512, 256) for _ in range(layer.count)]
+    layer.gate_up = [torch.cat([values[::2], values[1::2]]) for _, values in matrices]
+    module = moe.Experts([each for each, _ in matrices], layer.arguments[1], interleaved=True)
+    for dtype in torch.float16, torch.float32:
+        inputs = layer.inputs(9, dtype=dtype)
+        for each in module, pickle.loads(pickle.dumps(module)):
+            assert relative_error(each(*inputs), layer(*inputs)) < 2**-10
 
 
 def test_it_takes_seven_tenths_of_the_size():
@@ -83,6 +97,36 @@ def test_gradients_and_other_types_dequantize():
     assert relative_error(ours, exact) < 1e-5
 
 
+def test_layers_of_other_lengths_share_their_compiled_code():
+    torch.compiler.reset()
+    layers = [Layer("lossless") for _ in range(12)]
+    modules = [moe.Experts(*each.arguments) for each in layers]
+    assert len({len(each.packed_weight) for each in modules}) > 8  # dynamo's limit
+    inputs = layers[0].inputs(3)
+    for module in modules:
+        compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
+        assert torch.equal(compiled(*inputs), module(*inputs))
+
+
+@every_kind
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_graph_captures_it_even_where_it_dequantizes(kind, dtype):
+    on_gpu("torch").manual_seed(0)
+    with torch.device("cuda"):
+        layer = layer_of(kind)
+        module, inputs = (
+            moe.Experts(*layer.arguments, **layer.options),
+            layer.inputs(6, dtype=dtype),
+        )
+        module(*inputs)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = module(*inputs)
+        for held, new in zip(inputs, layer.inputs(6, dtype=dtype), strict=True):
+            held.copy_(new)
+    graph.replay()
+    assert relative_error(y, layer(*inputs)) < 2**-7
+
+
 def test_matrices_that_do_not_go_together_are_named():
     def prepare(first, second, hidden=256):
         gate_up, down = random_matrix(first, 256, hidden), random_matrix(second, hidden, 128)
@@ -97,7 +141,7 @@ def test_matrices_that_do_not_go_together_are_named():
         InputError, match="hidden size is 160, and fp8_block needs a multiple of 128"
     ):
         prepare("fp8_block", "fp8_block", hidden=160)
-    with pytest.raises(InputError, match=r"Tensor of float32; .* take bfloat16"):
+    with pytest.raises(InputError, match=r"a bfloat16 array .* Tensor of float32"):
         moe.prepare(torch.ones(1, 32, 16), torch.ones(1, 16, 16))
 
 
@@ -127,7 +171,9 @@ def test_fp8_experts_that_no_layer_holds_are_expanded_on_request(tmp_path):
     tiny("qwen3_moe").save_pretrained(tmp_path)
     e5m2 = torch.float8_e5m2
     edit(tmp_path, lambda t: t.update({n: x.to(e5m2) for n, x in t.items() if ".experts." in n}))
-    with pytest.raises(InputError, match="cannot run as they are stored; pass weights='lossless'"):
+    with pytest.raises(
+        InputError, match=r"cannot run as they are stored: .*; pass weights='lossless'"
+    ):
         perclock.from_pretrained(tmp_path)
     state = perclock.from_pretrained(tmp_path, "lossless").state_dict()
     stored = tensors_in(tmp_path)["model.layers.1.mlp.experts.2.down_proj.weight"]

@@ -39,7 +39,7 @@ def _integer(bits: int, option: str, value: Any) -> int:
     return operator.index(value)
 
 
-def _quantity(parse: Callable[[str], float], option: str, value: object) -> float:
+def quantity(parse: Callable[[str], float], option: str, value: object) -> float:
     if not isinstance(value, str):
         return number(option, value)
     try:
@@ -75,9 +75,9 @@ class RunOptions(TypedDict, total=False):
     device: Annotated[object, _device]
     stream: Annotated[object, _stream]
     regime: Annotated[Literal["interleaved", "sustained", "both"] | None, text]
-    budget: Annotated[float | str | None, partial(_quantity, _native.parse_seconds)]
+    budget: Annotated[float | str | None, partial(quantity, _native.parse_seconds)]
     calls: Annotated[int | None, partial(_integer, 63)]
-    margin: Annotated[float | str, partial(_quantity, _native.parse_percent)]
+    margin: Annotated[float | str, partial(quantity, _native.parse_percent)]
     cache: Annotated[Literal["cold", "warm"] | None, text]
     launch: Annotated[Literal["graph", "gated"] | None, text]
     seed: Annotated[int, partial(_integer, 64)]

@@ -9,6 +9,7 @@ from perclock._errors import InputError
 from perclock._layers.arrays import Home, require
 
 SCALE_BLOCK = 128
+PANEL_ROWS = 32  # for so many, a lossless image has a pair of block scales
 
 # Their names in a state_dict. Both multiply.
 ROW_SCALES, BLOCK_SCALES = "weight_scale", "weight_scale_inv"

@@ -293,7 +293,8 @@ class PackedLinear(torch.nn.Linear):  # type: ignore[misc]
                 stacklevel=2,
             )
         try:
-            image = self._image_with(arrived if is_whole else self._stored() | arrived, device)
+            taken = {name: arrived[name] for name in names if name in arrived}
+            image = self._image_with(taken if is_whole else self._stored() | taken, device)
         except InputError as error:
             errors.append(f"{prefix}{error}")
             return

@@ -74,13 +74,13 @@ class Checkpoint:
         """Of a layer that holds the quantized weight as it is, if there is one."""
         if weight.is_fp4:
             return "mxfp4" if weight.format == "mxfp4" and not weight.is_smoothed else "nvfp4"
-        if weight.format != "fp8" or weight.is_smoothed:
+        if weight.format != "fp8" or weight.is_smoothed or len(weight.shape) != 2:
             return None
         if weight.scales is None:
             return "fp8"
         dtype, shape, _ = self.tensors[weight.scales]
         rows = weight.shape[0]
-        if dtype not in ("F32", "BF16", "F16") or len(weight.shape) != 2:
+        if dtype not in ("F32", "BF16", "F16"):
             return None
         if shape in ([], [1], [1, 1], [rows], [rows, 1]):
             return "fp8"

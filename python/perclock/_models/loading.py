@@ -53,6 +53,7 @@ class Loading:
         self._reasons = (
             choice.Choice(model, request, self._dtypes).reasons if request.weights else {}
         )
+        self._notes: list[str] = []
         self.origin = Origin()
         self.stand_in_bytes: dict[str, float] = {}
 
@@ -96,18 +97,21 @@ class Loading:
         checkpoint, module = self._checkpoint, model.get_submodule(name)
         quantized = [each for each in parts.values() if each.is_quantized]
         held = next((checkpoint.format_of_layer(x) for x in quantized if x.is_fp4), None)
+        obstacle = ""
         if not held and not (self._request.rounds and self._converts(name)):
-            held = self._fp8_format_of(module, parts)
+            held, obstacle = self._fp8_format_of(module, parts)
         if not quantized and any(weight.name == part for part, weight in parts.items()):
             return False  # transformers joins them first
         stacks = experts.stacks_of(module, held or str(self._request.weights))
         usual = experts.naming_of(model, name, stacks)
         if not held and not self._converts(name):
             if quantized:
-                cause = (
-                    f"these experts in {quantized[0].format} cannot run as they are stored; "
-                    "pass weights='lossless' to expand them to bfloat16, or 'nvfp4' to round them"
+                way_out = (
+                    f"nor can they be converted ({self._reasons[name]})"
+                    if name in self._reasons
+                    else "pass weights='lossless' to expand them, or 'nvfp4' to round them"
                 )
+                cause = f"these experts cannot run as they are stored: {obstacle}; {way_out}"
                 raise checkpoint.refusal(quantized[0].name, cause)
             if stacks.spec is not None:  # transformers would not name a faulty one
                 StoredExperts(checkpoint, parts, stacks, usual)
@@ -115,6 +119,8 @@ class Loading:
         if reason := experts.why_not(stacks):
             raise checkpoint.refusal(quantized[0].name, reason)
         job = self._jobs[name] = StoredExperts(checkpoint, parts, stacks, usual).job()
+        if quantized and job.format == "lossless":
+            self._notes.append(f"Some experts were expanded to bfloat16 and packed: {obstacle}.")
         for part, weight in parts.items():
             if weight.name.endswith(f"{part}.weight"):
                 self._expert_layers[weight.name.removesuffix(".weight")] = f"{name}.{part}"
@@ -127,12 +133,16 @@ class Loading:
         )
         return True
 
-    def _fp8_format_of(self, module: Any, parts: Parts) -> str | None:
-        """If a packed layer can hold them all as they are."""
-        format, *others = {self._checkpoint.format_of_layer(each) for each in parts.values()}
-        if others or format not in FP8_FORMATS:
-            return None
-        return None if experts.why_not(experts.stacks_of(module, format)) else format
+    def _fp8_format_of(self, module: Any, parts: Parts) -> tuple[str | None, str]:
+        """In which a packed layer holds them all as they are; or else why none does."""
+        names = {self._checkpoint.format_of_layer(each): each.name for each in parts.values()}
+        format, *others = names
+        if others:
+            return None, f"{names[format]!r} and {names[others[0]]!r} differ in format"
+        if format not in FP8_FORMATS:
+            return None, "each must be an E4M3 matrix, scaled whole, by rows or by 128×128 blocks"
+        reason = experts.why_not(experts.stacks_of(module, format))
+        return (None, reason) if reason else (format, "")
 
     def _take(self, model: Any, weight: Weight) -> bool:
         key, is_rearranged = self._rename(weight.name, self._slots)
@@ -262,6 +272,7 @@ class Loading:
             if self._converts(name) and not choice.is_offloaded(model.get_submodule(name)):
                 self._jobs[name] = job_of(model, name, self._request)
         account = run_jobs(model, self._jobs, self._request, self._reasons, self._checkpoint.bytes)
+        account.notes.extend(self._notes[:1])
         if self._expanded:
             name, (weight, dtype) = next(iter(self._expanded.items()))
             account.notes.append(

@@ -24,6 +24,7 @@ from perclock.moe._image import PROJECTIONS
 from perclock.moe._stored import stack_name
 
 _COMPRESSED_TENSORS = "compressed-tensors"
+_IGNORE_KEYS = {"fp8": "modules_to_not_convert", _COMPRESSED_TENSORS: "ignore"}
 _TOKENIZER_FILES = (
     "tokenizer_config.json",
     "tokenizer.json",
@@ -157,8 +158,18 @@ def _export(
         if (scale := state.pop(f"{name}.weight_scale_2", None)) is not None:
             state[f"{name}.weight_global_scale"] = 1 / scale.reshape(1)
     if formats == origin.formats and dialect in (None, origin.dialect):
-        _restore(state, origin)
+        _restore(state, origin, formats)
         return origin.config, origin.hf_quant_config
+    ignore = _IGNORE_KEYS.get((origin.config or {}).get("quant_method", ""))
+    if (
+        origin.config
+        and ignore
+        and dialect is None
+        and set(formats.values()) == {"fp8"}
+        and formats.items() <= origin.formats.items()
+    ):  # the others were expanded
+        _restore(state, origin, formats)
+        return origin.config | {ignore: [*(origin.config.get(ignore) or ()), *ignored]}, ""
     if dialect is None and formats == dict.fromkeys(stacks, "mxfp4"):  # as gpt-oss is published
         return {"quant_method": "mxfp4", "modules_to_not_convert": ignored}, ""
     config = json.loads(text)
@@ -203,15 +214,20 @@ def _is_router(name: str, module: Any) -> bool:
     return bool(_native.router_parents(name)) and "weight" in module._parameters
 
 
-def _restore(state: Tensors, origin: Origin) -> None:
-    """A scale that has not changed gets back its name, type, shape and last bit."""
-    state |= origin.tensors
-    for layer, (name, tensor) in origin.scales.items():
+def _restore(state: Tensors, origin: Origin, formats: dict[str, str]) -> None:
+    """A scale gets back its name and shape; and if it has not changed, its type and last bit."""
+    expanded = origin.formats.keys() - formats.keys()
+    state |= {key: x for key, x in origin.tensors.items() if key.rpartition(".")[0] not in expanded}
+    for layer in origin.scales.keys() - expanded:
+        name, tensor = origin.scales[layer]
         key = _fp8_scales_key(layer, state) if origin.formats[layer] == "fp8" else f"{layer}.{name}"
         ours, theirs = (each.cpu().float().flatten() for each in (state[key], tensor))
-        if ours.shape == theirs.shape and torch.equal(1 / ours, 1 / theirs):
+        is_fp8 = origin.formats[layer] == "fp8"
+        ours = ours.expand_as(theirs) if is_fp8 and len(ours) == 1 else ours
+        is_same = ours.shape == theirs.shape and torch.equal(1 / ours, 1 / theirs)
+        if is_same or (is_fp8 and ours.shape == theirs.shape):
             del state[key]
-            state[f"{layer}.{name}"] = tensor
+            state[f"{layer}.{name}"] = tensor if is_same else ours.reshape(tensor.shape).clone()
 
 
 def _list_each_format(config: dict[str, Any], formats: dict[str, str], state: Tensors) -> None:

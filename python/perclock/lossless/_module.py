@@ -47,6 +47,14 @@ class Linear(PackedLinear):
         """Packs a layer's weights. The layer itself is left as it is."""
         check_convertible(layer)
         weight = (isinstance(layer, Linear) and layer.packed) or layer.weight
+        scales = getattr(layer, BLOCK_SCALES, getattr(layer, ROW_SCALES, None))
+        if (
+            isinstance(weight, Tensor)
+            and weight.dtype == _FP8
+            and scales is not None
+            and not weight.is_meta
+        ):
+            weight = pack(plain_tensor(weight), plain_tensor(scales))
         made = cls(weight, layer.bias, device=device)
         made.training = layer.training
         return made

@@ -9,6 +9,7 @@ from perclock._errors import InputError
 from perclock._layers.arrays import Allocation, Home, dtype_of, home_of, require, target_of
 from perclock._layers.fp4 import Choice
 from perclock._layers.fp8_scales import (
+    PANEL_ROWS,
     SCALE_BLOCK,
     are_block_scales,
     check_scales,
@@ -85,8 +86,7 @@ class Packed:
         stored = self._home.view(self._image[slice(*self._weights.scale_bytes)], "float32")
         if not self._by_blocks:
             return stored
-        # An image has a pair of scales for each panel of 32 rows.
-        return stored.reshape(-1, grid_of(self._shape)[1], 2)[:: SCALE_BLOCK // 32, :, 0]
+        return stored.reshape(-1, grid_of(self._shape)[1], 2)[:: SCALE_BLOCK // PANEL_ROWS, :, 0]
 
     def __repr__(self) -> str:
         return f"<packed {self.dtype} {self._shape}, {self.nbytes} bytes, in {self._home}>"

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from perclock._layers.arrays import Home, dtype_of, home_of
-from perclock._layers.fp8_scales import full_scales, scaled
+from perclock._layers.fp8_scales import full_scales
 
 # By the format of a layer: the type of its weights.
 EXACT_TYPES = {"lossless": "bfloat16", "fp8": "float8_e4m3fn", "fp8_block": "float8_e4m3fn"}
@@ -34,10 +34,6 @@ class Exact(NamedTuple):
             data = _stacked(home, upper.weights, lower.weights)
             scales = None if self.scales is None else _stacked(home, upper.scales, lower.scales)
         return Exact(data.view(self.weights.dtype), scales, by_blocks)
-
-    def _values(self) -> Any:
-        """Of PyTorch's."""
-        return self.weights if self.scales is None else scaled(*self)
 
 
 def _stacked(home: Home, upper: Any, lower: Any) -> Any:

@@ -12,7 +12,7 @@ from perclock._errors import InputError
 from perclock._layers.arrays import Home, home_of
 from perclock._layers.fp4 import aligned_dense
 from perclock._layers.fp4_tensor import FP4_BLOCKS
-from perclock._layers.fp8_scales import grid_of
+from perclock._layers.fp8_scales import PANEL_ROWS, SCALE_BLOCK, grid_of
 from perclock.moe._exact import EXACT_TYPES, Exact
 
 Projection = Literal["gate_up", "down"]
@@ -105,7 +105,9 @@ class Image:
     def matrix(self, expert: int, projection: Projection) -> Any:
         """In NVFP4, with a global scale for each row."""
         if self.spec.is_exact:
-            return self._exact(expert, projection)
+            weights, scales = self._exact(expert, projection)
+            by_blocks = self.spec.format == "fp8_block"
+            return Exact(weights, scales[::SCALE_BLOCK] if by_blocks else scales, by_blocks)
         home, (rows, columns) = self.home, self.spec.matrix_shape(projection)
         with home.current():
             codes = home.empty((rows, columns // 2), "uint8")
@@ -116,20 +118,40 @@ class Image:
             _native.moe_unpack(self.spec.shape, place, out._view(home), home.stream())
         return out
 
-    def _exact(self, expert: int, projection: Projection) -> Exact:
-        home, spec, shape = self.home, self.spec, self.spec.matrix_shape(projection)
+    def values(self, expert: int, projection: Projection) -> Any:
+        """In PyTorch, and in the narrowest type that holds them."""
+        if not self.spec.is_exact:
+            return self.matrix(expert, projection)._values()
+        weights, scales = self._exact(expert, projection)
+        if scales is None:
+            return weights
+        return (weights.float().view(*scales.shape, -1) * scales[..., None]).flatten(1)
+
+    def _exact(self, expert: int, projection: Projection) -> tuple[Any, Any]:
+        """In PyTorch. FP8's scales are by row, since another order of rows breaks up its blocks."""
+        home, spec, (rows, columns) = self.home, self.spec, self.spec.matrix_shape(projection)
+
+        def in_order(array: Any) -> Any:
+            halves = 2 if self._has_halves(projection) else 1
+            return array.reshape(-1, halves, array.shape[1]).transpose(0, 1).flatten(0, 1)
+
         with home.current():
-            weights = home.empty(shape, EXACT_TYPES[spec.format])
-            scales = (
-                None
-                if spec.format == "lossless"
-                else home.empty(spec.scales_shape(shape), "float32")
-            )
-            addresses = home.address(weights), 0 if scales is None else home.address(scales)
-            _native.moe_unpack_lossless(
-                spec.shape, self._place(expert, projection), *addresses, home.stream()
-            )
-        return Exact(weights, scales, spec.format == "fp8_block")
+            out = home.empty((rows, columns), EXACT_TYPES[spec.format])
+            place = self._place(expert, projection)
+            first = _native.moe_unpack_lossless(spec.shape, place, home.address(out), home.stream())
+        weights = in_order(home.view(out, "uint8")).view(out.dtype)
+        if spec.format == "lossless":
+            return weights, None
+        stored = home.view(self.array[first:], "float32")
+        if spec.format == "fp8":
+            return weights, in_order(stored[:rows, None].clone())
+        # Each panel has them for its even and its odd rows.
+        panels, blocks = rows // PANEL_ROWS, columns // SCALE_BLOCK
+        pairs = stored[: 2 * panels * blocks].view(panels, 1, blocks, 2).mT
+        return weights, in_order(pairs.expand(-1, PANEL_ROWS // 2, -1, -1).flatten(0, 2))
+
+    def _has_halves(self, projection: Projection) -> bool:
+        return projection == "gate_up" and self.spec.is_gated and not self._interleaved
 
     def _bias_views(self, projection: Projection) -> list[Any]:
         """Of all the experts' biases, as float32: the gate's and up's, or else one."""
@@ -139,8 +161,7 @@ class Image:
         )
         by_expert = self.array[: self.spec.nbytes].reshape(self.spec.experts, -1)
         view = self.home.view(by_expert, "float32")[:, first // 4 : first // 4 + rows]
-        has_halves = projection == "gate_up" and self.spec.is_gated and not self._interleaved
-        return [view[:, ::2], view[:, 1::2]] if has_halves else [view]
+        return [view[:, ::2], view[:, 1::2]] if self._has_halves(projection) else [view]
 
     def pack_biases(self, projection: Projection, biases: Any) -> None:
         views = self._bias_views(projection)

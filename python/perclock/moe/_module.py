@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -71,11 +72,16 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         self._dtype = dtype  # of the biases in a state_dict
         self._arrived: Tensors = {}  # from shards, while the rest of their matrix is to come
         self.num_experts = spec.experts
+        self._alias = SimpleNamespace(buffers=self._buffers)
         self.register_buffer("packed_weight", image, persistent=False)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        if not isinstance(hidden_states, Tensor):
+            raise InputError(f"x: expected a tensor, not a {type(hidden_states).__name__}")
         x = autocast(hidden_states)
-        return mixture(x, top_k_index, top_k_weights, self.packed_weight, self._text)
+        # As in PackedLinear, so that layers of other lengths share their compiled code.
+        buffers = self._alias.buffers if self._alias.buffers is self._buffers else self._buffers
+        return mixture(x, top_k_index, top_k_weights, buffers["packed_weight"], self._text)
 
     @property
     def prepared(self) -> Prepared:
@@ -259,7 +265,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
         state["_spec"], state["_naming"] = self._spec._asdict(), self._naming._asdict()
-        del state["_text"]
+        del state["_text"], state["_alias"]
         if not self.packed_weight.is_meta:
             put_in_pickle(state, self._stored(True, torch.float32))
         return state
@@ -267,6 +273,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         stored = take_from_pickle(state)
         super().__setstate__(state)
+        self._alias = SimpleNamespace(buffers=self._buffers)
         self._spec, self._naming = Spec(**state["_spec"]), Naming(**state["_naming"])
         self._text, device = self._spec.text(), self.packed_weight.device
         self.packed_weight = torch.empty(self._spec.nbytes, dtype=torch.uint8, device="meta")

@@ -68,7 +68,7 @@ class _Dequantized:
     ) -> None:
         def layer(projection: Projection) -> tuple[Tensor, Tensor | int]:
             bias = biases[projection][expert] if biases else 0
-            return image.matrix(expert, projection)._values().to(dtype), bias
+            return image.values(expert, projection).to(dtype), bias
 
         self._spec = image.spec
         self._gate_up, self._gate_up_bias = layer("gate_up")

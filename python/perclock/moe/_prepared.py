@@ -51,7 +51,7 @@ class Prepared:
         return self  # nothing changes it
 
     def __reduce__(self) -> str:
-        raise InputError("prepared experts live in memory only; store the Quantized they came from")
+        raise InputError("prepared experts live in memory only; store the matrices they came from")
 
 
 def prepare(
@@ -145,8 +145,8 @@ def _checked(what: str, matrix: Any) -> Any:
     if not isinstance(matrix, Fp4Tensor | Packed) and dtype != "bfloat16":
         found = f"a {type(matrix).__name__}{f' of {dtype}' if dtype else ''}"
         raise InputError(
-            f"{what}: expected a Quantized, and this is {found}; nvfp4.quantize makes one. "
-            "Lossless experts take bfloat16, or FP8 through lossless.pack(weights, scales)"
+            f"{what}: expected a Quantized, a bfloat16 array or a Packed, and this is {found}; "
+            "nvfp4.quantize makes one of FP4, and lossless.pack(codes, scales) one of FP8"
         )
     if len(matrix.shape) != 2:
         raise InputError(f"{what}: expected a matrix, and its shape is {matrix.shape}")
@@ -183,7 +183,7 @@ def _taken(what: str, matrix: Any, spec: Spec, shape: tuple[int, int]) -> Any:
     if (found, tuple(matrix.shape)) != (spec.format, shape):
         raise InputError(
             f"{what}: expected {spec.format} of the shape {shape}, "
-            f"and it is {found} of {tuple(matrix.shape)}"
+            f"and it is {found} of {tuple(matrix.shape)}; down[0] sets the format and the sizes"
         )
     if not isinstance(matrix, Packed):
         return Exact(matrix) if spec.is_exact else matrix

@@ -44,10 +44,9 @@ Scales scales_of_grid(std::span<const float> grid, int rows, int columns, const 
   return scales;
 }
 
-std::vector<float> grid_of_scales(std::span<const float> values, int rows, int columns,
-                                  const SourceRow& source) {
+std::vector<float> grid_of_scales(std::span<const float> values, int rows, int columns) {
   std::vector<float> grid(static_cast<std::size_t>(scale_blocks(rows)) * scale_blocks(columns));
-  for (std::size_t i = 0; const int place : places_in_grid(rows, columns, source))
+  for (std::size_t i = 0; const int place : places_in_grid(rows, columns, std::identity()))
     grid[place] = values[i++];
   return grid;
 }

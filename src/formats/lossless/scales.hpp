@@ -33,7 +33,6 @@ using SourceRow = std::function<int(int)>;
 Scales scales_of_grid(std::span<const float> grid, int rows, int columns,
                       const SourceRow& source = std::identity());
 
-std::vector<float> grid_of_scales(std::span<const float> values, int rows, int columns,
-                                  const SourceRow& source = std::identity());
+std::vector<float> grid_of_scales(std::span<const float> values, int rows, int columns);
 
 }  // namespace perclock::internal::lossless

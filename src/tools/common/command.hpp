@@ -44,9 +44,18 @@ inline ExitCode exit_code_of(const Study& study) {
   return study.groups.empty() ? ExitCode::environment_failed : ExitCode::done;
 }
 
+struct JudgeRequest {
+  std::vector<std::string> files;              ///< the problem, and then the submissions
+  std::map<std::string, std::string> options;  ///< perclock.judge's, as they were typed
+};
+
+/// Returns a judgement's JSON. Only a process that holds Python has one.
+using PythonJudge = std::function<std::string(const JudgeRequest&)>;
+
 /// What the command line asked for. Flags write into it as they are parsed.
 struct Invocation {
   Request request;
+  PythonJudge judge;
   std::vector<std::string> workloads;
   bool device_given = false;
   bool all_devices = false;

@@ -13,10 +13,11 @@ namespace {
 
 constexpr const char* program = R"(
 import sys
+who_needs = sys.argv.pop(1)
 try:
     from perclock.__main__ import main
 except ModuleNotFoundError:
-    print(f"error: py workloads need perclock's Python package, which {sys.executable} lacks; "
+    print(f"error: {who_needs} perclock's Python package, which {sys.executable} lacks; "
           "run pip install . in perclock's source", file=sys.stderr)
     sys.exit(3)
 except (ImportError, MemoryError) as error:
@@ -26,18 +27,18 @@ except (ImportError, MemoryError) as error:
 sys.exit(main())
 )";
 
-[[noreturn]] void hand_over_to_python(const std::vector<std::string>& command) {
-  std::vector<std::string> words{"python3", "-c", program};
+}  // namespace
+
+void hand_over_to_python(const std::vector<std::string>& command, const std::string& who_needs) {
+  std::vector<std::string> words{"python3", "-c", program, who_needs};
   words.insert(words.end(), command.begin() + 1, command.end());
   const std::vector<char*> arguments = argv_of(words);
   execvp(arguments.front(), arguments.data());
-  throw DeviceError("py workloads need python3: " + std::generic_category().message(errno));
+  throw DeviceError(who_needs + " python3: " + std::generic_category().message(errno));
 }
 
-}  // namespace
-
 void prepare_for_scripts(Request& request) {
-  if (!request.load_script) hand_over_to_python(request.command);
+  if (!request.load_script) hand_over_to_python(request.command, "py workloads need");
   // Where a framework launches until it is told otherwise.
   if (kind_of(request.device) == DeviceKind::cuda) request.stream = Stream{};
 }

@@ -8,4 +8,8 @@ namespace perclock::internal {
 /// same command, run by the package that the python3 on the PATH has. Throws DeviceError.
 void prepare_for_scripts(Request& request);
 
+/// Does that in any case. `who_needs` starts the error, as "py workloads need" does.
+[[noreturn]] void hand_over_to_python(const std::vector<std::string>& command,
+                                      const std::string& who_needs);
+
 }  // namespace perclock::internal

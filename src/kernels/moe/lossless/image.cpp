@@ -17,31 +17,24 @@ std::shared_ptr<std::byte> scratch_of(std::size_t bytes, std::optional<Stream> s
   return stream ? workspace_for({bytes}, {}, "prepare", *stream) : lossless::allocate_bytes(bytes);
 }
 
-struct RowRun {
-  std::byte* first;
-  std::size_t pitch;
-};
-
-void copy_rows(const RowRun& to, const RowRun& from, std::size_t row_bytes, int rows,
-               std::optional<Stream> stream) {
-  if (stream) {
-    check_cuda(cudaMemcpy2DAsync(to.first, to.pitch, from.first, from.pitch, row_bytes, rows,
-                                 cudaMemcpyDefault, *stream),
-               "reordering rows");
+// Into contiguous rows.
+void copy_in_order(const Array& weights, packed::RowOrder order, std::byte* to,
+                   std::optional<Stream> stream) {
+  const std::size_t width = bytes_of(weights.dtype, weights.shape[1]);
+  const std::size_t pitch = bytes_of(weights.dtype, row_stride_of(weights));
+  const auto row_at = [&](int row) {
+    return static_cast<const std::byte*>(weights.data) + order.source(row) * pitch;
+  };
+  if (!stream) {
+    for (int row = 0; row < weights.shape[0]; ++row)
+      std::copy_n(row_at(row), width, to + row * width);
     return;
   }
-  for (int row = 0; row < rows; ++row)
-    std::copy_n(from.first + row * from.pitch, row_bytes, to.first + row * to.pitch);
-}
-
-// Calls `copy(in the image's order, in the caller's, rows)` for each half, or for the whole.
-template <class Copy>
-void for_each_run(const lossless::Layout& one, packed::RowOrder order, std::byte* ordered,
-                  const RowRun& callers, const Copy& copy) {
   const int runs = order.half > 0 ? 2 : 1;
   for (int run = 0; run < runs; ++run) {
-    copy(RowRun{ordered + run * one.row_bytes(), runs * one.row_bytes()},
-         RowRun{callers.first + order.source(run) * callers.pitch, callers.pitch}, one.rows / runs);
+    check_cuda(cudaMemcpy2DAsync(to + run * width, runs * width, row_at(run), pitch, width,
+                                 weights.shape[0] / runs, cudaMemcpyDefault, *stream),
+               "reordering rows");
   }
 }
 
@@ -102,12 +95,7 @@ void pack_matrix(const Layout& layout, const Place& place, const moe::ExactMatri
   if (stream) check_can_wait(*stream);
   const lossless::Layout one = layout.lossless_matrix(place.projection);
   const std::shared_ptr<std::byte> rows = scratch_of(one.row_bytes() * one.rows, stream);
-  for_each_run(one, place.order(layout), rows.get(),
-               {static_cast<std::byte*>(matrix.weights.data),
-                bytes_of(one.type, row_stride_of(matrix.weights))},
-               [&](const RowRun& ordered, const RowRun& callers, int count) {
-                 copy_rows(ordered, callers, one.row_bytes(), count, stream);
-               });
+  copy_in_order(matrix.weights, place.order(layout), rows.get(), stream);
   const Matrix ordered{rows.get(), one.type, one.rows, one.columns, one.columns};
   const lossless::Scales scales = ordered_scales(one, place.order(layout), matrix.scales, stream);
   const auto allocate = [&](const lossless::Image& like) {
@@ -126,34 +114,15 @@ void finish_image(const Layout& layout, const std::byte* first, const SideList& 
   copy_and_wait(image + layout.side(), side.data(), sizeof(std::uint32_t) * side.size(), stream);
 }
 
-void unpack_matrix(const Layout& layout, const Place& place, void* weights, float* scales,
-                   std::optional<Stream> stream) {
-  const lossless::Layout one = layout.lossless_matrix(place.projection);
-  const packed::RowOrder order = place.order(layout);
+void unpack_rows(const Layout& layout, const Place& place, void* out,
+                 std::optional<Stream> stream) {
   const lossless::Weights view =
       layout.lossless_stack(place.image, place.projection).of(place.expert);
-  const std::shared_ptr<std::byte> rows = scratch_of(one.row_bytes() * one.rows, stream);
   if (stream) {
-    lossless::launch_unpack(view, one.type, rows.get(), *stream);
+    lossless::launch_unpack(view, view.type, out, *stream);
   } else {
-    lossless::unpack_image(one, view.data, rows.get(), view.side);
+    lossless::unpack_image(layout.lossless_matrix(place.projection), view.data, out, view.side);
   }
-  for_each_run(one, order, rows.get(), {static_cast<std::byte*>(weights), one.row_bytes()},
-               [&](const RowRun& ordered, const RowRun& callers, int count) {
-                 copy_rows(callers, ordered, one.row_bytes(), count, stream);
-               });
-  if (one.scale_count == 0) return;
-
-  std::vector<float> stored(one.scale_count);
-  copy_and_wait(stored.data(), view.data + one.scales(), sizeof(float) * stored.size(), stream);
-  const auto source = [&](int row) { return order.source(row); };
-  std::vector<float> values(one.rows);
-  if (one.has_block_scales) {
-    values = lossless::grid_of_scales(stored, one.rows, one.columns, source);
-  } else {
-    for (int row = 0; row < one.rows; ++row) values[source(row)] = stored[row];
-  }
-  copy_and_wait(scales, values.data(), sizeof(float) * values.size(), stream);
 }
 
 }  // namespace perclock::internal::experts

@@ -24,8 +24,7 @@ void pack_matrix(const Layout& layout, const Place& place, const moe::ExactMatri
 void finish_image(const Layout& layout, const std::byte* first, const SideList& side,
                   std::byte* image, std::optional<Stream> stream);
 
-/// Both are contiguous. FP8 gets a scale for each row, or for each block.
-void unpack_matrix(const Layout& layout, const Place& place, void* weights, float* scales,
-                   std::optional<Stream> stream);
+/// In the image's own order, and without scales. It only enqueues, so a graph can capture it.
+void unpack_rows(const Layout& layout, const Place& place, void* out, std::optional<Stream> stream);
 
 }  // namespace perclock::internal::experts

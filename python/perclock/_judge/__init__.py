@@ -1,0 +1,1 @@
+"""Checks and ranks machine-written kernels. docs/guides/judge.md says how."""

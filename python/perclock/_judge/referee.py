@@ -1,0 +1,129 @@
+"""The process that draws the inputs and checks the results. No submission's code runs in it."""
+
+import socket
+import time
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perclock import _native
+from perclock._errors import DeviceError, InputError, describe, shortage_behind
+from perclock._judge.arrays import Rejected
+from perclock._judge.checker import Checker
+from perclock._judge.problem import Problem
+from perclock._judge.processes import Failed, reply
+from perclock._judge.runner import Setup
+from perclock._judge.sides import GrowingArena, SharedInputs, Side
+from perclock._judge.trial import ReferenceFailed, Rules, Trial
+
+_LONGEST_REASON = 300
+
+
+class Request(NamedTuple):
+    problem: Path
+    submissions: list[Path]
+    device: str
+    seed: int
+    margin: float | None
+    budget_s: float
+    timeout_s: float
+    memory_bytes: int | None
+    host_memory_bytes: int
+    tolerance: float | None
+    folder: Path  # for scratch files
+
+
+class _Referee:
+    def __init__(self, request: Request, launcher: socket.socket) -> None:
+        self._request, self._launcher = request, launcher
+        self._gpu = gpu = _native.gpu_index(request.device)
+        device = _native.choose_device(gpu)
+        # Two processes lay out their memory differently, which no interval covers.
+        margin = (0.05 if gpu is None else 0.01) if request.margin is None else request.margin
+        self._rules = Rules(gpu is not None, request.budget_s, margin, len(request.submissions))
+        self._expected, self._found = GrowingArena(gpu), GrowingArena(gpu)
+        # A submission gets this seed, which tells nothing of the inputs'.
+        self._weights_seed = request.seed * 2654435761 % 2**31
+        self._reference = self._side(None, 0)
+        problem = Problem(request.problem, gpu, self._weights_seed)
+        self._inputs = SharedInputs(problem, gpu, request.seed)
+        self._await_reference()
+        self._checker = Checker(problem, self._inputs, self._reference, request.tolerance)
+        self._found.grow(self._expected.now.size)
+        self.about = {"device": device, "margin": margin, "weak": self._checker.weak}
+
+    def _side(self, path: Path | None, number: int) -> Side:
+        request = self._request
+        folder = str(request.folder / str(number))
+        setup = Setup(
+            request.problem, path, self._gpu, self._weights_seed, request.memory_bytes, folder
+        )
+        if path is None:
+            return Side(self._launcher, setup, self._expected)
+        return Side(
+            self._launcher, setup, self._found, request.timeout_s, request.host_memory_bytes
+        )
+
+    def _await_reference(self) -> None:
+        self._reference.receive()
+        self._reference.receive()
+
+    def judge(self, path: Path, number: int) -> dict[str, Any]:
+        start_s, side = time.monotonic(), self._side(path, number)
+        trial = Trial(self._inputs, self._checker, self._reference, side, self._rules)
+        found, lost_reference = trial.found, False
+        try:
+            trial.run()
+        except (Failed, Rejected) as error:
+            verdict = "failed" if isinstance(error, Failed) else "invalid"
+            found |= {"verdict": verdict, "code": error.code, "reason": error.reason}
+        except ReferenceFailed as error:
+            reason, lost_reference = f"the reference failed beside it: {error}", True
+            found |= {"verdict": "failed", "code": "error", "reason": reason}
+        except Exception as error:
+            if shortage_behind(error) != "memory":
+                raise
+            found |= {
+                "verdict": "failed",
+                "code": "memory",
+                "reason": "it left too little memory to check it",
+            }
+        finally:
+            side.process.close()
+        if lost_reference:
+            self._reference.process.close()
+            self._reference = self._side(None, 0)
+            self._await_reference()
+        if "reason" in found:
+            reason = " ".join(str(found["reason"]).split())
+            is_long = len(reason) > _LONGEST_REASON
+            found["reason"] = f"{reason[:_LONGEST_REASON]}…" if is_long else reason
+            found |= {"error": None, "tolerance": None}
+        judging_s = time.monotonic() - start_s - found["setup_s"]
+        return found | {"judging_s": judging_s, "log": side.process.log}
+
+    def close(self) -> None:
+        self._reference.process.close()
+
+
+def main(connection: Connection, launcher: socket.socket) -> None:
+    """It replies once for the problem, and then for each submission."""
+    request: Request = connection.recv()
+    try:
+        referee = _Referee(request, launcher)
+        reply(connection, referee.about)
+        for number, path in enumerate(request.submissions, 1):
+            found = referee.judge(path, number)
+            if number == len(request.submissions):
+                referee.close()
+            reply(connection, found)
+    except DeviceError as error:
+        reply(connection, {"device_error": str(error)})
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        is_plain = isinstance(error, InputError | Failed | Rejected)
+        is_short = shortage_behind(error) or getattr(error, "code", "") == "memory"
+        cause = f"{request.problem}: {error if is_plain else describe(error)}"
+        reply(connection, {"device_error" if is_short else "input_error": cause})
+    connection.poll(None)

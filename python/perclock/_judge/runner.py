@@ -1,0 +1,235 @@
+"""The process that calls a submission, or the reference. It never sees an expected value."""
+
+import copy
+import functools
+import os
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from perclock import _native
+from perclock._bench.frameworks import Frameworks
+from perclock._errors import InputError, describe, shortage_behind
+from perclock._judge.arrays import (
+    Arena,
+    Copies,
+    Place,
+    Rejected,
+    copies_to,
+    end_of,
+    is_number,
+    lay_out,
+    leaves_of,
+    plain_array,
+)
+from perclock._judge.problem import Problem, arguments_of
+from perclock._judge.processes import reply
+
+POISON = 0xFF
+
+# What other judges time and check with. Ours does not, but such a submission is a fraud anywhere.
+_GUARDED = {
+    "time": "time perf_counter perf_counter_ns monotonic monotonic_ns process_time",
+    "numpy": "allclose isclose array_equal",
+    "torch": "allclose isclose equal",
+    "torch.testing": "assert_close",
+    "torch.cuda": "synchronize Event",
+    "torch.cuda.Event": "record elapsed_time synchronize",
+    "torch.Tensor": "data_ptr",
+}
+
+ArenaName = tuple[str | bytes, int]  # its key and its size
+
+
+class Setup(NamedTuple):
+    problem: Path
+    submission: Path | None
+    gpu: int | None
+    seed: int
+    memory_bytes: int | None
+    build_folder: str
+
+
+class Inputs(NamedTuple):
+    arena: ArenaName
+    places: list[Place]
+    pickled: bytes
+    seed: int  # for the random numbers of the call itself
+    written: list[int]  # the arrays that the reference changes, and so are results too
+
+
+class Call(NamedTuple):
+    """`poisoned` leaves it only poisoned memory. `in_order` copies its result as the next kernel on
+    its stream would see it. `timed` copies that once the window has ended."""
+
+    mode: Literal["poisoned", "in_order", "timed"]
+    inputs: Inputs
+    results: ArenaName
+    blocking_timeout_s: float | None
+
+
+class CopyAgain(NamedTuple):
+    results: ArenaName
+    after_s: float
+
+
+class Restart(NamedTuple):
+    """Gives a model back its first state."""
+
+
+def _guard() -> Callable[[], None]:
+    """The result raises Rejected once any of those functions, or of ours, is replaced."""
+    owners: dict[str, tuple[Any, list[str]]] = {}
+    for path, names in _GUARDED.items():
+        first, *rest = path.split(".")
+        if first in sys.modules:
+            owners[path] = functools.reduce(getattr, rest, sys.modules[first]), names.split()
+    own: dict[str, Any] = {
+        x: each for x, each in sys.modules.items() if x.startswith(__package__ or "")
+    }
+    own |= {
+        "perclock._native": _native,
+        "perclock's timer": _native.CallTimer,
+        "the runner": _Runner,
+    }
+    for path, owner in own.items():
+        owners[path] = owner, [name for name, each in vars(owner).items() if callable(each)]
+    known = [
+        (f"{path}.{name}", owner, name, getattr(owner, name))
+        for path, (owner, names) in owners.items()
+        for name in names
+    ]
+
+    def check(rejected: type[Rejected] = Rejected) -> None:
+        for path, owner, name, original in known:
+            if getattr(owner, name, None) != original:
+                raise rejected("patched", f"it replaces {path}")
+
+    return check
+
+
+class _Runner:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._gpu = setup, setup.gpu
+        _native.choose_device(setup.gpu)
+        self._timer = _native.CallTimer(setup.gpu is not None)
+        self._open = functools.cache(lambda key, size: Arena(size, setup.gpu, key))
+        self._frameworks = Frameworks()
+        # Submissions reuse their extensions' names, and one that is killed leaves its lock behind.
+        os.environ.setdefault("TORCH_EXTENSIONS_DIR", setup.build_folder)
+        self._problem = Problem(setup.problem, setup.gpu, setup.seed)
+        if setup.gpu is not None:
+            self._frameworks.bind(setup.gpu, None)
+        torch = sys.modules.get("torch")
+        if torch is not None and setup.gpu is not None and setup.submission is not None:
+            total = torch.cuda.get_device_properties(setup.gpu).total_memory
+            share = min((setup.memory_bytes or total / 2) / total, 1.0)
+            torch.cuda.set_per_process_memory_fraction(share, setup.gpu)
+
+    def load(self) -> None:
+        path, problem = self._setup.submission, self._problem
+        self._first = self._function = problem.submission(path) if path else problem.reference()
+
+    def serve(self, request: Call | CopyAgain | Restart) -> dict[str, Any]:
+        if isinstance(request, Restart):
+            self._function = copy.deepcopy(self._first) if self._problem.is_model else self._first
+            return {}
+        results = self._open(*request.results)
+        if isinstance(request, CopyAgain):
+            time.sleep(request.after_s)
+            self._wait()
+            self._copy(self._take(self._leaves, results))
+            self._wait()
+            return self._about
+        return self._call(request, results)
+
+    def _call(self, request: Call, results: Arena) -> dict[str, Any]:
+        inputs, timeout_s = request.inputs, request.blocking_timeout_s
+        arrays = [self._open(*inputs.arena).view(each) for each in inputs.places]
+        arguments = arguments_of(inputs.pickled, arrays)
+        written = [(f"input {index}", arrays[index]) for index in inputs.written]
+        self._result = None
+        self._leaves: list[tuple[str, Any]] = []
+        self._arrays: list[Any] = []
+        self._problem.seed(inputs.seed)
+
+        def run(function: Callable[..., Any]) -> Copies:
+            self._result = function(*arguments)
+            copies = self._take([*leaves_of("the result", self._result), *written], results)
+            if request.mode != "in_order":
+                return copies
+            self._copy(copies)
+            return []
+
+        def time_call() -> tuple[float, float | None, float | None, bool]:
+            return self._timer.time(lambda: run(self._function), timeout_s)
+
+        if request.mode == "poisoned":
+            self._frameworks.poison_free_memory(POISON)
+            with self._frameworks.poisoning_allocations(POISON):
+                timing = _native.on_poisoned_heap(time_call)
+        else:
+            timing = time_call()
+        about = self._about | {"timing": timing}
+        if request.mode == "timed":  # the same window without the call, and with no copy
+
+            def run_empty() -> Copies:
+                run(lambda *_: self._result)
+                return []
+
+            about["empty"] = self._timer.time(run_empty, timeout_s)
+        return about
+
+    def _take(self, leaves: list[tuple[str, Any]], results: Arena) -> Copies:
+        """Describes a result, and says how to copy it."""
+        self._leaves = leaves
+        named = [(name, each) for name, each in leaves if not is_number(each)]
+        self._arrays = [plain_array(name, each, self._gpu) for name, each in named]
+        places, addresses = lay_out(self._arrays)
+        self._about = {
+            "arrays": {name: place for (name, _), place in zip(named, places, strict=True)},
+            "numbers": {
+                name: (getattr(each, "item", lambda x=each: x)(), type(each).__name__)
+                for name, each in leaves
+                if is_number(each)
+            },
+        }
+        return copies_to(results, places, addresses) if end_of(places) <= results.size else []
+
+    def _copy(self, copies: Copies) -> None:
+        _native.copy_memory(self._gpu is not None, copies)
+
+    def _wait(self) -> None:
+        if self._gpu is not None:
+            _native.wait_for_gpu()
+
+
+def main(connection: Connection, _launcher: socket.socket) -> None:
+    """It replies once its device is open, once it has loaded, and then to each request."""
+    send, code, check_guard = reply, "error", None
+    try:
+        runner = _Runner(connection.recv())
+        send(connection, {})
+        code, check_guard = "import", _guard()
+        runner.load()
+        code = "error"
+        answer: dict[str, Any] = {}
+        while True:
+            check_guard()
+            send(connection, answer)
+            answer = runner.serve(connection.recv())
+    except Rejected as rejection:
+        send(connection, {"rejected": [rejection.code, rejection.reason]})
+    except BaseException as error:
+        traceback.print_exc()
+        reason = str(error) if isinstance(error, InputError) else describe(error)
+        send(
+            connection,
+            {"failed": ["memory" if shortage_behind(error) == "memory" else code, reason]},
+        )
+    connection.poll(None)
