@@ -169,7 +169,7 @@ def test_bad_input_is_refused_by_name():
     smoothed = replace(down[1], pre_quant_scale=torch.ones(96))
     for cause, call in {
         "5 and 4 matrices": lambda: moe.prepare(gate_up, down[:4]),
-        "gate_up: expected a Quantized for each": lambda: moe.prepare([], []),
+        "gate_up: expected a Quantized or BF16 matrix for each": lambda: moe.prepare([], []),
         r"down\[0\]: expected a Quantized.*Tensor": lambda: moe.prepare(gate_up, layer.down),
         r"down\[1\]: expected nvfp4": lambda: moe.prepare(gate_up[:2], [down[0], other]),
         r"down\[1\]: it has a pre_quant": lambda: moe.prepare(gate_up[:2], [down[0], smoothed]),

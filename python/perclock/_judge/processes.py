@@ -5,6 +5,7 @@ own children once the requester hangs up. Requests are pickles, but replies are 
 submission cannot run code in the process that reads them.
 """
 
+import atexit
 import importlib
 import json
 import os
@@ -48,6 +49,14 @@ class _Start(NamedTuple):
 
 
 _launchers: dict[str, tuple["subprocess.Popen[bytes]", socket.socket]] = {}
+
+
+@atexit.register
+def _end_launchers() -> None:
+    for process, requests in _launchers.values():
+        requests.close()
+        process.kill()  # in a fork of its parent, this does nothing
+        process.wait()
 
 
 def launcher_with(preloads: str) -> socket.socket:
