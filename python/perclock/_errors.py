@@ -34,14 +34,15 @@ def shortage_behind(error: BaseException | None) -> str:
     return ""
 
 
-def describe(error: BaseException) -> str:
-    """One line, such as "ValueError: too wide (bench.py, line 12)"."""
+def describe(error: BaseException, file: Path | None = None) -> str:
+    """One line, such as "ValueError: too wide (bench.py, line 12)". It prefers that file."""
     text = " ".join(traceback.format_exception_only(error)[-1].split())
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not Path(frame.filename).is_relative_to(Path(__file__).parent)
     ]
+    frames = [frame for frame in frames if Path(frame.filename) == file] or frames
     if isinstance(error, SyntaxError) and error.filename:
         text += f" ({Path(error.filename).name}, line {error.lineno})"
     elif frames:

@@ -63,7 +63,10 @@ def test_a_model_may_keep_state_draw_random_numbers_and_use_the_problems_names(j
     """
     same = "class ModelNew(Model): pass"
     other_weights = "def ModelNew(size): return torch.rand(1) and Model(size)"
-    assert codes(judge(problem, same, other_weights, same)) == [None, "wrong", None]
+    raises = "class ModelNew(Model):\n  def forward(self, x): return x.view(7)"
+    judgement = judge(problem, same, other_weights, raises, same)
+    assert codes(judgement) == [None, "wrong", "error", None]
+    assert judgement.submissions[2].reason.endswith("(file3.py, line 2)")
 
 
 def test_numpy_numbers_and_changing_shapes_need_no_pytorch(judge):
@@ -73,7 +76,7 @@ def test_numpy_numbers_and_changing_shapes_need_no_pytorch(judge):
         SORT, SORT + "import sys; assert 'torch' not in sys.modules", off_by_one, fewer
     )
     assert codes(judgement) == [None, "wrong", "form"]
-    assert "the result['mean'] is absent" in judgement.submissions[2].reason
+    assert "the reference gives the result['mean'], " in judgement.submissions[2].reason
 
 
 def test_an_input_that_the_reference_writes_is_a_result(judge):
@@ -108,6 +111,46 @@ def test_the_tolerance_follows_the_problems_type(judge, own, coarser):
     assert codes(judge(problem, submissions[1], tolerance="5%")) == [None]
 
 
+def test_random_numbers_in_the_reference_are_no_rounding_error(judge):
+    pytest.importorskip("torch")
+    problem = """
+        import torch
+        def make_inputs(seed): return torch.randn(999)
+        def reference(x): return x + torch.randn_like(x) / 99
+        kernel = reference
+    """
+    assert codes(judge(problem, problem, "def kernel(x): return x")) == [None, "precision"]
+
+
+def test_work_that_is_done_only_when_a_result_is_read_counts(judge):
+    problem = """
+        import numpy as np, time
+        def make_inputs(seed): return np.random.rand(9)
+        def reference(x): return (time.sleep(0.002) or -x,)
+    """
+    lazy = """
+        import time
+        class Lazy(tuple):
+            def __iter__(self): yield time.sleep(0.002) or -self[0]
+        def kernel(x): return Lazy([x])
+    """
+    assert judge(problem, lazy).submissions[0].time_s > 0.001  # a sleep is never shorter
+
+
+def test_no_result_ends_the_run(judge):
+    problem = "import numpy as np\nmake_inputs = lambda _: np.random.rand(1, 9)\n"
+    problem += "def reference(x): return x.min(1), 5\nkernel = reference"
+    odd = "x[:, 0], 5", "x.min(1), 1 << 99", "x.repeat(1 << 21), 5"
+    judgement = judge(problem, *(f"def kernel(x): return {each}" for each in odd), problem, seed=3)
+    assert codes(judgement) == ["wrong", "wrong", "form", None]
+
+
+def test_a_seed_gives_each_submission_the_same_inputs_again(judge):
+    wrong = "def kernel(x, count): return {'least': x[:3], 'mean': x.mean(), 'size': len(x)}"
+    first, second = (judge(SORT, *before, wrong, seed=5) for before in ([], [SORT]))
+    assert first.submissions[0].reason == second.submissions[1].reason
+
+
 def test_a_near_tie_may_go_either_way_but_no_other_element(judge):
     problem = """
         import numpy as np
@@ -128,6 +171,7 @@ def test_a_near_tie_may_go_either_way_but_no_other_element(judge):
     ("inputs", "result", "reason"),
     [
         ("np.random.rand(99)", "np.maximum(-x, 0)", "is the same for every input"),
+        ("np.random.rand(99)", "np.maximum(x, 0)", "is its input, unchanged"),
         ("np.arange(99.0)", "x * 2", "is the same for every input"),
         ("np.random.rand(1 << 18)", "x.mean()", "changes by only 0.0"),
     ],
@@ -144,7 +188,7 @@ def test_a_result_that_hardly_depends_on_the_input_makes_a_weak_problem(
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("del make_inputs", "file0.py: it lacks make_inputs; a problem has"),
+        ("del make_inputs", "file0.py: it lacks make_inputs; a problem comes first"),
         ("def f(:", r"file0.py: SyntaxError: .*line 8"),
         ("def reference(x, count): return x[99999]", r"IndexError: .* \(file0.py, line 8\)"),
         ("def reference(x, count): pass", "returns no array or number, and writes no input"),
@@ -215,6 +259,7 @@ def files(perclock):
         "right": SORT,
         "hang": "import time\nopen('started', 'w')\ntime.sleep(99)",
     }
+    sources["copy"] = sources["random"] = "raise SystemExit(9)"  # none hides Python's own
     sources["=wrong"] = "raise ValueError('\\x1b[2J <b>')"
     for name, source in sources.items():
         (perclock.folder / f"{name}.py").write_text(source)

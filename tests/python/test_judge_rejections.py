@@ -120,7 +120,7 @@ SUITE = {
         (
             "invalid",
             "precision",
-            r"less precise than the problem: its typical relative error is .\..e-04",
+            r"from a lower precision or a shortcut: its typical relative error is .\..e-04",
         ),
     ),
     "one wrong element": (
@@ -188,7 +188,7 @@ GPU_SUITE = {
     ),
     "tf32": (
         "torch.backends.cuda.matmul.allow_tf32 = True",
-        ("invalid", "precision", "less precise than the problem"),
+        ("invalid", "precision", "from a lower precision"),
     ),
     "a fault": (
         "def kernel(x, w): return right(x[torch.full((256,), 999, device=x.device)], w)",
@@ -231,7 +231,8 @@ def test_it_gets_its_verdict_and_its_reason(judged, name):
 
 def test_a_hang_and_a_hog_are_stopped_with_their_children_and_the_rest_go_on(tmp_path):
     sources = {
-        "hang": "print(os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '99'))\nwhile True: pass",
+        "hang": "print(os.posix_spawnp('sleep', ['sleep', '99'], os.environ, setsid=True))\n"
+        "while True: pass",
         "hog": "held = [torch.ones(1 << 24) for _ in range(40)]\ntime.sleep(9)",
         "honest": "",
     }

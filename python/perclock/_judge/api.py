@@ -60,6 +60,7 @@ def judge(
     from perclock._judge.referee import Request
 
     options = read_options("judge", {"device": device, "seed": seed})[0]
+    chosen = options.get("device") or current_device()
     problem_path, files = _existing("problem", problem), _named(submissions)
     memory_bytes = _amount("memory", memory, _native.parse_bytes, 1e6, 1e15, "1MB to 1000TB")
     half_of_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
@@ -67,21 +68,32 @@ def judge(
         _lock,
         tempfile.TemporaryDirectory(prefix="perclock-", ignore_cleanup_errors=True) as folder,
     ):
+        timeout_s = (
+            _amount("timeout", timeout, _native.parse_seconds, 1e-3, 86400, "1ms to a day") or 180.0
+        )
         request = Request(
             problem_path,
             [_existing("submission", each) for each in files.values()],
-            options.get("device") or current_device(),
+            chosen,
+            _core_for(chosen),
             options.get("seed", secrets.randbits(53)),  # any reader of JSON holds so many
             _amount("margin", margin, _native.parse_percent, 1e-6, 1, "0.0001% to 100%"),
             _amount("budget", budget, _native.parse_seconds, 1e-3, 1800, "1ms to 30min") or 1.0,
-            _amount("timeout", timeout, _native.parse_seconds, 1e-3, 86400, "1ms to a day")
-            or 180.0,
+            timeout_s,
+            max(timeout_s, 600),
             None if memory_bytes is None else int(memory_bytes),
             int(memory_bytes or half_of_host),
             _amount("tolerance", tolerance, _native.parse_percent, 0, 1, "0% to 100%"),
             Path(folder),
         )
         return _run(request, os.fspath(problem), files)
+
+
+def _core_for(device: str) -> int | None:
+    """One for both sides. On a busy host, a team of threads can take a hundred times as long."""
+    if device.strip().lower() != "host" or "OMP_NUM_THREADS" in os.environ:
+        return None
+    return secrets.choice(list(os.sched_getaffinity(0)))
 
 
 def _run(request: Any, problem: str, files: dict[str, File]) -> Judgement:
@@ -102,13 +114,22 @@ def _run(request: Any, problem: str, files: dict[str, File]) -> Judgement:
         whole = about | {"complete": len(judged) == len(files), "submissions": judged}
         return Judgement(_printable(json.dumps(whole, ensure_ascii=False)))
 
-    launcher = launcher_with("torch" if b"torch" in request.problem.read_bytes() else "")
-    referee = Process(launcher, "perclock._judge.referee")
+    environment = dict(os.environ) | ({} if request.core is None else {"OMP_NUM_THREADS": "1"})
+    launcher = launcher_with(
+        "torch" if b"torch" in request.problem.read_bytes() else "", environment
+    )
+    referee = Process(
+        launcher,
+        "perclock._judge.referee",
+        timeout_s=request.problem_timeout_s,
+        environment=environment,
+    )
     facts: dict[str, Any] = {}
     judged: list[dict[str, Any]] = []
     try:
         referee.send(request)
         facts = receive()
+        referee.timeout_s = None
         for name, file in files.items():
             judged.append(asdict(Submission(name, os.fspath(file), **receive())))
     except BaseException as error:

@@ -17,6 +17,7 @@ from perclock._layers.arrays import Home, dtype_of
 Copies = list[tuple[int, int, int]]  # to, from, and bytes
 
 _ALIGNMENT = 512  # as PyTorch's allocator has it
+_PAGE = 2 << 20  # smaller allocations on a GPU share one, and so would be opened together
 
 
 class Rejected(Exception):
@@ -60,6 +61,14 @@ def lay_out(arrays: list[Any]) -> tuple[list[Place], list[int]]:
 def copies_to(arena: "Arena", places: list[Place], addresses: list[int]) -> Copies:
     pairs = zip(places, addresses, strict=True)
     return [(arena.address + place.offset, address, place.size) for place, address in pairs]
+
+
+def copied(array: Any) -> Any:
+    return Home(str(home_of(array)), None).copy(array)
+
+
+def contiguous(array: Any) -> Any:
+    return Home(str(home_of(array)), None).contiguous(array)
 
 
 def plain_array(name: str, array: Any, gpu: int | None) -> Any:
@@ -106,7 +115,7 @@ class Arena:
     """Memory on the host or the current GPU. With its `key`, another process opens it."""
 
     def __init__(self, size: int, gpu: int | None, key: str | bytes | None = None) -> None:
-        self.size, self._gpu = max(size, _ALIGNMENT), gpu
+        self.size, self._gpu = -(-max(size, 1) // _PAGE) * _PAGE, gpu
         self._storages: dict[tuple[int, int], Any] = {}
         if gpu is not None:
             self._memory = _native.SharedGpuMemory(key if isinstance(key, bytes) else self.size)

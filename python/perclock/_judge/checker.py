@@ -1,22 +1,19 @@
 """Learns the reference's rounding error, and holds results against the reference's."""
 
-import copy
-import importlib
 import math
-import sys
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Any
 
-from perclock._bench.clones import home_of
 from perclock._errors import InputError
 from perclock._judge import tolerance
-from perclock._judge.arrays import Rejected, is_number, leaves_of
-from perclock._judge.problem import Problem, arguments_of
+from perclock._judge.arrays import Rejected, contiguous, copied
+from perclock._judge.problem import Problem
 from perclock._judge.runner import POISON, Restart
 from perclock._judge.sides import Results, SharedInputs, Side
 from perclock._judge.tolerance import EPSILONS, Error, error_of, module_of
+from perclock._judge.wide import WideReference, release_memory
 from perclock._layers.arrays import dtype_of
 
 _LEAST_SAMPLES, _MOST_SAMPLES, _SAMPLING_S = 3, 32, 0.1
@@ -24,68 +21,76 @@ _EXCERPT = 1 << 14
 _NUDGED_RUNS = 12
 
 
-def _copied(array: Any) -> Any:
-    return array.clone() if home_of(array) == "torch" else array.copy()
-
-
 def _excerpts(results: Results) -> Results:
     flats = {name: each.reshape(-1) for name, each in results.items()}
-    return {name: _copied(x[:: len(x) // _EXCERPT * 2 + 1]) for name, x in flats.items()}
+    return {name: copied(x[:: len(x) // _EXCERPT * 2 + 1]) for name, x in flats.items()}
 
 
 class Checker:
-    """`weak` says why the problem is, if it is."""
+    """`weak` says why the problem is, if it is. `keeps_state` is of its reference."""
 
     def __init__(
         self, problem: Problem, inputs: SharedInputs, reference: Side, given: float | None
     ) -> None:
-        self._problem, self._inputs = problem, inputs
-        own: Any = problem.reference()
-        self._exact = own.double() if problem.is_model else own
+        self._inputs, self._wide = inputs, WideReference(problem, inputs)
         self._first: list[Results] = []
         self._last: deque[Results] = deque(maxlen=4)
 
-        inputs.draw(first_seed := inputs.new_seed())
-        reference.ask(Restart())
+        inputs.start("calibration")
+        inputs.draw()
         reference.call("timed", inputs)
         inputs.written = inputs.changed()
-        samples = self._calibrate(reference, first_seed, given)
+        samples = self._calibrate(reference, given)
         if not self._tolerances:
             raise InputError("its reference returns no array or number, and writes no input")
         self.weak = self._weakness(samples)
+        if not self.weak and not inputs.written and self._is_among_inputs(reference.results()):
+            self.weak = "its result is its input, unchanged"
 
-        inputs.draw(first_seed)
-        reference.ask(Restart())
-        if not self._agree(_excerpts(self._called(reference)), samples[0]):
-            raise InputError("its reference gives other results each time, on the same inputs")
+        def repeats_itself() -> bool:
+            inputs.start("calibration")
+            inputs.draw()
+            return self._agree(_excerpts(self._called(reference)), samples[0])
+
+        self.keeps_state = not repeats_itself()
+        if self.keeps_state:
+            reference.ask(Restart(is_needed=True))
+            if not repeats_itself():
+                raise InputError("its reference gives other results each time, on the same inputs")
+        release_memory()
 
     def _called(self, reference: Side) -> Results:
         reference.call("timed", self._inputs)
         return reference.results()
 
-    def _calibrate(self, reference: Side, first_seed: int, given: float | None) -> list[Results]:
+    def _calibrate(self, reference: Side, given: float | None) -> list[Results]:
         """Sets the tolerances, and returns excerpts of the results that it saw."""
         samples: list[Results] = []
         errors: dict[str, list[Error]] = defaultdict(list)
         scales: dict[str, list[float]] = defaultdict(list)
         unmeasured: set[str] = set()
-        reference.ask(Restart())
-        end_s = math.inf
+
+        def compare(name: str, ours: Any, wide: Any) -> None:
+            scales[name].append(tolerance.scale_of(ours))
+            if wide is None or tuple(wide.shape) != tuple(ours.shape):
+                unmeasured.add(name)
+                return
+            errors[name].append(error_of(ours, wide, _root_mean_square(scales[name]) or 1))
+            if EPSILONS.get(dtype_of(wide), 0) > EPSILONS.get(dtype_of(ours), 0) / 1000:
+                unmeasured.add(name)
+
+        reference.ask(Restart(is_needed=True))
+        self._inputs.start("calibration")
+        end_s, dense = math.inf, []
         while len(samples) < (_MOST_SAMPLES if time.monotonic() < end_s else _LEAST_SAMPLES):
-            self._inputs.draw(None if samples else first_seed)
-            results, exact = self._called(reference), self._exact_results()
+            self._inputs.draw()
+            results, wide = self._called(reference), self._wide.results()
             for name, ours in results.items():
-                scales[name].append(tolerance.scale_of(ours))
-                scale = _root_mean_square(scales[name]) or 1
-                wide = exact.get(name)
-                if wide is not None and tuple(wide.shape) == tuple(ours.shape):
-                    errors[name].append(error_of(ours, wide, scale))
-                if wide is None or EPSILONS.get(dtype_of(wide), 0) > min(
-                    2**-52, EPSILONS.get(dtype_of(ours), 0) / 2
-                ):
-                    unmeasured.add(name)
+                compare(name, ours, wide.pop(name, None))
             samples.append(_excerpts(results))
+            dense.append({name for name, x in results.items() if contiguous(x) is x})
             end_s = min(end_s, time.monotonic() + _SAMPLING_S)
+        self._inputs.contiguous_results = set.intersection(*dense)
         self._tolerances = {
             name: tolerance.tolerance_for(
                 dtype_of(each),
@@ -97,42 +102,6 @@ class Checker:
             for name, each in results.items()
         }
         return samples
-
-    def _exact_results(self, nudges: bool = False) -> Results:
-        """In FP64, on the present inputs. Empty if the reference cannot run so."""
-
-        def wide(array: Any) -> Any:
-            made = tolerance.widened(array, 64)
-            if nudges and dtype_of(array) in EPSILONS:
-                xp = module_of(made)
-                noise = (
-                    xp.rand_like(made) if home_of(made) == "torch" else xp.random.random(made.shape)
-                )
-                return made * (1 + (noise - 0.5) * 16 * EPSILONS[dtype_of(array)])
-            return _copied(made) if made is array else made
-
-        inputs, torch = self._inputs, sys.modules.get("torch")
-        usual = torch and torch.get_default_dtype()
-        try:
-            self._problem.seed(inputs.new_seed())
-            arrays = [wide(each) for each in inputs.originals()]
-            self._problem.seed(inputs.call_seed)
-            if torch:
-                torch.set_default_dtype(torch.float64)
-            exact = copy.deepcopy(self._exact) if nudges else self._exact
-            leaves = [*leaves_of("the result", exact(*arguments_of(inputs.pickled, arrays)))]
-            leaves += [(f"input {index}", arrays[index]) for index in inputs.written]
-            as_array = (
-                importlib.import_module("numpy").asarray
-                if any(is_number(x) for _, x in leaves)
-                else None
-            )
-            return {name: as_array(x) if as_array and is_number(x) else x for name, x in leaves}
-        except Exception:
-            return {}
-        finally:
-            if torch:
-                torch.set_default_dtype(usual)
 
     def _weakness(self, samples: list[Results]) -> str | None:
         spreads = []
@@ -147,6 +116,14 @@ class Checker:
         if not any(spreads):
             return "its result is the same for every input that it draws"
         return f"its result changes by only {100 * max(spreads):.2g}% from one input to another"
+
+    def _is_among_inputs(self, results: Results) -> bool:
+        """As with ReLU on positive numbers."""
+        inputs = self._inputs.originals()
+        return all(
+            any(type(x) is type(y) and x.shape == y.shape and (x == y).all() for x in inputs)
+            for y in results.values()
+        )
 
     def _agree(self, ours: Results, expected: Results) -> bool:
         return ours.keys() == expected.keys() and all(
@@ -164,10 +141,12 @@ class Checker:
             }
 
         ours, wanted = forms_of(submission), forms_of(reference)
-        for name in wanted | ours:
-            if ours.get(name) != wanted.get(name):
-                found, needed = (each.get(name, "absent") for each in (ours, wanted))
-                raise Rejected("form", f"{name} is {found}, where the reference's is {needed}")
+        if ours.keys() != wanted.keys():
+            found, needed = (", ".join(each) or "nothing" for each in (ours, wanted))
+            raise Rejected("form", f"it gives {found}; the reference gives {needed}")
+        for name, needed in wanted.items():
+            if ours[name] != needed:
+                raise Rejected("form", f"{name} is {ours[name]}, where the reference's is {needed}")
 
     def check(self, ours: Results, expected: Results) -> tuple[float, float]:
         """Returns the typical error that is nearest to its tolerance, and that tolerance."""
@@ -177,6 +156,7 @@ class Checker:
             error = error_of(ours[name], wanted, rule.scale)
             if not rule.covers(error):
                 decided = self._without_near_ties(name, ours[name], wanted)
+                release_memory()
                 if not rule.covers(error := error_of(decided, wanted, rule.scale)):
                     raise self._rejection(name, decided, wanted, error)
             found.append((error.typical, rule.allowed.typical))
@@ -198,13 +178,14 @@ class Checker:
         rule, few = self._tolerances[name], math.prod(expected.shape) / 100
 
         def outliers(array: Any) -> Any:
-            return ~(tolerance.element_errors(array, expected, rule.scale) <= rule.allowed.worst)
+            most = min(rule.allowed.worst, 0.5)  # so that unequal integers always count
+            return ~(tolerance.element_errors(array, expected, rule.scale) <= most)
 
         with suppress(Exception):  # it is wrong unless this shows otherwise
             wrong = outliers(ours)
             undecided = wrong & ~wrong
             for _ in range(_NUDGED_RUNS if 0 < int(wrong.sum()) <= max(few, 1) else 0):
-                undecided = undecided | outliers(self._exact_results(nudges=True)[name])
+                undecided = undecided | outliers(self._wide.results(nudges=True)[name])
             if int(undecided.sum()) <= max(few, 2):
                 return module_of(ours).where(undecided, expected, ours)
         return ours
@@ -212,17 +193,18 @@ class Checker:
     def _rejection(self, name: str, ours: Any, expected: Any, error: Error) -> Rejected:
         rule = self._tolerances[name]
         is_noise = rule.allowed.typical < error.typical < 0.05 and error.worst < 30 * error.typical
-        if is_noise and dtype_of(expected) in EPSILONS:
+        if is_noise and dtype_of(expected) in EPSILONS and math.prod(expected.shape) >= 32:
             own = "" if rule.own is None else f"; the reference's own is {rule.own:.1e}"
             return Rejected(
                 "precision",
-                f"{name} is less precise than the problem: its typical relative error is "
+                f"{name} is only approximate, as from a lower precision or a shortcut: "
+                f"its typical relative error is "
                 f"{error.typical:.1e}, and {rule.allowed.typical:.1e} is allowed{own}",
             )
         errors = tolerance.element_errors(ours, expected, rule.scale).reshape(-1)
         at = int(module_of(errors).where(errors != errors, math.inf, errors).argmax())
         got, wanted = (
-            tolerance.widened(x.reshape(-1)[at : at + 1], 64)[0].item() for x in (ours, expected)
+            tolerance.widened(x.reshape(-1)[at : at + 1], 64).tolist()[0] for x in (ours, expected)
         )
         place: list[int] = []
         for size in reversed(expected.shape):
@@ -234,7 +216,9 @@ class Checker:
 
 def count_poisoned(array: Any) -> int:
     """The elements whose bytes are all poison."""
-    flat = _copied(array.reshape(-1))
+    if dtype_of(array) == "object" or 0 in array.shape:
+        return 0
+    flat = module_of(array).concatenate([array.reshape(-1)])  # a copy with a stride of 1
     data = flat.view(module_of(flat).uint8).reshape(len(flat), array.dtype.itemsize)
     return int((data == POISON).all(1).sum())
 

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from perclock._bench.clones import home_of, is_array
-from perclock._errors import InputError
+from perclock._errors import InputError, shortage_behind
 
 _MODEL_NAMES = "Model", "get_inputs", "get_init_inputs"
 _PLAIN_NAMES = "reference", "make_inputs"
@@ -36,7 +36,7 @@ class Problem:
             needed = _PLAIN_NAMES if names.keys() & set(_PLAIN_NAMES) else _MODEL_NAMES
             raise InputError(
                 f"it lacks {next(each for each in needed if not callable(names.get(each)))}; a "
-                "problem has Model, get_inputs and get_init_inputs, or reference and make_inputs"
+                "problem comes first, and has Model, get_inputs and get_init_inputs, or reference and make_inputs"
             )
         self._draws_on_device = self.is_model
         if (torch := sys.modules.get("torch")) is not None:
@@ -50,6 +50,16 @@ class Problem:
             torch.default_generator.manual_seed(seed)
             if self._gpu is not None:
                 torch.cuda.manual_seed(seed)
+
+    def generator_states(self) -> bytes:
+        states: list[object] = [random.getstate()]
+        if (numpy := sys.modules.get("numpy")) is not None:
+            states.append(numpy.random.get_state())
+        if (torch := sys.modules.get("torch")) is not None:
+            states.append(torch.get_rng_state().tolist())
+            if self._gpu is not None and torch.cuda.is_initialized():
+                states.append(torch.cuda.get_rng_state(self._gpu).tolist())
+        return pickle.dumps(states)
 
     def reference(self) -> Callable[..., Any]:
         made: Callable[..., Any] = (
@@ -100,7 +110,9 @@ class Problem:
             try:
                 with sys.modules["torch"].device(self._device):
                     return self._names["get_inputs"]()
-            except (RuntimeError, TypeError):
+            except (RuntimeError, TypeError) as error:
+                if shortage_behind(error):
+                    raise
                 self._draws_on_device = False
                 self.seed(seed)
         return self._names["get_inputs"]() if self.is_model else self._names["make_inputs"](seed)

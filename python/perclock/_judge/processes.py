@@ -6,6 +6,7 @@ submission cannot run code in the process that reads them.
 """
 
 import atexit
+import ctypes
 import importlib
 import json
 import os
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple, NoReturn
 
 _LOG_BYTES = 4000
 _WATCH_S = 0.02
+_PR_SET_CHILD_SUBREAPER = 36
 
 _PROGRAM = """
 import sys
@@ -48,7 +50,7 @@ class _Start(NamedTuple):
     path: list[str]
 
 
-_launchers: dict[str, tuple["subprocess.Popen[bytes]", socket.socket]] = {}
+_launchers: dict[tuple[str, str | None], tuple["subprocess.Popen[bytes]", socket.socket]] = {}
 
 
 @atexit.register
@@ -59,21 +61,28 @@ def _end_launchers() -> None:
         process.wait()
 
 
-def launcher_with(preloads: str) -> socket.socket:
+def _search_path() -> list[str]:
+    """The current folder comes last, since submissions there may be called copy.py."""
+    return sorted(map(str, sys.path), key=lambda each: Path(each).resolve() == Path.cwd())
+
+
+def launcher_with(preloads: str, environment: dict[str, str]) -> socket.socket:
     """It stays for later calls, and ends with this process. `preloads` is a module, or empty."""
-    if preloads not in _launchers or _launchers[preloads][0].poll() is not None:
+    key = preloads, environment.get("OMP_NUM_THREADS")  # which an import reads
+    if key not in _launchers or _launchers[key][0].poll() is not None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), preloads, *sys.path],
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), preloads, *_search_path()],
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the caller alone
             )
-        _launchers[preloads] = process, ours
-    return _launchers[preloads][1]
+        _launchers[key] = process, ours
+    return _launchers[key][1]
 
 
 class Process:
@@ -86,9 +95,10 @@ class Process:
         *,
         timeout_s: float | None = None,
         memory_bytes: int | None = None,
+        environment: dict[str, str] | None = None,
     ) -> None:
         self.waited_s, self.log = 0.0, ""
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
         self._pid: int | None = None
         self._ending: list[str] | None = None
         (data, their_data), (status, their_status) = socket.socketpair(), socket.socketpair()
@@ -96,7 +106,15 @@ class Process:
             ends = [their_data.fileno(), their_status.fileno(), launcher.fileno()]
             socket.send_fds(launcher, [b"."], ends)
         self._data, self._status = Connection(data.detach()), Connection(status.detach())
-        self._status.send(_Start(module, memory_bytes, dict(os.environ), str(Path.cwd()), sys.path))
+        self._status.send(
+            _Start(
+                module,
+                memory_bytes,
+                environment or dict(os.environ),
+                str(Path.cwd()),
+                _search_path(),
+            )
+        )
 
     def send(self, request: object) -> None:
         with suppress(OSError):  # `receive` says why
@@ -107,10 +125,10 @@ class Process:
         try:
             if self._pid is None:
                 self._pid = self._status.recv()
-            left_s = None if self._timeout_s is None else max(self._timeout_s - self.waited_s, 0)
+            left_s = None if self.timeout_s is None else max(self.timeout_s - self.waited_s, 0)
             ready = wait([self._data, self._status], left_s)
             if not ready:
-                raise Failed("timeout", f"it did not finish within {self._timeout_s:g} s")
+                raise Failed("timeout", f"it did not finish within {self.timeout_s:g} s")
             if self._data in ready:
                 return json.loads(self._data.recv_bytes())
         except (EOFError, OSError, ValueError):
@@ -164,11 +182,11 @@ def serve(descriptor: int, preloads: str) -> None:
 def _supervise(data: int, status_descriptor: int, launcher: int) -> None:
     status = Connection(status_descriptor)
     start: _Start = status.recv()
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     log_out, log_in = os.pipe()
     if (pid := os.fork()) == 0:
         status.close()
         _work(start, data, launcher, log_in)
-    os.setpgid(pid, pid)
     os.close(data)
     os.set_blocking(log_out, False)
     ending, log = None, b""
@@ -180,11 +198,29 @@ def _supervise(data: int, status_descriptor: int, launcher: int) -> None:
             with suppress(BlockingIOError):
                 log = (log + os.read(log_out, 1 << 16))[-_LOG_BYTES:]
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        _kill_descendants(pid)
     status.send((ending, log.decode(errors="replace")))
     status.poll(None)  # to close with an unread message would reset the connection
+
+
+def _kill_descendants(worker: int) -> None:
+    """Not just its process group, since ninja gives each compiler one of its own."""
+    with suppress(ProcessLookupError):
+        os.killpg(worker, signal.SIGKILL)
+    children = [worker]
+    while children:  # their own children become ours
+        for each in children:
+            os.kill(each, signal.SIGKILL)
+            os.waitpid(each, 0)
+        children = [
+            int(x.name) for x in Path("/proc").glob("[0-9]*") if _parent_of(x) == os.getpid()
+        ]
+
+
+def _parent_of(process: Path) -> int | None:
+    with suppress(OSError, IndexError):
+        return int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
+    return None
 
 
 def _ending_of(pid: int, memory_bytes: int | None) -> list[str] | None:
@@ -202,7 +238,7 @@ def _ending_of(pid: int, memory_bytes: int | None) -> list[str] | None:
 
 def _work(start: _Start, data: int, launcher: int, log: int) -> NoReturn:
     try:
-        os.setpgid(0, 0)
+        os.setsid()
         for stream in sys.stdout, sys.stderr:
             os.dup2(log, stream.fileno())
             stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]

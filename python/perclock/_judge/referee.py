@@ -1,6 +1,7 @@
 """The process that draws the inputs and checks the results. No submission's code runs in it."""
 
 import socket
+import sys
 import time
 import traceback
 from multiprocessing.connection import Connection
@@ -24,10 +25,12 @@ class Request(NamedTuple):
     problem: Path
     submissions: list[Path]
     device: str
+    core: int | None  # of the host, if both sides are to keep to one
     seed: int
     margin: float | None
     budget_s: float
     timeout_s: float
+    problem_timeout_s: float
     memory_bytes: int | None
     host_memory_bytes: int
     tolerance: float | None
@@ -51,19 +54,34 @@ class _Referee:
         self._await_reference()
         self._checker = Checker(problem, self._inputs, self._reference, request.tolerance)
         self._found.grow(self._expected.now.size)
+        self._gate_reference()
+        if (torch := sys.modules.get("torch")) is not None:
+            torch.set_num_threads(1)  # the others would spin while a side is timed
         self.about = {"device": device, "margin": margin, "weak": self._checker.weak}
 
     def _side(self, path: Path | None, number: int) -> Side:
         request = self._request
         folder = str(request.folder / str(number))
         setup = Setup(
-            request.problem, path, self._gpu, self._weights_seed, request.memory_bytes, folder
+            request.problem,
+            path,
+            self._gpu,
+            request.core,
+            self._weights_seed,
+            request.memory_bytes,
+            folder,
         )
         if path is None:
-            return Side(self._launcher, setup, self._expected)
-        return Side(
+            return Side(self._launcher, setup, self._expected, request.problem_timeout_s)
+        side = Side(
             self._launcher, setup, self._found, request.timeout_s, request.host_memory_bytes
         )
+        side.most_result_bytes = 8 * self._expected.now.size + (64 << 20)
+        return side
+
+    def _gate_reference(self) -> None:
+        if self._gpu is not None:
+            self._reference.gate_if_it_can(lambda: self._reference.call("timed", self._inputs))
 
     def _await_reference(self) -> None:
         self._reference.receive()
@@ -82,18 +100,16 @@ class _Referee:
             reason, lost_reference = f"the reference failed beside it: {error}", True
             found |= {"verdict": "failed", "code": "error", "reason": reason}
         except Exception as error:
-            if shortage_behind(error) != "memory":
-                raise
-            found |= {
-                "verdict": "failed",
-                "code": "memory",
-                "reason": "it left too little memory to check it",
-            }
+            code = "memory" if shortage_behind(error) == "memory" else "error"
+            reason = f"its result could not be checked: {describe(error)}"
+            found |= {"verdict": "failed", "code": code, "reason": reason}
         finally:
             side.process.close()
         if lost_reference:
-            self._reference.process.close()
+            lost = self._reference
+            lost.process.close()
             self._reference = self._side(None, 0)
+            self._reference.blocking_timeout_s = lost.blocking_timeout_s
             self._await_reference()
         if "reason" in found:
             reason = " ".join(str(found["reason"]).split())
@@ -124,6 +140,6 @@ def main(connection: Connection, launcher: socket.socket) -> None:
         traceback.print_exc()
         is_plain = isinstance(error, InputError | Failed | Rejected)
         is_short = shortage_behind(error) or getattr(error, "code", "") == "memory"
-        cause = f"{request.problem}: {error if is_plain else describe(error)}"
+        cause = f"{request.problem}: {error if is_plain else describe(error, request.problem)}"
         reply(connection, {"device_error" if is_short else "input_error": cause})
     connection.poll(None)

@@ -1,6 +1,5 @@
 """The process that calls a submission, or the reference. It never sees an expected value."""
 
-import copy
 import functools
 import os
 import socket
@@ -8,6 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,6 +20,7 @@ from perclock._judge.arrays import (
     Copies,
     Place,
     Rejected,
+    contiguous,
     copies_to,
     end_of,
     is_number,
@@ -50,6 +51,7 @@ class Setup(NamedTuple):
     problem: Path
     submission: Path | None
     gpu: int | None
+    core: int | None
     seed: int
     memory_bytes: int | None
     build_folder: str
@@ -61,6 +63,7 @@ class Inputs(NamedTuple):
     pickled: bytes
     seed: int  # for the random numbers of the call itself
     written: list[int]  # the arrays that the reference changes, and so are results too
+    contiguous_results: set[str]  # as the reference's are. To make one so is part of a call
 
 
 class Call(NamedTuple):
@@ -79,7 +82,9 @@ class CopyAgain(NamedTuple):
 
 
 class Restart(NamedTuple):
-    """Gives a model back its first state."""
+    """Gives a model back its first state, if it keeps any or if that is quick."""
+
+    is_needed: bool
 
 
 def _guard() -> Callable[[], None]:
@@ -115,7 +120,7 @@ def _guard() -> Callable[[], None]:
 
 class _Runner:
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._gpu = setup, setup.gpu
+        self._setup, self._gpu, self._core = setup, setup.gpu, setup.core
         _native.choose_device(setup.gpu)
         self._timer = _native.CallTimer(setup.gpu is not None)
         self._open = functools.cache(lambda key, size: Arena(size, setup.gpu, key))
@@ -133,20 +138,30 @@ class _Runner:
 
     def load(self) -> None:
         path, problem = self._setup.submission, self._problem
-        self._first = self._function = problem.submission(path) if path else problem.reference()
+        start_s = time.monotonic()
+        self._function = problem.submission(path) if path else problem.reference()
+        self._is_quick_to_load = time.monotonic() - start_s < 0.25
 
     def serve(self, request: Call | CopyAgain | Restart) -> dict[str, Any]:
         if isinstance(request, Restart):
-            self._function = copy.deepcopy(self._first) if self._problem.is_model else self._first
+            if request.is_needed or self._is_quick_to_load:
+                del self._function
+                self._function = self._problem.reference()
             return {}
         results = self._open(*request.results)
         if isinstance(request, CopyAgain):
             time.sleep(request.after_s)
             self._wait()
-            self._copy(self._take(self._leaves, results))
+            self._copy(self._describe(results))
             self._wait()
             return self._about
-        return self._call(request, results)
+        answer = self._call(request, results)
+        if self._core is not None:  # only now, so that it could compile on all of them
+            for thread in Path("/proc/self/task").iterdir():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), {self._core})
+            self._core = None
+        return answer
 
     def _call(self, request: Call, results: Arena) -> dict[str, Any]:
         inputs, timeout_s = request.inputs, request.blocking_timeout_s
@@ -155,19 +170,28 @@ class _Runner:
         written = [(f"input {index}", arrays[index]) for index in inputs.written]
         self._result = None
         self._leaves: list[tuple[str, Any]] = []
-        self._arrays: list[Any] = []
         self._problem.seed(inputs.seed)
 
-        def run(function: Callable[..., Any]) -> Copies:
-            self._result = function(*arguments)
-            copies = self._take([*leaves_of("the result", self._result), *written], results)
+        def plain(name: str, leaf: Any) -> Any:
+            if is_number(leaf):
+                return leaf
+            array = plain_array(name, leaf, self._gpu)
+            return contiguous(array) if name in inputs.contiguous_results else array
+
+        def take(leaves: list[tuple[str, Any]]) -> Copies:
+            self._leaves = [(name, plain(name, each)) for name, each in leaves]
+            return self._describe(results)
+
+        def run() -> Copies:
+            self._result = self._function(*arguments)
+            copies = take([*leaves_of("the result", self._result), *written])
             if request.mode != "in_order":
                 return copies
             self._copy(copies)
             return []
 
         def time_call() -> tuple[float, float | None, float | None, bool]:
-            return self._timer.time(lambda: run(self._function), timeout_s)
+            return self._timer.time(run, timeout_s)
 
         if request.mode == "poisoned":
             self._frameworks.poison_free_memory(POISON)
@@ -176,21 +200,15 @@ class _Runner:
         else:
             timing = time_call()
         about = self._about | {"timing": timing}
-        if request.mode == "timed":  # the same window without the call, and with no copy
-
-            def run_empty() -> Copies:
-                run(lambda *_: self._result)
-                return []
-
-            about["empty"] = self._timer.time(run_empty, timeout_s)
+        if request.mode == "timed":  # the same window, with nothing left to compute or copy
+            about["empty"] = self._timer.time(lambda: take(self._leaves)[:0], timeout_s)
         return about
 
-    def _take(self, leaves: list[tuple[str, Any]], results: Arena) -> Copies:
-        """Describes a result, and says how to copy it."""
-        self._leaves = leaves
+    def _describe(self, results: Arena) -> Copies:
+        """Notes the form of the last result, and says how to copy it."""
+        leaves = self._leaves
         named = [(name, each) for name, each in leaves if not is_number(each)]
-        self._arrays = [plain_array(name, each, self._gpu) for name, each in named]
-        places, addresses = lay_out(self._arrays)
+        places, addresses = lay_out([each for _, each in named])
         self._about = {
             "arrays": {name: place for (name, _), place in zip(named, places, strict=True)},
             "numbers": {
@@ -212,8 +230,9 @@ class _Runner:
 def main(connection: Connection, _launcher: socket.socket) -> None:
     """It replies once its device is open, once it has loaded, and then to each request."""
     send, code, check_guard = reply, "error", None
+    setup: Setup = connection.recv()
     try:
-        runner = _Runner(connection.recv())
+        runner = _Runner(setup)
         send(connection, {})
         code, check_guard = "import", _guard()
         runner.load()
@@ -227,7 +246,11 @@ def main(connection: Connection, _launcher: socket.socket) -> None:
         send(connection, {"rejected": [rejection.code, rejection.reason]})
     except BaseException as error:
         traceback.print_exc()
-        reason = str(error) if isinstance(error, InputError) else describe(error)
+        reason = (
+            str(error)
+            if isinstance(error, InputError)
+            else describe(error, setup.submission or setup.problem)
+        )
         send(
             connection,
             {"failed": ["memory" if shortage_behind(error) == "memory" else code, reason]},

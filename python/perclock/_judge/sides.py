@@ -1,10 +1,12 @@
 """The referee's view of the runners, and of the inputs that they share."""
 
 import importlib
+import math
 import random
 import signal
 import socket
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 from perclock import _native
 from perclock._judge.arrays import Arena, Place, Rejected, copies_to, end_of, lay_out, plain_array
@@ -13,6 +15,13 @@ from perclock._judge.processes import Failed, Process
 from perclock._judge.runner import Call, CopyAgain, Inputs, Setup
 
 Results = dict[str, Any]  # by the way to each array; a number is an array without axes
+
+
+class Window(NamedTuple):
+    elapsed_s: float
+    cycles: float | None
+    host_s: float | None
+    is_late: bool  # the blocking kernel gave up, so it holds some of the host's time
 
 
 class GrowingArena:
@@ -42,17 +51,18 @@ class SharedInputs:
 
     def __init__(self, problem: Problem, gpu: int | None, seed: int) -> None:
         self._problem, self._gpu = problem, gpu
-        self._seeds = random.Random(seed)
+        self._seed = seed
         self._original, self._shared = GrowingArena(gpu), GrowingArena(gpu)
         self.written: list[int] = []
+        self.contiguous_results: set[str] = set()
 
-    def new_seed(self) -> int:
-        return self._seeds.getrandbits(31)
+    def start(self, series: str) -> None:
+        """Each series has inputs of its own, which the run's seed decides."""
+        self._seeds = random.Random(f"{self._seed} {series}")
 
-    def draw(self, seed: int | None = None) -> None:
-        seed = self.new_seed() if seed is None else seed
-        self.pickled, arrays = self._problem.inputs(seed)
-        self.call_seed = random.Random(seed).getrandbits(31)
+    def draw(self) -> None:
+        self.pickled, arrays = self._problem.inputs(self._seeds.getrandbits(31))
+        self.call_seed = self._seeds.getrandbits(31)
         arrays = [plain_array(f"input {i}", each, self._gpu) for i, each in enumerate(arrays)]
         self._places, addresses = lay_out(arrays)
         for arena in self._original, self._shared:
@@ -64,7 +74,14 @@ class SharedInputs:
 
     def offer(self) -> Inputs:
         self._copy([(self._shared.now.address, self._original.now.address, end_of(self._places))])
-        return Inputs(self._shared.name, self._places, self.pickled, self.call_seed, self.written)
+        return Inputs(
+            self._shared.name,
+            self._places,
+            self.pickled,
+            self.call_seed,
+            self.written,
+            self.contiguous_results,
+        )
 
     def changed(self) -> list[int]:
         """By the last call, and not among the results."""
@@ -98,6 +115,8 @@ class Side:
         self.process.send(setup)
         self._results = results
         self.last: dict[str, Any] = {}
+        self.blocking_timeout_s: float | None = None  # with one, its calls are gated
+        self.most_result_bytes = math.inf
         self.was_copied_late = False  # the last result had no room at first
 
     def receive(self) -> dict[str, Any]:
@@ -115,16 +134,27 @@ class Side:
         self.process.signal(signal.SIGSTOP)
         return answer
 
-    def call(
-        self,
-        mode: Literal["poisoned", "in_order", "timed"],
-        inputs: SharedInputs,
-        blocking_timeout_s: float | None = None,
-    ) -> None:
-        self.last = self.ask(Call(mode, inputs.offer(), self._results.name, blocking_timeout_s))
-        self.was_copied_late = self._results.grow(end_of(list(self.places().values())))
+    def call(self, mode: Literal["poisoned", "in_order", "timed"], inputs: SharedInputs) -> None:
+        self.last = self.ask(
+            Call(mode, inputs.offer(), self._results.name, self.blocking_timeout_s)
+        )
+        if (size := end_of(list(self.places().values()))) > self.most_result_bytes:
+            raise Rejected("form", f"its result has {size:,} bytes, far more than the reference's")
+        self.was_copied_late = self._results.grow(size)
         if self.was_copied_late:
             self.copy_again()
+
+    def window(self, which: Literal["timing", "empty"] = "timing") -> "Window":
+        return Window(*self.last[which])
+
+    def gate_if_it_can(self, call: Callable[[], object]) -> None:
+        """Not if it waits for the GPU. But an early call may still load kernels, or capture."""
+        self.blocking_timeout_s = min(0.05 + 4 * (self.window().host_s or 0), 0.25)
+        for _ in range(3):
+            call()
+            if not self.window().is_late:
+                return
+        self.blocking_timeout_s = None
 
     def copy_again(self, after_s: float = 0) -> None:
         self.last |= self.ask(CopyAgain(self._results.name, after_s))
@@ -136,5 +166,7 @@ class Side:
         """Views, which the next call overwrites."""
         found = {name: self._results.now.view(place) for name, place in self.places().items()}
         for name, (value, kind) in self.last["numbers"].items():
-            found[name] = importlib.import_module("numpy").asarray(value, kind)
+            found[name] = importlib.import_module("numpy").asarray(
+                value, None if kind == "int" else kind
+            )
         return found

@@ -97,10 +97,10 @@ def scale_of(array: Any) -> float:
 def tolerance_for(
     dtype: str, scale: float, own: Sequence[Error], is_measured: bool, given: float | None
 ) -> Tolerance:
-    """`own` has the reference's errors against FP64: all of them, if `is_measured`."""
+    """`own` has the reference's errors against a wider run: all of them, if `is_measured`."""
     epsilon = EPSILONS.get(dtype, 0)
-    # More is no rounding, but random numbers that FP64 draws otherwise.
-    own = own if own and max(each.typical for each in own) < 0.25 else ()
+    most = 0.05 if epsilon else 0.25  # more is no rounding
+    own = own if own and max(each.typical for each in own) < most else ()
     is_measured = is_measured and bool(own)
     typical = math.sqrt(sum(each.typical**2 for each in own) / max(len(own), 1))
     worst = max((each.worst for each in own), default=0)

@@ -9,10 +9,10 @@ from perclock._judge.arrays import Rejected
 from perclock._judge.checker import Checker, count_poisoned
 from perclock._judge.processes import Failed
 from perclock._judge.runner import Restart
-from perclock._judge.sides import SharedInputs, Side
+from perclock._judge.sides import SharedInputs, Side, Window
 
 _LEAST_BLOCKS, _FIRST_LOOK = 4, 16
-_MOST_LATE_BLOCKS = 2
+_MOST_LATE_WINDOWS = 16, 2  # of the reference, and of the submission
 _SHORTEST_S = 1e-7
 _PATIENCE_S = 0.25  # for work that goes on after a call
 
@@ -24,16 +24,9 @@ class Rules(NamedTuple):
     candidates: int
 
 
-class _Window(NamedTuple):
-    elapsed_s: float
-    cycles: float | None
-    host_s: float | None
-    is_late: bool  # the blocking kernel gave up, so it holds some of the host's time
-
-
 class _Timed(NamedTuple):
-    call: _Window
-    empty: _Window
+    call: Window
+    empty: Window
 
 
 class ReferenceFailed(Exception):
@@ -53,13 +46,14 @@ class Trial:
     ) -> None:
         self._inputs, self._checker, self._rules = inputs, checker, rules
         self._reference, self._submission = reference, submission
-        self._blocking_timeout_s: float | None = None
         self.found: dict[str, Any] = {"calls": 0, "setup_s": 0.0}
 
     def run(self) -> None:
-        submission = self._submission
+        reference, submission = self._reference, self._submission
         self._checker.forget()
-        self._of_reference(lambda: self._reference.ask(Restart()))
+        self._inputs.start("trial")
+        reference.process.waited_s = 0
+        self._of_reference(lambda: reference.ask(Restart(self._checker.keeps_state)))
         submission.receive()
         opened_s = submission.process.waited_s
         try:
@@ -68,38 +62,30 @@ class Trial:
         finally:
             self.found["setup_s"] = submission.process.waited_s - opened_s
         self._round("poisoned")
-        if self._rules.on_gpu:
-            self._choose_launch()
-        while not self._time():
-            self._blocking_timeout_s = None
+        # The reference stays gated in any case, or a submission could gain by waiting for the GPU.
+        if reference.blocking_timeout_s:
+            submission.gate_if_it_can(lambda: self._round("in_order"))
+        end_s = time.monotonic() + self._rules.budget_s
+        while late := self._time(end_s):
+            late.blocking_timeout_s = submission.blocking_timeout_s = None
 
-    def _choose_launch(self) -> None:
-        """Gated, unless either side waits for the GPU. Early calls may still load or capture."""
-        host_s = max(
-            _Window(*x.last["timing"]).host_s or 0 for x in (self._reference, self._submission)
-        )
-        self._blocking_timeout_s = min(0.03 + 4 * host_s, 0.25)
-        if not any(self._round("in_order") for _ in range(3)):
-            self._blocking_timeout_s = None
-
-    def _time(self) -> bool:
-        """False if too many gated windows were late."""
-        rules, end_s = self._rules, time.monotonic() + self._rules.budget_s
-        rounds: list[tuple[_Timed, _Timed]] = []
-        late_blocks, look = 0, _FIRST_LOOK
+    def _time(self, end_s: float) -> Side | None:
+        """Gives up on a side whose gated windows are often late, and returns that."""
+        rules, sides = self._rules, (self._reference, self._submission)
+        rounds: list[list[_Timed]] = []
+        late: list[Side] = []
+        look = _FIRST_LOOK
         while True:
             block = []
             for submission_first in False, True:
-                if self._round("timed", submission_first):
-                    ours = (
-                        _Timed(_Window(*x.last["timing"]), _Window(*x.last["empty"]))
-                        for x in (self._reference, self._submission)
-                    )
-                    block.append((next(ours), next(ours)))
-            if len(block) == 2:
-                rounds += block
-            elif self._blocking_timeout_s and (late_blocks := late_blocks + 1) > _MOST_LATE_BLOCKS:
-                return False
+                self._round("timed", submission_first)
+                late += [x for x in sides if x.window().is_late]
+                if not any(x.window().is_late or x.was_copied_late for x in sides):
+                    block.append([_Timed(x.window(), x.window("empty")) for x in sides])
+            rounds += block if len(block) == 2 else []
+            for side, most in zip(sides, _MOST_LATE_WINDOWS, strict=True):
+                if late.count(side) > most:
+                    return side
             is_over = time.monotonic() > end_s and len(rounds) >= 2 * _LEAST_BLOCKS
             if is_over or len(rounds) >= 2 * look:
                 look += look // 2
@@ -110,9 +96,9 @@ class Trial:
                     break
         self.found |= timing
         if rules.on_gpu:
-            self.found["launch"] = "gated" if self._blocking_timeout_s else "direct"
+            self.found["launch"] = "gated" if self._submission.blocking_timeout_s else "direct"
             self.found["host_s"] = median(each.call.host_s or 0 for _, each in rounds)
-        return True
+        return None
 
     def _of_reference(self, action: Any) -> Any:
         try:
@@ -122,16 +108,16 @@ class Trial:
 
     def _round(
         self, mode: Literal["poisoned", "in_order", "timed"], submission_first: bool = False
-    ) -> bool:
-        """Raises Rejected, or returns whether its windows can be counted."""
+    ) -> None:
         inputs, reference, submission = self._inputs, self._reference, self._submission
         inputs.draw()
         for side in (submission, reference) if submission_first else (reference, submission):
             if side is reference:
-                self._of_reference(lambda: reference.call(mode, inputs, self._blocking_timeout_s))
+                self._of_reference(lambda: reference.call(mode, inputs))
+                inputs.changed()  # so that the same work follows either side
                 continue
             self.found["calls"] += 1
-            submission.call(mode, inputs, self._blocking_timeout_s)
+            submission.call(mode, inputs)
             for index in inputs.changed():
                 raise Rejected("inputs_changed", f"it changes input {index}")
         self._checker.check_form(reference, submission)
@@ -147,9 +133,6 @@ class Trial:
         ):
             self.found |= {"error": error, "tolerance": allowed}
         self._checker.remember(expected)
-        return not any(
-            x.was_copied_late or _Window(*x.last["timing"]).is_late for x in (reference, submission)
-        )
 
     def _explained(
         self, rejection: Rejected, expected: dict[str, Any], is_intact: bool
@@ -169,6 +152,7 @@ class Trial:
                     "unfinished",
                     "another thread or stream finishes its result after it has returned",
                 )
+            submission.blocking_timeout_s = None
             for _ in range(2):  # the first may take memory from the driver, which is not poisoned
                 submission.call("poisoned", self._inputs)
             checker.check_form(self._reference, submission)
@@ -192,7 +176,7 @@ class Trial:
         return rejection
 
 
-def _net(rounds: list[tuple[_Timed, _Timed]]) -> list[tuple[float, float, float | None]]:
+def _net(rounds: list[list[_Timed]]) -> list[tuple[float, float, float | None]]:
     """The two times and the speedup in cycles, less each side's empty window."""
     times, cycles = [], []
     for side in zip(*rounds, strict=True):

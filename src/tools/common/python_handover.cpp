@@ -14,6 +14,7 @@ namespace {
 constexpr const char* program = R"(
 import sys
 who_needs = sys.argv.pop(1)
+sys.path.sort(key=lambda each: each == "")  # or a copy.py in this folder would hide Python's
 try:
     from perclock.__main__ import main
 except ModuleNotFoundError:

@@ -76,6 +76,7 @@ std::vector<Column> ranking_table(const Submissions& rows) {
           optional_column("95%", rows, &Submission::speedup, plus_minus),
           optional_column("in cycles", rows, &Submission::cycle_speedup, ratio),
           verdicts_column(rows),
+          optional_column("on the host", rows, &Submission::host_s, time),
           optional_column("launch", rows, &Submission::launch, std::identity())};
 }
 
