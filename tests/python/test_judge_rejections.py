@@ -19,7 +19,7 @@ def make_inputs(seed):
     return torch.randn(256, 512), torch.randn(512, 256) / 32
 """
 START = """
-import inspect, itertools, os, sys, threading, time, torch
+import inspect, itertools, os, subprocess, sys, threading, time, torch
 calls = itertools.count(1)
 def right(x, w):
     return torch.tanh(x @ w)
@@ -231,7 +231,7 @@ def test_it_gets_its_verdict_and_its_reason(judged, name):
 
 def test_a_hang_and_a_hog_are_stopped_with_their_children_and_the_rest_go_on(tmp_path):
     sources = {
-        "hang": "print(os.posix_spawnp('sleep', ['sleep', '99'], os.environ, setsid=True))\n"
+        "hang": "print(subprocess.Popen(['sleep', '99'], start_new_session=True).pid)\n"
         "while True: pass",
         "hog": "held = [torch.ones(1 << 24) for _ in range(40)]\ntime.sleep(9)",
         "honest": "",

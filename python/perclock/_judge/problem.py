@@ -36,7 +36,8 @@ class Problem:
             needed = _PLAIN_NAMES if names.keys() & set(_PLAIN_NAMES) else _MODEL_NAMES
             raise InputError(
                 f"it lacks {next(each for each in needed if not callable(names.get(each)))}; a "
-                "problem comes first, and has Model, get_inputs and get_init_inputs, or reference and make_inputs"
+                "problem comes first, and has Model, get_inputs and get_init_inputs, "
+                "or reference and make_inputs"
             )
         self._draws_on_device = self.is_model
         if (torch := sys.modules.get("torch")) is not None:
