@@ -26,10 +26,11 @@ WgmmaFormat format_with(double decode_cycles) {
           96};
 }
 
-// The steps are small, so that one more token never costs much.
+// The steps are small, so that one more token never costs much. TMA is also slow to fill rows
+// that lie beyond x.
 template <Kind Of>
 WgmmaFormat format_of_kind() {
-  return format_with<Of, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256>(28);
+  return format_with<Of, 32, 48, 64, 96, 112, 128, 144, 160, 192, 224, 256>(28);
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_ACC_24(i) PERCLOCK_ACC_16(i), PERCLOCK_ACC_8(i + 16)
 #define PERCLOCK_ACC_32(i) PERCLOCK_ACC_16(i), PERCLOCK_ACC_16(i + 16)
 #define PERCLOCK_ACC_48(i) PERCLOCK_ACC_32(i), PERCLOCK_ACC_16(i + 32)
+#define PERCLOCK_ACC_56(i) PERCLOCK_ACC_48(i), PERCLOCK_ACC_8(i + 48)
 #define PERCLOCK_ACC_64(i) PERCLOCK_ACC_32(i), PERCLOCK_ACC_32(i + 32)
 #define PERCLOCK_ACC_72(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_8(i + 64)
 #define PERCLOCK_ACC_80(i) PERCLOCK_ACC_64(i), PERCLOCK_ACC_16(i + 64)
@@ -79,9 +80,8 @@ __device__ inline std::uint64_t advance_descriptor(std::uint64_t descriptor, int
 #define PERCLOCK_NAMES_48 \
   PERCLOCK_NAMES_32       \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define PERCLOCK_NAMES_64 \
-  PERCLOCK_NAMES_48       \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PERCLOCK_NAMES_56 PERCLOCK_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define PERCLOCK_NAMES_64 PERCLOCK_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define PERCLOCK_NAMES_72 PERCLOCK_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define PERCLOCK_NAMES_80 PERCLOCK_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
 #define PERCLOCK_NAMES_96 \
@@ -119,6 +119,7 @@ PERCLOCK_WGMMA(32, 16, "{%16, %17, %18, %19}, %20")
 PERCLOCK_WGMMA(48, 24, "{%24, %25, %26, %27}, %28")
 PERCLOCK_WGMMA(64, 32, "{%32, %33, %34, %35}, %36")
 PERCLOCK_WGMMA(96, 48, "{%48, %49, %50, %51}, %52")
+PERCLOCK_WGMMA(112, 56, "{%56, %57, %58, %59}, %60")
 PERCLOCK_WGMMA(128, 64, "{%64, %65, %66, %67}, %68")
 PERCLOCK_WGMMA(144, 72, "{%72, %73, %74, %75}, %76")
 PERCLOCK_WGMMA(160, 80, "{%80, %81, %82, %83}, %84")
