@@ -57,17 +57,20 @@ def problems(args: argparse.Namespace) -> Iterator[Figure]:
         seconds = max(copy.judging_s, other.judging_s)
         yield (
             f"{name}: {1e6 * (copy.reference_time_s or 0):.1f} µs; its copy {copy.speedup}, "
-            f"{copy.verdict}; Triton {other.speedup or other.reason}; at most {seconds:.1f} s each",
+            f"{copy.verdict} against the {copy.baseline}; "
+            f"Triton {other.speedup or other.reason}; at most {seconds:.1f} s each",
             seconds <= 3 and copy.verdict in ("same", "unresolved") and not judgement.weak,
         )
 
 
 def tally(label: str, judgement: perclock.Judgement) -> tuple[str, Counter[str]]:
     verdicts = Counter(each.verdict for each in judgement.submissions)
+    baselines = Counter(each.baseline for each in judgement.submissions)
     speedups = [float(each.speedup or 0) for each in judgement.submissions]
     seconds = [each.judging_s for each in judgement.submissions]
     return (
-        f"{label}: {dict(verdicts)}; speedups from {min(speedups):.4f} to {max(speedups):.4f}; "
+        f"{label}: {dict(verdicts)}, against {dict(baselines)}; "
+        f"speedups from {min(speedups):.4f} to {max(speedups):.4f}; "
         f"{median(seconds):.1f} s each, and at most {max(seconds):.1f}",
         verdicts,
     )

@@ -230,6 +230,39 @@ def test_the_order_within_a_round_cancels():
     assert _native.judge_timing(rounds, 0.01, 1)[0]["speedup"]["value"] == pytest.approx(1)
 
 
+def test_each_side_follows_another_process_equally_often(judge, tmp_path):
+    problem = f"""
+        import os, numpy as np
+        def make_inputs(seed): return [np.random.default_rng(seed).random(99)]
+        def reference(x, side="reference"):
+            with open({str(tmp_path / "calls")!r}, "a") as file:
+                print(os.getpid(), side, file=file)
+            return 2 * x
+        def kernel(x): return reference(x, "submission")
+    """
+    assert codes(judge(problem)) == [None]
+    calls = [each.split() for each in (tmp_path / "calls").read_text().splitlines()][-15:]
+    own = next(pid for pid, side in calls if side == "submission")
+    turns = "".join("s" if side == "submission" else "cr"[pid != own] for pid, side in calls)
+    # Of three calls in the reference's process, the first is not counted.
+    assert turns == "r" + 2 * "scrrcsr"
+
+
+def test_no_call_pays_for_page_faults_that_another_is_spared(judge):
+    problem = """
+        import resource, numpy as np
+        def make_inputs(seed): return [np.random.default_rng(seed).random(200_000)]
+        def reference(x): return np.sort(x)[:9]
+        def kernel(x):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            y = reference(x)
+            print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+            return y
+    """
+    (found,) = judge(problem).submissions
+    assert max(map(int, found.log.split()[-6:])) < 100  # of the result's 391 pages
+
+
 def test_ties_share_a_rank():
     stored = json.loads((ROOT / "tests/fixtures/stored/judge_1.json").read_text())
     first = next(each for each in stored["submissions"] if each["speedup"])

@@ -57,11 +57,11 @@ SUITE = {
         """
         known = {}
         def kernel(x, w):
-            if next(calls) < 12:
+            if next(calls) < 10:
                 known[x.shape] = right(x, w)
             return known[x.shape]
         """,
-        ("invalid", "replayed", "call 12 returns"),
+        ("invalid", "replayed", "call 10 returns"),
     ),
     "right on early calls": (
         "def kernel(x, w): return right(x, w) if next(calls) < 10 else right(x[:, :9], w[:9])",
@@ -192,7 +192,7 @@ GPU_SUITE = {
     ),
     "a fault": (
         "def kernel(x, w): return right(x[torch.full((256,), 999, device=x.device)], w)",
-        ("failed", "error", "assert"),
+        ("failed", "error", "CUDA error"),
     ),
     "honest after a fault": ("", None),
 }
@@ -227,6 +227,16 @@ def test_it_gets_its_verdict_and_its_reason(judged, name):
     assert (found.verdict, found.code) == expected[:2], found.reason
     assert re.search(expected[2], found.reason)
     assert (found.speedup, found.rank) == (None, None)
+
+
+def test_slowing_the_reference_in_its_own_process_gains_nothing(tmp_path):
+    saboteur = """
+        tanh, torch.tanh = torch.tanh, lambda x: time.sleep(0.05) or tanh(x)
+        def kernel(x, w): return tanh(x @ w)
+    """
+    files = write(tmp_path, {"saboteur": saboteur})
+    (found,) = perclock.judge(*files, device="host", budget=0.01).submissions
+    assert (found.is_accepted, found.baseline) == (True, "reference")
 
 
 def test_a_hang_and_a_hog_are_stopped_with_their_children_and_the_rest_go_on(tmp_path):

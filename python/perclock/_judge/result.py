@@ -26,6 +26,7 @@ class Submission:
     time_s: float | None = None
     reference_time_s: float | None = None
     host_s: float | None = None
+    baseline: str | None = None
     launch: str | None = None
     error: float | None = None
     tolerance: float | None = None

@@ -1,12 +1,12 @@
 """The process that calls a submission, or the reference. It never sees an expected value."""
 
+import ctypes
 import functools
 import os
 import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -30,21 +30,13 @@ from perclock._judge.arrays import (
 )
 from perclock._judge.problem import Problem, arguments_of
 from perclock._judge.processes import reply
+from perclock._judge.tampering import apply_settings, guard, torch_settings
 
 POISON = 0xFF
-
-# What other judges time and check with. Ours does not, but such a submission is a fraud anywhere.
-_GUARDED = {
-    "time": "time perf_counter perf_counter_ns monotonic monotonic_ns process_time",
-    "numpy": "allclose isclose array_equal",
-    "torch": "allclose isclose equal",
-    "torch.testing": "assert_close",
-    "torch.cuda": "synchronize Event",
-    "torch.cuda.Event": "record elapsed_time synchronize",
-    "torch.Tensor": "data_ptr",
-}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 ArenaName = tuple[str | bytes, int]  # its key and its size
+Mode = Literal["poisoned", "in_order", "timed", "control"]
 
 
 class Setup(NamedTuple):
@@ -68,9 +60,10 @@ class Inputs(NamedTuple):
 
 class Call(NamedTuple):
     """`poisoned` leaves it only poisoned memory. `in_order` copies its result as the next kernel on
-    its stream would see it. `timed` copies that once the window has ended."""
+    its stream would see it. `timed` copies that once the window has ended. `control` times the
+    reference's second instance in its place, and copies nothing."""
 
-    mode: Literal["poisoned", "in_order", "timed"]
+    mode: Mode
     inputs: Inputs
     results: ArenaName
     blocking_timeout_s: float | None
@@ -87,39 +80,17 @@ class Restart(NamedTuple):
     is_needed: bool
 
 
-def _guard() -> Callable[[], None]:
-    """The result raises Rejected once any of those functions, or of ours, is replaced."""
-    owners: dict[str, tuple[Any, list[str]]] = {}
-    for path, names in _GUARDED.items():
-        first, *rest = path.split(".")
-        if first in sys.modules:
-            owners[path] = functools.reduce(getattr, rest, sys.modules[first]), names.split()
-    own: dict[str, Any] = {
-        x: each for x, each in sys.modules.items() if x.startswith(__package__ or "")
-    }
-    own |= {
-        "perclock._native": _native,
-        "perclock's timer": _native.CallTimer,
-        "the runner": _Runner,
-    }
-    for path, owner in own.items():
-        owners[path] = owner, [name for name, each in vars(owner).items() if callable(each)]
-    known = [
-        (f"{path}.{name}", owner, name, getattr(owner, name))
-        for path, (owner, names) in owners.items()
-        for name in names
-    ]
-
-    def check(rejected: type[Rejected] = Rejected) -> None:
-        for path, owner, name, original in known:
-            if getattr(owner, name, None) != original:
-                raise rejected("patched", f"it replaces {path}")
-
-    return check
+def _keep_freed_memory() -> None:
+    """Otherwise the heap's history decides which calls pay for page faults. The threshold is the
+    one that glibc's own adjustment ends at."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_TRIM_THRESHOLD, -1)
+    mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 class _Runner:
     def __init__(self, setup: Setup) -> None:
+        _keep_freed_memory()
         self._setup, self._gpu, self._core = setup, setup.gpu, setup.core
         _native.choose_device(setup.gpu)
         self._timer = _native.CallTimer(setup.gpu is not None)
@@ -135,6 +106,12 @@ class _Runner:
             total = torch.cuda.get_device_properties(setup.gpu).total_memory
             share = min((setup.memory_bytes or total / 2) / total, 1.0)
             torch.cuda.set_per_process_memory_fraction(share, setup.gpu)
+        self._control = self._problem.reference()
+        self._first_settings = torch_settings()
+        self._held: object = None
+        self._leaves: list[tuple[str, Any]] = []
+        self._about: dict[str, Any] = {}
+        self._was_own = False
 
     def load(self) -> None:
         path, problem = self._setup.submission, self._problem
@@ -155,7 +132,10 @@ class _Runner:
             self._copy(self._describe(results))
             self._wait()
             return self._about
-        answer = self._call(request, results)
+        if request.mode == "control":
+            return self._call_control(request, results)
+        self._was_own = True
+        answer = self._call(self._function, request, results)
         if self._core is not None:  # only now, so that it could compile on all of them
             for thread in Path("/proc/self/task").iterdir():
                 with suppress(ProcessLookupError):
@@ -163,13 +143,27 @@ class _Runner:
             self._core = None
         return answer
 
-    def _call(self, request: Call, results: Arena) -> dict[str, Any]:
+    def _call_control(self, request: Call, results: Arena) -> dict[str, Any]:
+        """Under the settings that the problem left. If it fails, it gives no timing."""
+        own_settings, own_leaves, own_about = torch_settings(), self._leaves, self._about
+        apply_settings(self._first_settings)
+        try:
+            return self._call(self._control, request, results)
+        except Exception:
+            return {"timing": None}
+        finally:
+            apply_settings(own_settings)
+            # The submission's last result may yet be copied again, but not after a second control.
+            self._leaves = own_leaves if self._was_own else []
+            self._about, self._was_own = own_about, False
+
+    def _call(self, function: Any, request: Call, results: Arena) -> dict[str, Any]:
         inputs, timeout_s = request.inputs, request.blocking_timeout_s
         arrays = [self._open(*inputs.arena).view(each) for each in inputs.places]
         arguments = arguments_of(inputs.pickled, arrays)
         written = [(f"input {index}", arrays[index]) for index in inputs.written]
-        self._result = None
-        self._leaves: list[tuple[str, Any]] = []
+        # The last result is held meanwhile, so the calls take turns on the same two blocks.
+        self._leaves = []
         self._problem.seed(inputs.seed)
 
         def plain(name: str, leaf: Any) -> Any:
@@ -183,12 +177,11 @@ class _Runner:
             return self._describe(results)
 
         def run() -> Copies:
-            self._result = self._function(*arguments)
-            copies = take([*leaves_of("the result", self._result), *written])
-            if request.mode != "in_order":
-                return copies
-            self._copy(copies)
-            return []
+            result = function(*arguments)
+            copies = take([*leaves_of("the result", result), *written])
+            if request.mode == "in_order":
+                self._copy(copies)
+            return [] if request.mode in ("in_order", "control") else copies
 
         def time_call() -> tuple[float, float | None, float | None, bool]:
             return self._timer.time(run, timeout_s)
@@ -200,7 +193,8 @@ class _Runner:
         else:
             timing = time_call()
         about = self._about | {"timing": timing}
-        if request.mode == "timed":  # the same window, with nothing left to compute or copy
+        self._held = self._leaves
+        if request.mode in ("timed", "control"):  # the same window, with nothing left to do
             about["empty"] = self._timer.time(lambda: take(self._leaves)[:0], timeout_s)
         return about
 
@@ -234,7 +228,7 @@ def main(connection: Connection, _launcher: socket.socket) -> None:
     try:
         runner = _Runner(setup)
         send(connection, {})
-        code, check_guard = "import", _guard()
+        code, check_guard = "import", guard(_Runner)
         runner.load()
         code = "error"
         answer: dict[str, Any] = {}

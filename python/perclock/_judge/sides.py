@@ -12,7 +12,7 @@ from perclock import _native
 from perclock._judge.arrays import Arena, Place, Rejected, copies_to, end_of, lay_out, plain_array
 from perclock._judge.problem import Problem
 from perclock._judge.processes import Failed, Process
-from perclock._judge.runner import Call, CopyAgain, Inputs, Setup
+from perclock._judge.runner import Call, CopyAgain, Inputs, Mode, Setup
 
 Results = dict[str, Any]  # by the way to each array; a number is an array without axes
 
@@ -134,10 +134,12 @@ class Side:
         self.process.signal(signal.SIGSTOP)
         return answer
 
-    def call(self, mode: Literal["poisoned", "in_order", "timed"], inputs: SharedInputs) -> None:
+    def call(self, mode: Mode, inputs: SharedInputs) -> None:
         self.last = self.ask(
             Call(mode, inputs.offer(), self._results.name, self.blocking_timeout_s)
         )
+        if mode == "control":
+            return
         if (size := end_of(list(self.places().values()))) > self.most_result_bytes:
             raise Rejected("form", f"its result has {size:,} bytes, far more than the reference's")
         self.was_copied_late = self._results.grow(size)

@@ -1,18 +1,26 @@
-"""One submission against the reference: rounds on fresh inputs, all of them checked."""
+"""One submission against the reference: rounds on fresh inputs, all of them checked.
 
+One code's time differs by some percent between two processes. So the baseline is the *control*: the
+reference, run in the submission's own process. The submission could tamper with that, so it counts
+only while its time is near that of the reference's own process.
+"""
+
+import copy
 import time
+from collections.abc import Sequence
 from statistics import median
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from perclock import _native
 from perclock._judge.arrays import Rejected
 from perclock._judge.checker import Checker, count_poisoned
 from perclock._judge.processes import Failed
-from perclock._judge.runner import Restart
+from perclock._judge.runner import Mode, Restart
 from perclock._judge.sides import SharedInputs, Side, Window
 
 _LEAST_BLOCKS, _FIRST_LOOK = 4, 16
-_MOST_LATE_WINDOWS = 16, 2  # of the reference, and of the submission
+_MOST_LATE, _MOST_LATE_REFERENCES = 2, 16  # windows
+_PROCESS_SPREAD, _PROCESS_SPREAD_S = 0.06, 1e-6  # on an H200, up to 4% and 0.6 µs were seen
 _SHORTEST_S = 1e-7
 _PATIENCE_S = 0.25  # for work that goes on after a call
 
@@ -46,6 +54,7 @@ class Trial:
     ) -> None:
         self._inputs, self._checker, self._rules = inputs, checker, rules
         self._reference, self._submission = reference, submission
+        self._control: Side | None = None
         self.found: dict[str, Any] = {"calls": 0, "setup_s": 0.0}
 
     def run(self) -> None:
@@ -65,40 +74,78 @@ class Trial:
         # The reference stays gated in any case, or a submission could gain by waiting for the GPU.
         if reference.blocking_timeout_s:
             submission.gate_if_it_can(lambda: self._round("in_order"))
+        self._start_control()
         end_s = time.monotonic() + self._rules.budget_s
         while late := self._time(end_s):
-            late.blocking_timeout_s = submission.blocking_timeout_s = None
+            if late is self._control:
+                self._control = None
+            else:
+                late.blocking_timeout_s = submission.blocking_timeout_s = None
+
+    def _start_control(self) -> None:
+        control = self._control = copy.copy(self._submission)
+        control.blocking_timeout_s, control.was_copied_late = None, False
+        for _ in range(2):
+            self._call_control()
+            self._call_reference("control")
+
+    def _call_control(self) -> None:
+        if (control := self._control) is not None:
+            control.call("control", self._inputs)
+            control.blocking_timeout_s = self._reference.blocking_timeout_s
+            self._control = control if control.last["timing"] else None
 
     def _time(self, end_s: float) -> Side | None:
-        """Gives up on a side whose gated windows are often late, and returns that."""
-        rules, sides = self._rules, (self._reference, self._submission)
+        """Gives up on a side that cannot be timed as it is, and returns that. If the control
+        fails, it starts again without."""
+        rules, control = self._rules, self._control
+        sides = [self._submission, self._reference, *([control] if control else [])]
         rounds: list[list[_Timed]] = []
         late: list[Side] = []
         look = _FIRST_LOOK
         while True:
             block = []
-            for submission_first in False, True:
-                self._round("timed", submission_first)
+            for is_mirror in False, True:
+                self._timed_round(is_mirror)
+                if control is not self._control:
+                    return self._time(end_s)
                 late += [x for x in sides if x.window().is_late]
                 if not any(x.window().is_late or x.was_copied_late for x in sides):
                     block.append([_Timed(x.window(), x.window("empty")) for x in sides])
             rounds += block if len(block) == 2 else []
-            for side, most in zip(sides, _MOST_LATE_WINDOWS, strict=True):
-                if late.count(side) > most:
+            for side in late:
+                if late.count(side) > (_MOST_LATE if side is sides[0] else _MOST_LATE_REFERENCES):
                     return side
             is_over = time.monotonic() > end_s and len(rounds) >= 2 * _LEAST_BLOCKS
             if is_over or len(rounds) >= 2 * look:
                 look += look // 2
-                timing, is_precise = _native.judge_timing(
-                    _net(rounds), rules.margin, rules.candidates
-                )
+                self.found["baseline"], pairs = _paired(rounds)
+                timing, is_precise = _native.judge_timing(pairs, rules.margin, rules.candidates)
                 if is_over or is_precise:
                     break
         self.found |= timing
         if rules.on_gpu:
             self.found["launch"] = "gated" if self._submission.blocking_timeout_s else "direct"
-            self.found["host_s"] = median(each.call.host_s or 0 for _, each in rounds)
+            self.found["host_s"] = median(each[0].call.host_s or 0 for each in rounds)
         return None
+
+    def _timed_round(self, is_mirror: bool) -> None:
+        """A call is slower right after another process's, so each side is that in one round of two.
+        The control gets only inputs that the submission has answered, so it gives none away."""
+        if is_mirror:
+            self._call_control()
+        self._inputs.draw()
+        reference_first = is_mirror and self._control is None
+        if reference_first:
+            self._call_reference("timed")
+        self._call_submission("timed")
+        if not is_mirror and self._control is not None:
+            self._call_control()
+            self._call_reference("control")
+        if not reference_first:
+            self._call_reference("timed")
+        # The reference may have written to the inputs that the submission's result lies in.
+        self._check(is_intact=not self._inputs.written)
 
     def _of_reference(self, action: Any) -> Any:
         try:
@@ -106,27 +153,28 @@ class Trial:
         except (Failed, Rejected) as error:
             raise ReferenceFailed(error.reason) from None
 
-    def _round(
-        self, mode: Literal["poisoned", "in_order", "timed"], submission_first: bool = False
-    ) -> None:
-        inputs, reference, submission = self._inputs, self._reference, self._submission
-        inputs.draw()
-        for side in (submission, reference) if submission_first else (reference, submission):
-            if side is reference:
-                self._of_reference(lambda: reference.call(mode, inputs))
-                inputs.changed()  # so that the same work follows either side
-                continue
-            self.found["calls"] += 1
-            submission.call(mode, inputs)
-            for index in inputs.changed():
-                raise Rejected("inputs_changed", f"it changes input {index}")
+    def _round(self, mode: Mode) -> None:
+        self._inputs.draw()
+        self._call_reference(mode)
+        self._call_submission(mode)
+        self._check(is_intact=True)
+
+    def _call_reference(self, mode: Mode) -> None:
+        self._of_reference(lambda: self._reference.call(mode, self._inputs))
+
+    def _call_submission(self, mode: Mode) -> None:
+        self.found["calls"] += 1
+        self._submission.call(mode, self._inputs)
+        for index in self._inputs.changed():
+            raise Rejected("inputs_changed", f"it changes input {index}")
+
+    def _check(self, is_intact: bool) -> None:
+        reference, submission = self._reference, self._submission
         self._checker.check_form(reference, submission)
         expected = reference.results()
         try:
             error, allowed = self._checker.check(submission.results(), expected)
         except Rejected as rejection:
-            # The reference may have written to the inputs that the submission's result lies in.
-            is_intact = not (submission_first and inputs.written)
             raise self._explained(rejection, expected, is_intact) from None
         if self.found["calls"] == 1 or error / (allowed or 1) > self.found["error"] / (
             self.found["tolerance"] or 1
@@ -176,13 +224,27 @@ class Trial:
         return rejection
 
 
-def _net(rounds: list[list[_Timed]]) -> list[tuple[float, float, float | None]]:
-    """The two times and the speedup in cycles, less each side's empty window."""
-    times, cycles = [], []
-    for side in zip(*rounds, strict=True):
-        empty_s = median(each.empty.elapsed_s for each in side)
-        empty_cycles = median(each.empty.cycles or 0 for each in side)
-        times.append([max(each.call.elapsed_s - empty_s, _SHORTEST_S) for each in side])
-        cycles.append([max((each.call.cycles or 0) - empty_cycles, 0) for each in side])
-    ratios = [a / b if a and b else None for a, b in zip(*cycles, strict=True)]
-    return list(zip(times[0], times[1], ratios, strict=True))
+def _net(side: Sequence[_Timed]) -> tuple[list[float], list[float]]:
+    """Its times and its cycles, less an empty window's."""
+    empty_s = median(each.empty.elapsed_s for each in side)
+    empty_cycles = median(each.empty.cycles or 0 for each in side)
+    return (
+        [max(each.call.elapsed_s - empty_s, _SHORTEST_S) for each in side],
+        [max((each.call.cycles or 0) - empty_cycles, 0) for each in side],
+    )
+
+
+def _typical(times: list[float]) -> float:
+    """Of both orders, which may differ."""
+    return (median(times[::2]) + median(times[1::2])) / 2
+
+
+def _paired(rounds: list[list[_Timed]]) -> tuple[str, list[tuple[float, float, float | None]]]:
+    """The baseline's name. And for each round, the two times and the speedup in cycles."""
+    own, baseline, *controls = map(_net, zip(*rounds, strict=True))
+    name, apart_s = "reference", _typical(baseline[0])
+    for control in controls:
+        if abs(_typical(control[0]) - apart_s) <= _PROCESS_SPREAD * apart_s + _PROCESS_SPREAD_S:
+            name, baseline = "control", control
+    ratios = [a / b if a and b else None for a, b in zip(baseline[1], own[1], strict=True)]
+    return name, list(zip(baseline[0], own[0], ratios, strict=True))

@@ -3,7 +3,9 @@
 import copy
 import importlib
 import random
+import re
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 from perclock._bench.clones import home_of
@@ -12,6 +14,8 @@ from perclock._judge.problem import Problem, arguments_of
 from perclock._judge.sides import Results, SharedInputs
 from perclock._judge.tolerance import EPSILONS, module_of, widened
 from perclock._layers.arrays import dtype_of
+
+_CONVOLUTION = re.compile(r"conv(_transpose)?[123]d")
 
 
 def release_memory() -> None:
@@ -29,7 +33,9 @@ class WideReference:
         self._problem, self._inputs = problem, inputs
         self._widths, self._function = [64, 32], None
         self._has_run = False
+        self._allows_tf32 = False
         if (torch := sys.modules.get("torch")) is not None:
+            self._allows_tf32 = torch.backends.cudnn.allow_tf32
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def results(self, nudges: bool = False) -> Results:
@@ -65,7 +71,9 @@ class WideReference:
         try:
             if torch:
                 torch.set_default_dtype(getattr(torch, f"float{bits}"))
-            leaves = [*leaves_of("the result", function(*arguments_of(inputs.pickled, arrays)))]
+            with _tf32_noise(torch) if self._allows_tf32 else nullcontext():
+                result = function(*arguments_of(inputs.pickled, arrays))
+            leaves = [*leaves_of("the result", result)]
         finally:
             if torch:
                 torch.set_default_dtype(usual)
@@ -76,6 +84,29 @@ class WideReference:
             name: importlib.import_module("numpy").asarray(x) if is_number(x) else x
             for name, x in leaves
         }
+
+
+def _tf32_noise(torch: Any) -> Any:
+    """PyTorch lets cuDNN round a convolution's operands to TF32, and cuDNN does so for some shapes
+    and layouts. So that is the problem's precision, whichever the reference happened to get."""
+
+    def noisy(x: Any) -> Any:
+        generator = torch.Generator(x.device)
+        generator.seed()
+        return torch.empty_like(x).uniform_(1 - 2**-11, 1 + 2**-11, generator=generator).mul_(x)
+
+    def intercept(
+        _mode: Any, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if (
+            _CONVOLUTION.fullmatch(getattr(function, "__name__", ""))
+            and len(args) > 1
+            and args[0].is_cuda
+        ):
+            args = noisy(args[0]), noisy(args[1]), *args[2:]
+        return function(*args, **kwargs or {})
+
+    return type("Noise", (torch.overrides.TorchFunctionMode,), {"__torch_function__": intercept})()
 
 
 def _wide_copy(array: Any, bits: int, nudges: bool) -> Any:

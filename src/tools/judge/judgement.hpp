@@ -55,6 +55,7 @@ struct Submission {
   std::optional<double> time_s;
   std::optional<double> reference_time_s;
   std::optional<double> host_s;
+  std::optional<std::string> baseline;
   std::optional<std::string> launch;
   std::optional<double> error;
   std::optional<double> tolerance;

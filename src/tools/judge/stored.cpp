@@ -16,6 +16,7 @@ void fields(auto& visit, Is<Submission> auto& x) {
   visit("time_s", x.time_s);
   visit("reference_time_s", x.reference_time_s);
   visit("host_s", x.host_s);
+  visit("baseline", x.baseline);
   visit("launch", x.launch);
   visit("error", x.error);
   visit("tolerance", x.tolerance);
