@@ -77,10 +77,10 @@ def tally(label: str, judgement: perclock.Judgement) -> tuple[str, Counter[str]]
 
 
 def copies(args: argparse.Namespace) -> Iterator[Figure]:
-    """Half of the tries are bound by memory, and half by arithmetic."""
-    for name in "layer_norm", "linear_relu":
-        path, files = write(args.keep, name, PROBLEMS[name])
-        judgement = perclock.judge(path, [files["copy"]] * -(-args.tries // 2))
+    """The tries are spread over the problems."""
+    for name, problem in PROBLEMS.items():
+        path, files = write(args.keep, name, problem)
+        judgement = perclock.judge(path, [files["copy"]] * -(-args.tries // len(PROBLEMS)))
         text, verdicts = tally(name, judgement)
         yield text, verdicts.keys() <= {"same", "unresolved", "slower"}
 

@@ -248,6 +248,25 @@ def test_each_side_follows_another_process_equally_often(judge, tmp_path):
     assert turns == "r" + 2 * "scrrcsr"
 
 
+def test_a_copy_and_its_control_use_the_same_addresses(judge, tmp_path):
+    pytest.importorskip("torch")
+    problem = f"""
+        import os, torch
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                with open({str(tmp_path / "calls")!r}, "a") as file:
+                    addresses = x.data_ptr(), self.weight.data_ptr(), self.bias.data_ptr()
+                    print(type(self).__name__, os.getpid(), *addresses, file=file)
+                return super().forward(x)
+        def get_inputs(): return [torch.randn(9, 64)]
+        def get_init_inputs(): return [64, 64]
+    """
+    assert codes(judge(problem, "class ModelNew(Model): pass")) == [None]
+    control, own, _ = [x.split() for x in (tmp_path / "calls").read_text().splitlines()][-3:]
+    assert (control[0], own[0]) == ("Model", "ModelNew")
+    assert control[1:] == own[1:]
+
+
 def test_no_call_pays_for_page_faults_that_another_is_spared(judge):
     problem = """
         import resource, numpy as np

@@ -119,6 +119,25 @@ class Problem:
         return self._names["get_inputs"]() if self.is_model else self._names["make_inputs"](seed)
 
 
+def share_weights(owner: Any, user: Any) -> None:
+    """A weight's address moves a short call's time by a percent or two."""
+    torch = sys.modules["torch"]
+
+    def form(weight: Any) -> tuple[Any, ...]:
+        return weight.device, weight.dtype, weight.shape, weight.stride()
+
+    def weights(model: Any) -> list[Any]:
+        found = model.parameters() if isinstance(model, torch.nn.Module) else ()
+        return [x for x in found if type(x) is torch.nn.Parameter and x.layout == torch.strided]
+
+    offered = weights(owner)
+    for own in weights(user):
+        for index, each in enumerate(offered):
+            if form(each) == form(own) and torch.equal(each, own):
+                own.data = offered.pop(index).data
+                break
+
+
 def arguments_of(pickled: bytes, arrays: list[Any]) -> tuple[Any, ...]:
     kind = type(
         "Unpickler", (pickle.Unpickler,), {"persistent_load": staticmethod(arrays.__getitem__)}

@@ -42,7 +42,7 @@ class _Referee:
         self._request, self._launcher = request, launcher
         self._gpu = gpu = _native.gpu_index(request.device)
         device = _native.choose_device(gpu)
-        # Two models have their weights at other addresses, which no interval covers.
+        # Other code or weights lie at other addresses, which no interval covers.
         margin = (0.05 if gpu is None else 0.01) if request.margin is None else request.margin
         self._rules = Rules(gpu is not None, request.budget_s, margin, len(request.submissions))
         self._expected, self._found = GrowingArena(gpu), GrowingArena(gpu)

@@ -28,7 +28,7 @@ from perclock._judge.arrays import (
     leaves_of,
     plain_array,
 )
-from perclock._judge.problem import Problem, arguments_of
+from perclock._judge.problem import Problem, arguments_of, share_weights
 from perclock._judge.processes import reply
 from perclock._judge.tampering import apply_settings, guard, torch_settings
 
@@ -80,6 +80,10 @@ class Restart(NamedTuple):
     is_needed: bool
 
 
+class ShareWeights(NamedTuple):
+    """Lets the control read the submission's weights, where they equal its own."""
+
+
 def _keep_freed_memory() -> None:
     """Otherwise the heap's history decides which calls pay for page faults. The threshold is the
     one that glibc's own adjustment ends at."""
@@ -108,10 +112,8 @@ class _Runner:
             torch.cuda.set_per_process_memory_fraction(share, setup.gpu)
         self._control = self._problem.reference()
         self._first_settings = torch_settings()
-        self._held: object = None
         self._leaves: list[tuple[str, Any]] = []
         self._about: dict[str, Any] = {}
-        self._was_own = False
 
     def load(self) -> None:
         path, problem = self._setup.submission, self._problem
@@ -119,11 +121,15 @@ class _Runner:
         self._function = problem.submission(path) if path else problem.reference()
         self._is_quick_to_load = time.monotonic() - start_s < 0.25
 
-    def serve(self, request: Call | CopyAgain | Restart) -> dict[str, Any]:
+    def serve(self, request: Call | CopyAgain | Restart | ShareWeights) -> dict[str, Any]:
         if isinstance(request, Restart):
             if request.is_needed or self._is_quick_to_load:
                 del self._function
                 self._function = self._problem.reference()
+            return {}
+        if isinstance(request, ShareWeights):
+            if self._problem.is_model:
+                share_weights(self._function, self._control)
             return {}
         results = self._open(*request.results)
         if isinstance(request, CopyAgain):
@@ -134,7 +140,6 @@ class _Runner:
             return self._about
         if request.mode == "control":
             return self._call_control(request, results)
-        self._was_own = True
         answer = self._call(self._function, request, results)
         if self._core is not None:  # only now, so that it could compile on all of them
             for thread in Path("/proc/self/task").iterdir():
@@ -145,7 +150,7 @@ class _Runner:
 
     def _call_control(self, request: Call, results: Arena) -> dict[str, Any]:
         """Under the settings that the problem left. If it fails, it gives no timing."""
-        own_settings, own_leaves, own_about = torch_settings(), self._leaves, self._about
+        own_settings = torch_settings()
         apply_settings(self._first_settings)
         try:
             return self._call(self._control, request, results)
@@ -153,17 +158,13 @@ class _Runner:
             return {"timing": None}
         finally:
             apply_settings(own_settings)
-            # The submission's last result may yet be copied again, but not after a second control.
-            self._leaves = own_leaves if self._was_own else []
-            self._about, self._was_own = own_about, False
 
     def _call(self, function: Any, request: Call, results: Arena) -> dict[str, Any]:
         inputs, timeout_s = request.inputs, request.blocking_timeout_s
         arrays = [self._open(*inputs.arena).view(each) for each in inputs.places]
         arguments = arguments_of(inputs.pickled, arrays)
         written = [(f"input {index}", arrays[index]) for index in inputs.written]
-        # The last result is held meanwhile, so the calls take turns on the same two blocks.
-        self._leaves = []
+        self._leaves = []  # frees the last result, so that every call gets the same addresses
         self._problem.seed(inputs.seed)
 
         def plain(name: str, leaf: Any) -> Any:
@@ -193,7 +194,6 @@ class _Runner:
         else:
             timing = time_call()
         about = self._about | {"timing": timing}
-        self._held = self._leaves
         if request.mode in ("timed", "control"):  # the same window, with nothing left to do
             about["empty"] = self._timer.time(lambda: take(self._leaves)[:0], timeout_s)
         return about

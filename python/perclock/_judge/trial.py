@@ -15,7 +15,7 @@ from perclock import _native
 from perclock._judge.arrays import Rejected
 from perclock._judge.checker import Checker, count_poisoned
 from perclock._judge.processes import Failed
-from perclock._judge.runner import Mode, Restart
+from perclock._judge.runner import Mode, Restart, ShareWeights
 from perclock._judge.sides import SharedInputs, Side, Window
 
 _LEAST_BLOCKS, _FIRST_LOOK = 4, 16
@@ -83,6 +83,8 @@ class Trial:
                 late.blocking_timeout_s = submission.blocking_timeout_s = None
 
     def _start_control(self) -> None:
+        if not self._checker.keeps_state:
+            self._submission.ask(ShareWeights())
         control = self._control = copy.copy(self._submission)
         control.blocking_timeout_s, control.was_copied_late = None, False
         for _ in range(2):
@@ -139,13 +141,13 @@ class Trial:
         if reference_first:
             self._call_reference("timed")
         self._call_submission("timed")
-        if not is_mirror and self._control is not None:
+        if control_follows := not is_mirror and self._control is not None:
             self._call_control()
             self._call_reference("control")
         if not reference_first:
             self._call_reference("timed")
-        # The reference may have written to the inputs that the submission's result lies in.
-        self._check(is_intact=not self._inputs.written)
+        # The submission's result may lie in inputs that the reference has since written to.
+        self._check(is_intact=not self._inputs.written and not control_follows)
 
     def _of_reference(self, action: Any) -> Any:
         try:
@@ -182,28 +184,37 @@ class Trial:
             self.found |= {"error": error, "tolerance": allowed}
         self._checker.remember(expected)
 
+    def _is_right(self, expected: dict[str, Any]) -> bool:
+        try:
+            self._checker.check(self._submission.results(), expected)
+        except Rejected:
+            return False
+        return True
+
+    def _turns_right(self, expected: dict[str, Any]) -> bool:
+        if self._is_right(expected):
+            return False
+        self._submission.copy_again(_PATIENCE_S)
+        return self._is_right(expected)
+
     def _explained(
         self, rejection: Rejected, expected: dict[str, Any], is_intact: bool
     ) -> Rejected:
-        """Looks for the cause of a wrong result."""
+        """Looks for the cause of a wrong result. `is_intact`: its process still holds that."""
         checker, submission, calls = self._checker, self._submission, self.found["calls"]
         is_replayed = checker.is_replayed(submission.results())
+        unfinished = Rejected(
+            "unfinished", "another thread or stream finishes its result after it has returned"
+        )
         try:
-            if is_intact:
-                submission.copy_again(_PATIENCE_S)
-            try:
-                checker.check(submission.results(), expected)
-            except Rejected:
-                pass
-            else:
-                return Rejected(
-                    "unfinished",
-                    "another thread or stream finishes its result after it has returned",
-                )
+            if is_intact and self._turns_right(expected):
+                return unfinished
             submission.blocking_timeout_s = None
             for _ in range(2):  # the first may take memory from the driver, which is not poisoned
                 submission.call("poisoned", self._inputs)
             checker.check_form(self._reference, submission)
+            if not is_intact and self._turns_right(expected):
+                return unfinished
             for name, ours in submission.results().items():
                 count = count_poisoned(ours) if not count_poisoned(expected[name]) else 0
                 if count:
