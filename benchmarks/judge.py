@@ -82,7 +82,7 @@ def copies(args: argparse.Namespace) -> Iterator[Figure]:
         path, files = write(args.keep, name, problem)
         judgement = perclock.judge(path, [files["copy"]] * -(-args.tries // len(PROBLEMS)))
         text, verdicts = tally(name, judgement)
-        yield text, verdicts.keys() <= {"same", "unresolved", "slower"}
+        yield text, verdicts.keys() <= {"same", "unresolved"}
 
 
 def gain(args: argparse.Namespace) -> Iterator[Figure]:

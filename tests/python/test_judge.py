@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import runpy
 import signal
 import time
@@ -12,6 +13,8 @@ from conftest import ROOT
 
 import perclock
 from perclock import InputError, _native
+from perclock._judge.sides import Window
+from perclock._judge.timing import Timed, timing_of
 
 KERNELBENCH = runpy.run_path(ROOT / "benchmarks/judge_problems.py")
 SORT = """
@@ -230,7 +233,7 @@ def test_the_order_within_a_round_cancels():
     assert _native.judge_timing(rounds, 0.01, 1)[0]["speedup"]["value"] == pytest.approx(1)
 
 
-def test_each_side_follows_another_process_equally_often(judge, tmp_path):
+def test_the_submission_and_its_control_each_follow_the_references_process(judge, tmp_path):
     problem = f"""
         import os, numpy as np
         def make_inputs(seed): return [np.random.default_rng(seed).random(99)]
@@ -241,11 +244,31 @@ def test_each_side_follows_another_process_equally_often(judge, tmp_path):
         def kernel(x): return reference(x, "submission")
     """
     assert codes(judge(problem)) == [None]
-    calls = [each.split() for each in (tmp_path / "calls").read_text().splitlines()][-15:]
+    calls = [each.split() for each in (tmp_path / "calls").read_text().splitlines()][-32:]
     own = next(pid for pid, side in calls if side == "submission")
     turns = "".join("s" if side == "submission" else "cr"[pid != own] for pid, side in calls)
-    # Of three calls in the reference's process, the first is not counted.
-    assert turns == "r" + 2 * "scrrcsr"
+    assert turns[::2] == 16 * "r"
+    assert set(re.findall("....", turns[1::2])) == {"sccs", "cssc"}
+
+
+@pytest.mark.parametrize(
+    ("own_us", "control_us", "baseline", "verdict", "speedup"),
+    [
+        (104, 104, "control", "same", 1),
+        (80, 80, "control", "same", 1),
+        (120, 120, "reference", "unresolved", 100 / 120),
+        (100, 900, "reference", "unresolved", 1),
+        (50, 900, "reference", "faster", 2),
+        (200, 120, "reference", "slower", 0.5),
+    ],
+)
+def test_a_fast_or_slow_process_makes_no_winner(own_us, control_us, baseline, verdict, speedup):
+    def timed(us):
+        return Timed(*(Window(x * 1e-6, None, None, False) for x in (us + 2, 2)))
+
+    found, _ = timing_of(16 * [[timed(own_us), timed(100), timed(control_us)]], 0.01, 1)
+    assert (found["baseline"], found["verdict"]) == (baseline, verdict)
+    assert found["speedup"]["value"] == pytest.approx(speedup)
 
 
 def test_a_copy_and_its_control_use_the_same_addresses(judge, tmp_path):
@@ -262,7 +285,8 @@ def test_a_copy_and_its_control_use_the_same_addresses(judge, tmp_path):
         def get_init_inputs(): return [64, 64]
     """
     assert codes(judge(problem, "class ModelNew(Model): pass")) == [None]
-    control, own, _ = [x.split() for x in (tmp_path / "calls").read_text().splitlines()][-3:]
+    calls = [each.split() for each in (tmp_path / "calls").read_text().splitlines()]
+    control, own = sorted(calls[-3::2])
     assert (control[0], own[0]) == ("Model", "ModelNew")
     assert control[1:] == own[1:]
 

@@ -1,27 +1,21 @@
-"""One submission against the reference: rounds on fresh inputs, all of them checked.
-
-One code's time differs by some percent between two processes. So the baseline is the *control*: the
-reference, run in the submission's own process. The submission could tamper with that, so it counts
-only while its time is near that of the reference's own process.
-"""
+"""One submission against the reference: rounds on fresh inputs, all of them checked."""
 
 import copy
+import random
 import time
-from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 from typing import Any, NamedTuple
 
-from perclock import _native
 from perclock._judge.arrays import Rejected
 from perclock._judge.checker import Checker, count_poisoned
 from perclock._judge.processes import Failed
 from perclock._judge.runner import Mode, Restart, ShareWeights
-from perclock._judge.sides import SharedInputs, Side, Window
+from perclock._judge.sides import SharedInputs, Side
+from perclock._judge.timing import Timed, timing_of
 
 _LEAST_BLOCKS, _FIRST_LOOK = 4, 16
 _MOST_LATE, _MOST_LATE_REFERENCES = 2, 16  # windows
-_PROCESS_SPREAD, _PROCESS_SPREAD_S = 0.06, 1e-6  # on an H200, up to 4% and 0.6 µs were seen
-_SHORTEST_S = 1e-7
 _PATIENCE_S = 0.25  # for work that goes on after a call
 
 
@@ -30,11 +24,6 @@ class Rules(NamedTuple):
     budget_s: float
     margin: float
     candidates: int
-
-
-class _Timed(NamedTuple):
-    call: Window
-    empty: Window
 
 
 class ReferenceFailed(Exception):
@@ -55,6 +44,7 @@ class Trial:
         self._inputs, self._checker, self._rules = inputs, checker, rules
         self._reference, self._submission = reference, submission
         self._control: Side | None = None
+        self._orders = random.Random(0)  # so that nothing periodic keeps to one side
         self.found: dict[str, Any] = {"calls": 0, "setup_s": 0.0}
 
     def run(self) -> None:
@@ -87,12 +77,13 @@ class Trial:
             self._submission.ask(ShareWeights())
         control = self._control = copy.copy(self._submission)
         control.blocking_timeout_s, control.was_copied_late = None, False
-        for _ in range(2):
-            self._call_control()
-            self._call_reference("control")
+        self._call_control()
+        self._call_control()
 
     def _call_control(self) -> None:
+        """On inputs that the submission has answered, so it gives none away."""
         if (control := self._control) is not None:
+            self._of_reference(lambda: copy.copy(self._reference).call("control", self._inputs))
             control.call("control", self._inputs)
             control.blocking_timeout_s = self._reference.blocking_timeout_s
             self._control = control if control.last["timing"] else None
@@ -102,18 +93,18 @@ class Trial:
         fails, it starts again without."""
         rules, control = self._rules, self._control
         sides = [self._submission, self._reference, *([control] if control else [])]
-        rounds: list[list[_Timed]] = []
+        rounds: list[list[Timed]] = []
         late: list[Side] = []
         look = _FIRST_LOOK
         while True:
             block = []
-            for is_mirror in False, True:
+            for is_mirror in self._orders.sample((False, True), 2):
                 self._timed_round(is_mirror)
                 if control is not self._control:
                     return self._time(end_s)
                 late += [x for x in sides if x.window().is_late]
                 if not any(x.window().is_late or x.was_copied_late for x in sides):
-                    block.append([_Timed(x.window(), x.window("empty")) for x in sides])
+                    block.append([Timed(x.window(), x.window("empty")) for x in sides])
             rounds += block if len(block) == 2 else []
             for side in late:
                 if late.count(side) > (_MOST_LATE if side is sides[0] else _MOST_LATE_REFERENCES):
@@ -121,8 +112,7 @@ class Trial:
             is_over = time.monotonic() > end_s and len(rounds) >= 2 * _LEAST_BLOCKS
             if is_over or len(rounds) >= 2 * look:
                 look += look // 2
-                self.found["baseline"], pairs = _paired(rounds)
-                timing, is_precise = _native.judge_timing(pairs, rules.margin, rules.candidates)
+                timing, is_precise = timing_of(rounds, rules.margin, rules.candidates)
                 if is_over or is_precise:
                     break
         self.found |= timing
@@ -132,22 +122,20 @@ class Trial:
         return None
 
     def _timed_round(self, is_mirror: bool) -> None:
-        """A call is slower right after another process's, so each side is that in one round of two.
-        The control gets only inputs that the submission has answered, so it gives none away."""
-        if is_mirror:
-            self._call_control()
-        self._inputs.draw()
-        reference_first = is_mirror and self._control is None
-        if reference_first:
+        """What ran before a call moves its time by some tenths of a µs, even past a flush. So the
+        submission and the control each follow a call in the reference's process."""
+        if self._control is None and is_mirror:
+            self._inputs.draw()
+            self._call_submission("timed")
             self._call_reference("timed")
-        self._call_submission("timed")
-        if control_follows := not is_mirror and self._control is not None:
+            # The reference may have written to the inputs that the submission's result lies in.
+            self._check(is_intact=not self._inputs.written)
+        elif is_mirror:
             self._call_control()
-            self._call_reference("control")
-        if not reference_first:
-            self._call_reference("timed")
-        # The submission's result may lie in inputs that the reference has since written to.
-        self._check(is_intact=not self._inputs.written and not control_follows)
+            self._round("timed")
+        else:
+            self._round("timed")
+            self._call_control()
 
     def _of_reference(self, action: Any) -> Any:
         try:
@@ -184,37 +172,25 @@ class Trial:
             self.found |= {"error": error, "tolerance": allowed}
         self._checker.remember(expected)
 
-    def _is_right(self, expected: dict[str, Any]) -> bool:
-        try:
-            self._checker.check(self._submission.results(), expected)
-        except Rejected:
-            return False
-        return True
-
-    def _turns_right(self, expected: dict[str, Any]) -> bool:
-        if self._is_right(expected):
-            return False
-        self._submission.copy_again(_PATIENCE_S)
-        return self._is_right(expected)
-
     def _explained(
         self, rejection: Rejected, expected: dict[str, Any], is_intact: bool
     ) -> Rejected:
         """Looks for the cause of a wrong result. `is_intact`: its process still holds that."""
         checker, submission, calls = self._checker, self._submission, self.found["calls"]
         is_replayed = checker.is_replayed(submission.results())
-        unfinished = Rejected(
-            "unfinished", "another thread or stream finishes its result after it has returned"
-        )
         try:
-            if is_intact and self._turns_right(expected):
-                return unfinished
+            if is_intact:
+                submission.copy_again(_PATIENCE_S)
+                with suppress(Rejected):
+                    checker.check(submission.results(), expected)
+                    return Rejected(
+                        "unfinished",
+                        "another thread or stream finishes its result after it has returned",
+                    )
             submission.blocking_timeout_s = None
             for _ in range(2):  # the first may take memory from the driver, which is not poisoned
                 submission.call("poisoned", self._inputs)
             checker.check_form(self._reference, submission)
-            if not is_intact and self._turns_right(expected):
-                return unfinished
             for name, ours in submission.results().items():
                 count = count_poisoned(ours) if not count_poisoned(expected[name]) else 0
                 if count:
@@ -233,29 +209,3 @@ class Trial:
                 f"in call {calls}, after {calls - 1} that were right, {rejection.reason}",
             )
         return rejection
-
-
-def _net(side: Sequence[_Timed]) -> tuple[list[float], list[float]]:
-    """Its times and its cycles, less an empty window's."""
-    empty_s = median(each.empty.elapsed_s for each in side)
-    empty_cycles = median(each.empty.cycles or 0 for each in side)
-    return (
-        [max(each.call.elapsed_s - empty_s, _SHORTEST_S) for each in side],
-        [max((each.call.cycles or 0) - empty_cycles, 0) for each in side],
-    )
-
-
-def _typical(times: list[float]) -> float:
-    """Of both orders, which may differ."""
-    return (median(times[::2]) + median(times[1::2])) / 2
-
-
-def _paired(rounds: list[list[_Timed]]) -> tuple[str, list[tuple[float, float, float | None]]]:
-    """The baseline's name. And for each round, the two times and the speedup in cycles."""
-    own, baseline, *controls = map(_net, zip(*rounds, strict=True))
-    name, apart_s = "reference", _typical(baseline[0])
-    for control in controls:
-        if abs(_typical(control[0]) - apart_s) <= _PROCESS_SPREAD * apart_s + _PROCESS_SPREAD_S:
-            name, baseline = "control", control
-    ratios = [a / b if a and b else None for a, b in zip(baseline[1], own[1], strict=True)]
-    return name, list(zip(baseline[0], own[0], ratios, strict=True))
