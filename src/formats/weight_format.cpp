@@ -241,7 +241,14 @@ class Assembly {
     weight_.element = element;
     weight_.format = is_e4m3 ? WeightFormat::fp8 : WeightFormat::fp8_e5m2;
     if (scales_ == nullptr) {
-      if (expects_scales_ && weight_.shape.size() >= 2) miss("scale", "_scale");
+      if (!expects_scales_ || weight_.shape.size() < 2) return;
+      if (layer_.config().blocks.empty()) {
+        miss("scale", "_scale");
+      } else {  // by DeepSeek's name, or by compressed-tensors'
+        weight_.faults.push_back(formatted("the scale {} or {} is missing",
+                                           in_quotes(weight_.name + "_scale_inv"),
+                                           in_quotes(weight_.name + "_scale")));
+      }
       return;
     }
     if (is_e8m0(scales_) && !is_modelopt_stack() && take_block_scales(mx_block)) {

@@ -135,6 +135,14 @@ def test_plain_transformers_reads_what_is_saved_after_some_were_expanded(tmp_pat
     assert errors.median() < 0.05
 
 
+def test_a_missing_scale_is_named(tmp_path):
+    publish("qwen3", tmp_path)
+    name = "model.layers.1.mlp.up_proj.weight_scale_inv"
+    edit(tmp_path, lambda tensors: tensors.pop(name))
+    with pytest.raises(InputError, match=f'the scale "{name}" or .* is missing'):
+        perclock.from_pretrained(tmp_path)
+
+
 def test_a_changed_scale_is_saved_under_its_checkpoints_name(tmp_path):
     publish("qwen3", tmp_path / "in")
     edit(tmp_path / "in", lambda t: t.update({x.removesuffix("_inv"): t.pop(x) for x in list(t)}))
