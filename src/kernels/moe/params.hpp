@@ -23,18 +23,19 @@ struct Stack {
 
   Weights first;
   std::size_t stride = 0;  ///< in bytes, from one expert to the next
-  std::size_t scales =
-      0;  ///< the offset from its tiles to a float for each row; or, if lossless, 0 for none
+  std::size_t scales = 0;  ///< from its tiles to a float for each row; if lossless, 0 for none
   std::size_t biases = 0;  ///< likewise; or 0 for none
 
   __host__ __device__ Weights of(int expert) const {
     Weights weights = first;
     weights.data += expert * stride;
     if constexpr (is_lossless) {
+      // NOLINTBEGIN(bugprone-sizeof-expression): the stride is in bytes
       weights.table += expert * stride / sizeof *first.table;
       weights.starts += expert * stride / sizeof *first.starts;
       weights.shifts += expert * stride;
       if (first.block_scales != nullptr) weights.block_scales += expert * stride / sizeof(float2);
+      // NOLINTEND(bugprone-sizeof-expression)
     }
     return weights;
   }

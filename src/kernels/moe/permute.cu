@@ -119,6 +119,14 @@ __global__ __launch_bounds__(max_experts) void sort_kernel(
 
 constexpr int combine_threads = 128;
 
+// Negative for a slot without an expert.
+template <bool IsSorted>
+__device__ int row_of(const CombineParams& params, int slot) {
+  // The sort had ended before the last GEMM began, but L1 may hold what it read.
+  if constexpr (IsSorted) return __ldcg(params.rows + slot);
+  return expert_of(params.routing, slot) < 0 ? -1 : slot;
+}
+
 // A thread takes 16 bytes of a token.
 template <bool IsSorted>
 __global__ __launch_bounds__(combine_threads) void combine_kernel(
@@ -132,17 +140,12 @@ __global__ __launch_bounds__(combine_threads) void combine_kernel(
 
   array<float, vector_columns> sums{};
   for (int first = 0; first < routing.top_k; first += at_once) {
-    // The sort had ended before the last GEMM began, but L1 may hold what it read.
     array<int, at_once> rows{};
     array<float, at_once> weights{};
 #pragma unroll
     for (int k = 0; k < at_once; ++k) {
       const int slot = token * routing.top_k + min(first + k, routing.top_k - 1);
-      if constexpr (IsSorted) {
-        rows[k] = __ldcg(params.rows + slot);
-      } else {
-        rows[k] = expert_of(routing, slot) < 0 ? -1 : slot;
-      }
+      rows[k] = row_of<IsSorted>(params, slot);
       weights[k] = weight_of(routing, slot);
       if (first + k >= routing.top_k || !is_inside) rows[k] = -1;
     }

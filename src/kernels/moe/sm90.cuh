@@ -20,6 +20,7 @@ template <class Format>
 using GemmOf = GroupedGemm<typename Format::Weights>;
 
 template <class Format>
+// NOLINTNEXTLINE(readability-redundant-typename): a template argument needs it
 constexpr bool is_lossless = Stack<typename Format::Weights>::is_lossless;
 
 template <int Least, int... Wider, class Action>

@@ -48,9 +48,10 @@ void rank_submissions(Judgement& judgement) {
   };
   for (Submission& each : judgement.submissions) {
     if (!each.speedup) continue;
+    const Estimate own = *each.speedup;
     int rank = 1;
     for (const Submission& other : judgement.submissions)
-      rank += other.speedup && is_clearly_faster(*other.speedup, *each.speedup) ? 1 : 0;
+      rank += other.speedup && is_clearly_faster(*other.speedup, own) ? 1 : 0;
     each.rank = rank;
   }
 }

@@ -102,8 +102,8 @@ std::vector<Column> judge_sheet(const Submissions& rows) {
 Listing listing_of(const Judgement& judgement) {
   Submissions ranked = judgement.submissions;
   std::erase_if(ranked, [](const Submission& x) { return !x.speedup; });
-  std::ranges::stable_sort(ranked, {},
-                           [](const Submission& x) { return std::pair(x.rank, -speedup_of(x)); });
+  std::ranges::sort(ranked, {},
+                    [](const Submission& x) { return std::tuple(x.rank, -speedup_of(x), x.name); });
   const std::vector<std::string> summary = summary_of(judgement, ranked);
   Listing listing{.title = formatted("Submissions for {}", judgement.problem),
                   .sheet = judge_sheet(judgement.submissions),
