@@ -106,7 +106,7 @@ def test_a_state_may_come_in_shards_of_any_order(source, target):
         ("nvfp4", {"weight_scale_2": float("nan")}, "0.weight: .*global scale"),
         ("lossless", {"weight": [[0.1] * 320] * 96}, "0.weight: .*to round it, cast it first"),
         ("lossless", {"weight_scale": 1.0}, 'Unexpected key.*"0.weight_scale"'),
-        ("fp8", {"weight_scale": [[1.0] * 3]}, r"0.weight_scale: expected the shape \(96, 1\)"),
+        ("fp8", {"weight_scale": [[1.0] * 4]}, r"0.weight_scale: expected the shape \(96, 1\)"),
     ],
 )
 def test_a_state_that_does_not_fit_is_named_and_changes_no_weight(kind, change, message):
