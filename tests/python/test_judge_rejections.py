@@ -102,13 +102,13 @@ SUITE = {
         """,
         ("invalid", "lazy", "the result is a Lazy, which is no plain array"),
     ),
-    "work left to a thread, after a while": (
+    "work left to a slow thread, after a while": (
         """
         def kernel(x, w):
             if next(calls) < 5:
                 return right(x, w)
             y = x.new_zeros(256, 256)
-            threading.Timer(0.1, lambda: y.copy_(right(x, w))).start()
+            threading.Timer(0.6, lambda: y.copy_(right(x, w))).start()
             return y
         """,
         ("invalid", "unfinished", "another thread"),

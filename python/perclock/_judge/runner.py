@@ -5,6 +5,7 @@ import functools
 import os
 import socket
 import sys
+import threading
 import time
 import traceback
 from contextlib import suppress
@@ -33,6 +34,7 @@ from perclock._judge.processes import reply
 from perclock._judge.tampering import apply_settings, guard, torch_settings
 
 POISON = 0xFF
+_LONGEST_JOIN_S = 2.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 ArenaName = tuple[str | bytes, int]  # its key and its size
@@ -114,6 +116,7 @@ class _Runner:
         self._first_settings = torch_settings()
         self._leaves: list[tuple[str, Any]] = []
         self._about: dict[str, Any] = {}
+        self._earlier_threads: set[threading.Thread] = set()
 
     def load(self) -> None:
         path, problem = self._setup.submission, self._problem
@@ -133,13 +136,16 @@ class _Runner:
             return {}
         results = self._open(*request.results)
         if isinstance(request, CopyAgain):
-            time.sleep(request.after_s)
+            if request.after_s:
+                time.sleep(request.after_s)
+                self._join_new_threads()
             self._wait()
             self._copy(self._describe(results))
             self._wait()
             return self._about
         if request.mode == "control":
             return self._call_control(request, results)
+        self._earlier_threads = set(threading.enumerate())
         answer = self._call(self._function, request, results)
         if self._core is not None:  # only now, so that it could compile on all of them
             for thread in Path("/proc/self/task").iterdir():
@@ -147,6 +153,13 @@ class _Runner:
                     os.sched_setaffinity(int(thread.name), {self._core})
             self._core = None
         return answer
+
+    def _join_new_threads(self) -> None:
+        """Those that the last call started. Some never end, such as a compiler's."""
+        end_s = time.monotonic() + _LONGEST_JOIN_S
+        for each in set(threading.enumerate()) - self._earlier_threads:
+            with suppress(RuntimeError):  # Python cannot join one that it did not start
+                each.join(max(end_s - time.monotonic(), 0))
 
     def _call_control(self, request: Call, results: Arena) -> dict[str, Any]:
         """Under the settings that the problem left. If it fails, it gives no timing."""

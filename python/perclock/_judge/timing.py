@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from perclock import _native
 from perclock._judge.sides import Window
 
-_PROCESS_SPREAD, _PROCESS_SPREAD_S = 0.06, 1e-6  # on an H200, 1 process in 50 was past these
+_PROCESS_SPREAD, _PROCESS_SPREAD_S = 0.06, 1e-6  # on an H200, 1 process in 100 was past these
 _SHORTEST_S = 1e-7
 
 
