@@ -2,7 +2,7 @@
 
     python3 benchmarks/judge.py [CHECK ...] [--tries 50] [--keep DIR]
 
-It needs PyTorch, Triton and nvcc, and takes about six minutes.
+It needs PyTorch, Triton and nvcc, and takes about four minutes.
 """
 
 import argparse
