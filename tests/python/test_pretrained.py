@@ -193,7 +193,7 @@ def test_awq_and_blocks_of_fp8_keep_their_values(tmp_path):
     edit(tmp_path, lambda tensors: tensors.update(stored))
     original.float()
     original.get_submodule(awq).weight.data = nvfp4.dequantize(q) * smoothing
-    original.get_submodule(fp8).weight.data = codes.float() * scales.repeat_interleave(48, 0)
+    original.get_submodule(fp8).weight.data = codes.float() * scales.repeat_interleave(64, 0)[:144]
     model = perclock.from_pretrained(tmp_path, dtype=torch.float32)
     assert relative_error(logits_of(model), logits_of(original)) < 1e-5
     assert "expanded to float32" in str(model.conversion)
