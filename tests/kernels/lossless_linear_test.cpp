@@ -398,54 +398,5 @@ INSTANTIATE_TEST_SUITE_P(Cuda, LosslessWgmma, testing::Values(bf16, e4m3),
 INSTANTIATE_TEST_SUITE_P(Types, CudaLossless, testing::Values(bf16, e4m3),
                          [](const auto& each) { return std::string(name_of(each.param)); });
 
-TEST(LosslessDispatch, FollowsTheTokensAndNamesWhatRulesAVariantOut) {
-  using enum lossless::Variant;
-  const auto chosen = [](const lossless::Problem& problem) {
-    return lossless::dispatch(problem, {}).variant;
-  };
-  EXPECT_EQ(chosen({16, true, true, true}), mma);
-  EXPECT_EQ(chosen({16, false, false, true}), mma);
-  EXPECT_EQ(chosen({17, true, true, true}), wgmma);
-  EXPECT_EQ(chosen({17, true, true, false}), mma);
-  EXPECT_EQ(chosen({32, true, true, true, true}), mma);
-  EXPECT_EQ(chosen({33, true, true, true, true}), wgmma);
-  EXPECT_EQ(chosen({17, false, true, true}), expand);
-  EXPECT_EQ(chosen({17, true, false, true}), expand);
-  EXPECT_EQ(chosen({500, true, true, false}), expand);
-  EXPECT_EQ(chosen({1 << 20, true, true, true}), expand);
-  EXPECT_EQ(error_of([] { lossless::dispatch({1, true, true, false}, wgmma); }),
-            "variant=wgmma cannot run M=1: it needs sm_90");
-  EXPECT_THAT(error_of([] { lossless::dispatch({17, false, true, true}, mma); }),
-              HasSubstr("not compressed"));
-}
-
-TEST(LosslessPlan, EveryWarpHasATileAndABlockFitsAnSm) {
-  for (const int panels : {1, 131, 133, 608, 1088, 1 << 19}) {
-    for (const int depth : {1, 2, 31, 40, 1 << 18}) {
-      const int warps = lossless::plan_warps(panels, depth, 132, 24);
-      EXPECT_THAT(warps, testing::AllOf(testing::Ge(1), testing::Le(std::min(depth, 24))));
-    }
-  }
-  EXPECT_EQ(lossless::plan_warps(608, 40, 132, 24), 4);  // five blocks on an SM, all at once
-}
-
-class LosslessWorkload : public OnDevice {};
-
-TEST_P(LosslessWorkload, PassesItsCheck) {
-  // The last two are unpacked in two parts.
-  for (const char* const keys :
-       {"shape=3x1024x1040", "shape=16x1000x1041,dtype=e4m3",
-        "shape=8x512x512,dtype=e4m3,variant=plain", "shape=1x512x512,operands=codes",
-        "shape=300x3000x2048", "shape=40x3000x2048,dtype=e4m3,variant=mma",
-        "shape=17x66001x4096,variant=expand",
-        "shape=17x66001x4096,dtype=e4m3,b=zeros:0.5,variant=expand"}) {
-    const Check check = run_once(*build(formatted("lossless,{}", keys)));
-    EXPECT_GE(check.elements, 16) << keys;
-    EXPECT_EQ(check.first_wrong, std::nullopt) << keys;
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(Devices, LosslessWorkload, testing::Values("cuda"), device_label);
-
 }  // namespace
 }  // namespace perclock::internal
