@@ -64,14 +64,14 @@ PERCLOCK_API Prepared prepare(const std::vector<mxfp4::Quantized>& gate_up,
                               const PrepareOptions& options = {});
 
 /// A bf16 or e4m3 matrix, on the current GPU or the host.
-struct ExactMatrix {
+struct LosslessMatrix {
   Array weights;
   std::optional<Array> scales = {};  ///< as in lossless::PackOptions
 };
 
 /// Packs them without loss. All have one type, and all or none have block scales.
-PERCLOCK_API Prepared prepare_lossless(const std::vector<ExactMatrix>& gate_up,
-                                       const std::vector<ExactMatrix>& down, Stream stream,
+PERCLOCK_API Prepared prepare_lossless(const std::vector<LosslessMatrix>& gate_up,
+                                       const std::vector<LosslessMatrix>& down, Stream stream,
                                        const PrepareOptions& options = {});
 
 struct ForwardOptions {

@@ -84,7 +84,7 @@ class LosslessPacker {
     const nb::gil_scoped_release unlocked;
     const experts::Place place = place_of(at);
     const lossless::Layout one = layout_.lossless_matrix(place.projection);
-    moe::ExactMatrix matrix{{std::bit_cast<void*>(weights), one.type, {one.rows, one.columns}}};
+    moe::LosslessMatrix matrix{{std::bit_cast<void*>(weights), one.type, {one.rows, one.columns}}};
     if (scales) matrix.scales = scales_array(one, std::bit_cast<void*>(*scales));
     pack_matrix(layout_, place, matrix, side_, stream_of(queue));
   }

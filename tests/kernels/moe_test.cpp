@@ -158,7 +158,8 @@ TEST_P(CudaExperts, LosslessOnesMeetTheBoundWithGroupsOfEverySize) {
 
 TEST_P(CudaExperts, LosslessOnesTakeMoreTilesThanBlocks) {
   expect_right(
-      {{.experts = 700, .hidden = 160, .intermediate = 48, .exact = lossless::Kind::bf16}, random_},
+      {{.experts = 700, .hidden = 160, .intermediate = 48, .lossless_kind = lossless::Kind::bf16},
+       random_},
       random_ids(3000, 700), 6);
 }
 

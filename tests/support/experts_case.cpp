@@ -76,7 +76,8 @@ ExpertsCase::ExpertsCase(const ExpertsSizes& sizes, std::mt19937& random)
     options.down_bias = Array{biases[1].data(), DType::f32, {sizes.experts, rows_of(1)}};
   }
   prepared_ = std::make_unique<moe::Prepared>(
-      sizes.exact ? draw_exact(*sizes.exact, options, random) : draw_fp4(options, random));
+      sizes.lossless_kind ? draw_lossless(*sizes.lossless_kind, options, random)
+                          : draw_fp4(options, random));
 }
 
 moe::Prepared ExpertsCase::draw_fp4(const moe::PrepareOptions& options, std::mt19937& random) {
@@ -101,11 +102,11 @@ moe::Prepared ExpertsCase::draw_fp4(const moe::PrepareOptions& options, std::mt1
 }
 
 // Every third matrix lies on the host. Heavy tails, and a tiny weight, give every kind of tile.
-moe::Prepared ExpertsCase::draw_exact(lossless::Kind kind, const moe::PrepareOptions& options,
-                                      std::mt19937& random) {
+moe::Prepared ExpertsCase::draw_lossless(lossless::Kind kind, const moe::PrepareOptions& options,
+                                         std::mt19937& random) {
   std::vector<DeviceMemory> memory;
   std::deque<DenseWeights> kept;
-  std::array<std::vector<moe::ExactMatrix>, 2> given;
+  std::array<std::vector<moe::LosslessMatrix>, 2> given;
   for (int i = 0; i < 2 * sizes_.experts; ++i) {
     DenseWeights& made = kept.emplace_back(
         dense_weights(type_of(kind), i % 5 == 0 ? Fill::heavy_tails : Fill::gaussian,
@@ -114,8 +115,8 @@ moe::Prepared ExpertsCase::draw_exact(lossless::Kind kind, const moe::PrepareOpt
     // Smaller scales would make FP16's activations subnormal.
     if (kind == lossless::Kind::fp8_block) draw_block_scales(made, random, 2);
     matrix_at(i).values = made.values();
-    moe::ExactMatrix& matrix =
-        given.at(i % 2).emplace_back(moe::ExactMatrix{made.array(), made.options().scales});
+    moe::LosslessMatrix& matrix =
+        given.at(i % 2).emplace_back(moe::LosslessMatrix{made.array(), made.options().scales});
     if (i % 3 != 0) matrix.weights.data = kept_on_gpu(made.bytes, memory);
   }
   return moe::prepare_lossless(given[0], given[1], nullptr, options);

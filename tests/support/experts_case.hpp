@@ -16,7 +16,7 @@ struct ExpertsSizes {
   moe::Activation activation = moe::Activation::silu;
   bool has_biases = false;
   bool interleaved = false;
-  std::optional<lossless::Kind> exact = {};  ///< in place of FP4
+  std::optional<lossless::Kind> lossless_kind = {};  ///< in place of FP4
 };
 
 struct RoutedTokens {
@@ -55,8 +55,8 @@ class ExpertsCase {
   };
 
   moe::Prepared draw_fp4(const moe::PrepareOptions& options, std::mt19937& random);
-  moe::Prepared draw_exact(lossless::Kind kind, const moe::PrepareOptions& options,
-                           std::mt19937& random);
+  moe::Prepared draw_lossless(lossless::Kind kind, const moe::PrepareOptions& options,
+                              std::mt19937& random);
   int rows_of(int side) const;
   int columns_of(int side) const { return side == 0 ? sizes_.hidden : sizes_.intermediate; }
   Matrix& matrix_at(int index) { return (index % 2 == 0 ? gate_up_ : down_).at(index / 2); }

@@ -18,8 +18,8 @@ from perclock._layers.fp8_scales import SCALE_BLOCK
 from perclock._models.pretrained import converters_of
 from perclock._models.rounding import Rounding, largest_magnitude
 from perclock.moe import Experts
-from perclock.moe._exact import Exact
 from perclock.moe._image import PROJECTIONS, Projection, Spec, pack_image
+from perclock.moe._lossless import LosslessMatrix
 from perclock.moe._operators import activate
 from perclock.moe._stored import Naming, stack_name
 
@@ -126,7 +126,7 @@ def naming_like(own_name: str) -> Naming:
 
 @dataclass(frozen=True)
 class ExpertsJob:
-    """`read` gives an expert's matrix with K last: a Quantized, an Exact, or floats."""
+    """`read` gives an expert's matrix with K last: a Quantized, a LosslessMatrix, or floats."""
 
     spec: Spec
     naming: Naming
@@ -171,8 +171,8 @@ def packed(
         matrix = job.read(expert, projection)
         if not isinstance(matrix, Tensor):
             return matrix
-        if spec.is_exact:
-            return Exact(matrix.to(job.dtype))
+        if spec.is_lossless:
+            return LosslessMatrix(matrix.to(job.dtype))
         matrix = matrix.to(device)
         largest = largest_magnitude(f"{name}.{stack_name(spec, projection)}", matrix)
         return rounding.quantize(matrix, largest)

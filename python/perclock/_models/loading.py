@@ -129,7 +129,7 @@ class Loading:
         for projection in PROJECTIONS:
             _put_stand_in(module, stack_name(job.spec, projection), job.dtype)
         self.stand_in_bytes[f"{name}.down_proj"] = job.spec.nbytes * (
-            _WITH_EXCEPTIONS if job.spec.is_exact else 1
+            _WITH_EXCEPTIONS if job.spec.is_lossless else 1
         )
         return True
 

@@ -11,8 +11,8 @@ import torch
 from perclock._models import experts
 from perclock._models.checkpoint import Checkpoint, Weight
 from perclock._models.experts import ExpertsJob, Stacks
-from perclock.moe._exact import Exact
 from perclock.moe._image import FORMATS, PROJECTIONS, Projection, Spec, joined, part_of
+from perclock.moe._lossless import LosslessMatrix
 from perclock.moe._stored import Naming, stack_name
 
 _OF_ONE = re.compile(r"(.+)\.(\d+\.(?:gate_proj|up_proj|down_proj|w1|w2|w3))\.weight")
@@ -128,7 +128,7 @@ class StoredExperts:
     def _whole(self, weight: Weight) -> Any:
         if self._spec.format in FP8_FORMATS:
             codes, scales = self._checkpoint.stored(weight).values()
-            return Exact(codes, scales, self._spec.format == "fp8_block")
+            return LosslessMatrix(codes, scales, self._spec.format == "fp8_block")
         if not weight.is_fp4:
             return self._checkpoint.values(weight)
         return FORMATS[self._spec.format].Quantized(*self._checkpoint.stored(weight).values())

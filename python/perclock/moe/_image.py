@@ -13,7 +13,7 @@ from perclock._layers.arrays import Home, home_of
 from perclock._layers.fp4 import aligned_dense
 from perclock._layers.fp4_tensor import FP4_BLOCKS
 from perclock._layers.fp8_scales import PANEL_ROWS, SCALE_BLOCK, grid_of
-from perclock.moe._exact import EXACT_TYPES, Exact
+from perclock.moe._lossless import LOSSLESS_TYPES, LosslessMatrix
 
 Projection = Literal["gate_up", "down"]
 PROJECTIONS: tuple[Projection, Projection] = "gate_up", "down"
@@ -42,8 +42,8 @@ class Spec(NamedTuple):
         return self.activation != "relu2"
 
     @property
-    def is_exact(self) -> bool:
-        return self.format in EXACT_TYPES
+    def is_lossless(self) -> bool:
+        return self.format in LOSSLESS_TYPES
 
     @property
     def shape(self) -> tuple[str, int, int, int, bool, bool]:
@@ -89,7 +89,7 @@ class Image:
         self.spec, self.array, self._interleaved = spec, array, interleaved
         self.home = home_of(array, "packed_weight")
         more = len(array) - spec.nbytes
-        if more < 0 or (more > _MOST_FLAGS and not spec.is_exact):
+        if more < 0 or (more > _MOST_FLAGS and not spec.is_lossless):
             raise InputError(f"packed_weight: its {len(array)} bytes are no experts of this shape")
 
     def _place(self, expert: int, projection: Projection) -> tuple[int, int, str, bool]:
@@ -104,10 +104,12 @@ class Image:
 
     def matrix(self, expert: int, projection: Projection) -> Any:
         """In NVFP4, with a global scale for each row."""
-        if self.spec.is_exact:
-            weights, scales = self._exact(expert, projection)
+        if self.spec.is_lossless:
+            weights, scales = self._lossless(expert, projection)
             by_blocks = self.spec.format == "fp8_block"
-            return Exact(weights, scales[::SCALE_BLOCK] if by_blocks else scales, by_blocks)
+            return LosslessMatrix(
+                weights, scales[::SCALE_BLOCK] if by_blocks else scales, by_blocks
+            )
         home, (rows, columns) = self.home, self.spec.matrix_shape(projection)
         with home.current():
             codes = home.empty((rows, columns // 2), "uint8")
@@ -120,14 +122,14 @@ class Image:
 
     def values(self, expert: int, projection: Projection) -> Any:
         """In PyTorch, and in the narrowest type that holds them."""
-        if not self.spec.is_exact:
+        if not self.spec.is_lossless:
             return self.matrix(expert, projection)._values()
-        weights, scales = self._exact(expert, projection)
+        weights, scales = self._lossless(expert, projection)
         if scales is None:
             return weights
         return (weights.float().view(*scales.shape, -1) * scales[..., None]).flatten(1)
 
-    def _exact(self, expert: int, projection: Projection) -> tuple[Any, Any]:
+    def _lossless(self, expert: int, projection: Projection) -> tuple[Any, Any]:
         """In PyTorch. FP8's scales are by row, since another order of rows breaks up its blocks."""
         home, spec, (rows, columns) = self.home, self.spec, self.spec.matrix_shape(projection)
 
@@ -136,7 +138,7 @@ class Image:
             return array.reshape(-1, halves, array.shape[1]).transpose(0, 1).flatten(0, 1)
 
         with home.current():
-            out = home.empty((rows, columns), EXACT_TYPES[spec.format])
+            out = home.empty((rows, columns), LOSSLESS_TYPES[spec.format])
             place = self._place(expert, projection)
             first = _native.moe_unpack_lossless(spec.shape, place, home.address(out), home.stream())
         weights = in_order(home.view(out, "uint8")).view(out.dtype)
@@ -184,7 +186,7 @@ class Image:
 
 def blank_image(spec: Spec, home: Home) -> Any:
     """Long enough for any flags."""
-    return home.zeros((spec.nbytes + (0 if spec.is_exact else _MOST_FLAGS),), "uint8")
+    return home.zeros((spec.nbytes + (0 if spec.is_lossless else _MOST_FLAGS),), "uint8")
 
 
 def pack_image(
@@ -199,7 +201,7 @@ def pack_image(
         image = Image(spec, blank_image(spec, home), interleaved)
         for projection, values in biases.items():
             image.pack_biases(projection, values)
-        array = (_pack_exact if spec.is_exact else _pack_fp4)(image, matrix_of)
+        array = (_pack_lossless if spec.is_lossless else _pack_fp4)(image, matrix_of)
     ready(spec, home)
     return array
 
@@ -211,7 +213,7 @@ def _pack_fp4(image: Image, matrix_of: MatrixOf) -> Any:
     return image.array[: image.spec.nbytes + flags]
 
 
-def _pack_exact(image: Image, matrix_of: MatrixOf) -> Any:
+def _pack_lossless(image: Image, matrix_of: MatrixOf) -> Any:
     spec, home = image.spec, image.home
     packer = _native.MoeLosslessPacker(spec.shape)
     for place in itertools.product(range(spec.experts), PROJECTIONS):
@@ -255,7 +257,7 @@ def part_of(q: Any, index: int, count: int) -> Any:
 
 def joined(gate: Any, up: Any) -> Any:
     """One matrix of both halves, each under its own scales."""
-    if isinstance(gate, Exact):
+    if isinstance(gate, LosslessMatrix):
         return gate.above(up)
     home, rows = gate._check(), gate.shape[0]
     with home.current():

@@ -15,7 +15,7 @@ from perclock._layers.captures import UNSEEN_BY_GRAPH, is_captured
 from perclock._layers.fusion import Tensors
 from perclock._layers.operators import autocast, image_of
 from perclock._layers.state import discards_values, is_filling_up, put_in_pickle, take_from_pickle
-from perclock.moe import _stored, _stored_exact
+from perclock.moe import _stored, _stored_lossless
 from perclock.moe._image import (
     PROJECTIONS,
     Image,
@@ -116,7 +116,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def _storage(self) -> Any:
-        return _stored_exact if self._spec.is_exact else _stored
+        return _stored_lossless if self._spec.is_lossless else _stored
 
     def _image(self) -> Image:
         return Image(self._spec, image_of(self.packed_weight), self._naming.interleaved)
@@ -200,7 +200,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
             self.packed_weight = old.to(device)
             return
         home = home_of(torch.empty(0, device=device), "packed_weight")
-        if spec.is_exact:  # it is only read, since a new matrix has a length of its own
+        if spec.is_lossless:  # it is only read, since a new matrix has a length of its own
             array = blank_image(spec, home) if old.is_meta else old.to(device)
         else:
             array = blank_image(spec, home)
@@ -213,7 +213,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
             if name in given
         }
         matrices = self._matrices(units, arrived, image)
-        if spec.is_exact:
+        if spec.is_lossless:
             new = _packed_again(image, dict(matrices), biases, self._naming.interleaved)
         else:
             is_whole = sum(len(x.experts) for x in units) == len(PROJECTIONS) * spec.experts
@@ -234,7 +234,7 @@ class Experts(torch.nn.Module):  # type: ignore[misc]
         for unit in units:
             stored = {name: arrived[name] for name in unit.shapes if name in arrived}
             is_whole = len(stored) == len(unit.shapes)
-            if not (is_whole and spec.is_exact):
+            if not (is_whole and spec.is_lossless):
                 stored = {name: each.to(image.array.device) for name, each in stored.items()}
             if is_whole:
                 for name in stored:

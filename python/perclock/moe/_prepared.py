@@ -12,8 +12,8 @@ from perclock._errors import InputError
 from perclock._layers.arrays import Home, dtype_of, home_of, target_of
 from perclock._layers.fp4_tensor import Fp4Tensor
 from perclock.lossless._packed import Packed, unpack
-from perclock.moe._exact import Exact
 from perclock.moe._image import PROJECTIONS, Projection, Spec, joined, pack_image, part_of
+from perclock.moe._lossless import LosslessMatrix
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "clamped_swiglu", "relu2"]
 
@@ -36,12 +36,12 @@ class Prepared:
         self._spec, self._text, self._image = spec, spec.text(), image
         self._home = home_of(image, "experts")
         self.shape = spec.experts, spec.hidden, spec.intermediate
-        self.nbytes = len(image) if spec.is_exact else spec.nbytes
+        self.nbytes = len(image) if spec.is_lossless else spec.nbytes
         self.gpu = self._home.gpu
 
     def __repr__(self) -> str:
         spec = self._spec
-        kind = spec.format if spec.is_exact else spec.format.upper()
+        kind = spec.format if spec.is_lossless else spec.format.upper()
         return (
             f"<{spec.experts} prepared {kind} experts, hidden {spec.hidden}, "
             f"intermediate {spec.intermediate}, {spec.activation}, in {self._home}>"
@@ -186,9 +186,9 @@ def _taken(what: str, matrix: Any, spec: Spec, shape: tuple[int, int]) -> Any:
             f"and it is {found} of {tuple(matrix.shape)}; down[0] sets the format and the sizes"
         )
     if not isinstance(matrix, Packed):
-        return Exact(matrix) if spec.is_exact else matrix
+        return LosslessMatrix(matrix) if spec.is_lossless else matrix
     scales = None if found == "lossless" else matrix._distinct_scales()
-    return Exact(unpack(matrix), scales, found == "fp8_block")
+    return LosslessMatrix(unpack(matrix), scales, found == "fp8_block")
 
 
 def _require_rows(what: str, q: Any) -> None:

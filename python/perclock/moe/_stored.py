@@ -17,7 +17,7 @@ class Naming(NamedTuple):
     """With `by_expert`, each half of each expert is stored like a linear layer, as in "0.up_proj".
 
     Otherwise all experts are stacked: MXFP4 as in gpt-oss, and NVFP4 as ModelOpt exports that.
-    `_stored_exact` has the functions below for lossless experts.
+    `_stored_lossless` has the functions below for lossless experts.
     """
 
     gate: str = "gate_proj"

@@ -36,10 +36,10 @@ Prepared prepare(const std::vector<mxfp4::Quantized>& gate_up,
   return ExpertsAccess::prepare<internal::Fp4Matrix>(gate_up, down, stream, options);
 }
 
-Prepared prepare_lossless(const std::vector<ExactMatrix>& gate_up,
-                          const std::vector<ExactMatrix>& down, Stream stream,
+Prepared prepare_lossless(const std::vector<LosslessMatrix>& gate_up,
+                          const std::vector<LosslessMatrix>& down, Stream stream,
                           const PrepareOptions& options) {
-  return ExpertsAccess::prepare<ExactMatrix>(gate_up, down, stream, options);
+  return ExpertsAccess::prepare<LosslessMatrix>(gate_up, down, stream, options);
 }
 
 void forward(const Array& x, const Prepared& experts, const Array& ids, const Array& weights,

@@ -54,7 +54,7 @@ Facts facts_of(const Fp4Matrix& matrix) {
   return {shape.kind, shape.rows, shape.columns};
 }
 
-Facts facts_of(const moe::ExactMatrix& matrix) {
+Facts facts_of(const moe::LosslessMatrix& matrix) {
   const lossless::Kind kind = experts::kind_of(matrix);
   return {kind, matrix.weights.shape[0], matrix.weights.shape[1]};
 }
@@ -126,13 +126,13 @@ PreparedExperts prepare_experts(const std::vector<Fp4Matrix>& gate_up,
                   });
 }
 
-PreparedExperts prepare_experts(const std::vector<moe::ExactMatrix>& gate_up,
-                                const std::vector<moe::ExactMatrix>& down, Stream stream,
+PreparedExperts prepare_experts(const std::vector<moe::LosslessMatrix>& gate_up,
+                                const std::vector<moe::LosslessMatrix>& down, Stream stream,
                                 const moe::PrepareOptions& options) {
   experts::SideList side;
   PreparedExperts prepared = pack_all(
       gate_up, down, stream, options,
-      [&](const experts::Layout& layout, const Place& place, const moe::ExactMatrix& matrix) {
+      [&](const experts::Layout& layout, const Place& place, const moe::LosslessMatrix& matrix) {
         pack_matrix(layout, place, matrix, side, stream);
       });
   experts::Layer& layer = prepared.layer;

@@ -22,8 +22,8 @@ PreparedExperts prepare_experts(const std::vector<Fp4Matrix>& gate_up,
                                 const std::vector<Fp4Matrix>& down, Stream stream,
                                 const moe::PrepareOptions& options);
 
-PreparedExperts prepare_experts(const std::vector<moe::ExactMatrix>& gate_up,
-                                const std::vector<moe::ExactMatrix>& down, Stream stream,
+PreparedExperts prepare_experts(const std::vector<moe::LosslessMatrix>& gate_up,
+                                const std::vector<moe::LosslessMatrix>& down, Stream stream,
                                 const moe::PrepareOptions& options);
 
 moe::Choice choose_experts(const PreparedExperts& prepared, std::int64_t tokens, std::int64_t top_k,

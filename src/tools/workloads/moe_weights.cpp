@@ -97,7 +97,8 @@ void MoeWeights::pack(experts::Layout& layout, const experts::Place& place,
         stored_.at(static_cast<std::size_t>(place.projection)).data() +
         bytes_of(one.type, first_element(place.expert, place.projection));
     std::vector<float> scales = fp8_scales(place.expert, place.projection);
-    moe::ExactMatrix matrix{{const_cast<std::uint8_t*>(first), one.type, {one.rows, one.columns}}};
+    moe::LosslessMatrix matrix{
+        {const_cast<std::uint8_t*>(first), one.type, {one.rows, one.columns}}};
     if (!scales.empty()) matrix.scales = lossless::scales_array(one, scales.data());
     pack_matrix(layout, place, matrix, side, Stream{});
     return;

@@ -67,14 +67,14 @@ void move_side_list(const lossless::Image& image, SideList& side, std::optional<
 
 }  // namespace
 
-lossless::Kind kind_of(const moe::ExactMatrix& matrix) {
+lossless::Kind kind_of(const moe::LosslessMatrix& matrix) {
   if (checked_matrix(matrix.weights, matrix.scales).dtype == DType::bf16)
     return lossless::Kind::bf16;
   return matrix.scales && matrix.scales->shape.size() == 2 ? lossless::Kind::fp8_block
                                                            : lossless::Kind::fp8;
 }
 
-void check_matrix(const Layout& layout, const Place& place, const moe::ExactMatrix& matrix) {
+void check_matrix(const Layout& layout, const Place& place, const moe::LosslessMatrix& matrix) {
   const lossless::Layout wanted = layout.lossless_matrix(place.projection);
   try {
     const lossless::Kind kind = kind_of(matrix);
@@ -89,7 +89,7 @@ void check_matrix(const Layout& layout, const Place& place, const moe::ExactMatr
   }
 }
 
-void pack_matrix(const Layout& layout, const Place& place, const moe::ExactMatrix& matrix,
+void pack_matrix(const Layout& layout, const Place& place, const moe::LosslessMatrix& matrix,
                  SideList& side, std::optional<Stream> stream) {
   check_matrix(layout, place, matrix);
   if (stream) check_can_wait(*stream);

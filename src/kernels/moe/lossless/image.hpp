@@ -12,12 +12,12 @@ namespace perclock::internal::experts {
 using SideList = std::vector<std::uint32_t>;
 
 /// Throws InputError for a matrix that cannot be packed.
-lossless::Kind kind_of(const moe::ExactMatrix& matrix);
+lossless::Kind kind_of(const moe::LosslessMatrix& matrix);
 
-void check_matrix(const Layout& layout, const Place& place, const moe::ExactMatrix& matrix);
+void check_matrix(const Layout& layout, const Place& place, const moe::LosslessMatrix& matrix);
 
 /// It writes all but the exceptions, which it appends to `side`.
-void pack_matrix(const Layout& layout, const Place& place, const moe::ExactMatrix& matrix,
+void pack_matrix(const Layout& layout, const Place& place, const moe::LosslessMatrix& matrix,
                  SideList& side, std::optional<Stream> stream);
 
 /// Joins what `pack_matrix` wrote at `first`, and the side list, into an image of `layout.bytes()`.

@@ -6,17 +6,17 @@ from perclock._layers.arrays import Home, dtype_of, home_of
 from perclock._layers.fp8_scales import full_scales
 
 # By the format of a layer: the type of its weights.
-EXACT_TYPES = {"lossless": "bfloat16", "fp8": "float8_e4m3fn", "fp8_block": "float8_e4m3fn"}
+LOSSLESS_TYPES = {"lossless": "bfloat16", "fp8": "float8_e4m3fn", "fp8_block": "float8_e4m3fn"}
 
 
-class Exact(NamedTuple):
+class LosslessMatrix(NamedTuple):
     """BF16 weights; or FP8 ones, with a scale for all, for each row, or for each block."""
 
     weights: Any
     scales: Any = None
     by_blocks: bool = False
 
-    def dense_in(self, home: Home, by_blocks: bool) -> "Exact":
+    def dense_in(self, home: Home, by_blocks: bool) -> "LosslessMatrix":
         """Contiguous there, with the weights as bytes, and a scale for each block or each row."""
         source = home_of(self.weights, "weights")
         with source.current():
@@ -24,16 +24,18 @@ class Exact(NamedTuple):
             scales = self.scales
             if scales is not None:
                 scales = full_scales(scales, source, self.weights.shape, by_blocks)
-        return Exact(home.take(data), None if scales is None else home.take(scales), by_blocks)
+        return LosslessMatrix(
+            home.take(data), None if scales is None else home.take(scales), by_blocks
+        )
 
-    def above(self, other: "Exact") -> "Exact":
+    def above(self, other: "LosslessMatrix") -> "LosslessMatrix":
         """One matrix of both, which have one shape and type."""
         home, by_blocks = home_of(self.weights, "weights"), self.by_blocks or other.by_blocks
         with home.current():
             upper, lower = (each.dense_in(home, by_blocks) for each in (self, other))
             data = _stacked(home, upper.weights, lower.weights)
             scales = None if self.scales is None else _stacked(home, upper.scales, lower.scales)
-        return Exact(data.view(self.weights.dtype), scales, by_blocks)
+        return LosslessMatrix(data.view(self.weights.dtype), scales, by_blocks)
 
 
 def _stacked(home: Home, upper: Any, lower: Any) -> Any:

@@ -9,8 +9,8 @@ from torch import Tensor
 from perclock._errors import InputError
 from perclock._layers.fp8_scales import BLOCK_SCALES, ROW_SCALES
 from perclock._layers.fusion import Tensors
-from perclock.moe._exact import EXACT_TYPES, Exact
 from perclock.moe._image import PROJECTIONS, MatrixOf, Spec, joined
+from perclock.moe._lossless import LOSSLESS_TYPES, LosslessMatrix
 from perclock.moe._stored import Naming, Unit, stack_name
 
 
@@ -38,7 +38,7 @@ def units_of(spec: Spec, naming: Naming) -> Iterator[Unit]:
 
 
 def dtype_for(name: str, spec: Spec) -> torch.dtype:
-    return torch.float32 if "_scale" in name else getattr(torch, EXACT_TYPES[spec.format])
+    return torch.float32 if "_scale" in name else getattr(torch, LOSSLESS_TYPES[spec.format])
 
 
 def stored_of(unit: Unit, spec: Spec, naming: Naming, matrix_of: MatrixOf) -> Tensors:
@@ -78,9 +78,9 @@ def check_stored(name: str, tensor: Any, unit: Unit, spec: Spec) -> None:
 def matrices_in(stored: Tensors, unit: Unit, spec: Spec, naming: Naming) -> list[Any]:
     """Of the unit's experts."""
 
-    def matrix_of(weights: Tensor, scales: Tensor | None = None) -> Exact:
+    def matrix_of(weights: Tensor, scales: Tensor | None = None) -> LosslessMatrix:
         scales = None if scales is None else scales.to(weights.device)
-        return Exact(
+        return LosslessMatrix(
             weights.T if naming.transposed else weights, scales, spec.format == "fp8_block"
         )
 
