@@ -382,13 +382,13 @@ TEST_P(LosslessWgmma, MeetsItsBoundWithAnyPlan) {
       31);
 }
 
-// Small enough for racecheck.
+// Small enough for racecheck, and still with every kernel.
 TEST_P(LosslessWgmma, MeetsItsBoundWithOneOfEachSchedule) {
   expect_right_with(
       [](int tokens) {
-        if (tokens != 32 && tokens != 144) return std::vector<WgmmaPlan>();
-        return std::vector<WgmmaPlan>{
-            {tokens, 2, 3, 3}, {tokens, 2, 1, 3, 0, 4, 0}, {tokens, 2, 1, 3, 0, 15, 2}};
+        const WgmmaPlan stream_k{tokens, 2, 1, 3, 0, 15, 2};
+        if (tokens != 32 && tokens != 144) return std::vector{stream_k};
+        return std::vector<WgmmaPlan>{{tokens, 2, 3, 3}, {tokens, 2, 1, 3, 0, 4, 0}, stream_k};
       },
       15);
 }
