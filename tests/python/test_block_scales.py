@@ -96,7 +96,12 @@ def publish(family, folder, **changes):
 
 @pytest.mark.parametrize(
     ("family", "changes", "fusions"),
-    [("qwen3", {}, 4), ("qwen3", {"head_dim": 32}, 2), ("qwen3_moe", {}, 2)],
+    [
+        ("qwen3", {}, 4),
+        ("qwen3", {"head_dim": 32}, 2),
+        ("qwen3_moe", {}, 2),
+        ("qwen3_moe", {"hidden_size": 128}, 2),
+    ],
 )
 def test_a_published_checkpoint_runs_and_saves_as_it_is(
     tmp_path, torch_anywhere, family, changes, fusions

@@ -135,7 +135,7 @@ def test_bad_input_is_refused_before_anything_changes():
         ((model, "int4"), {}, 'expected "nvfp4", "mxfp4" or "lossless"'),
         ((model, "nvfp4"), {"skip": ["down"]}, "'down' matches no layer"),
         ((model, "nvfp4"), {}, r"layers\.1\.mlp\.up_proj\.weight: it holds NaN or infinity"),
-        ((tiny(dtype=torch.float32), "lossless"), {}, "it is float32, and lossless packs bfloat16"),
+        ((tiny(dtype=torch.float32), "lossless"), {}, "is float32, and lossless packs.*; cast it"),
         ((model.lm_head, "nvfp4"), {}, "from_linear"),
         ((before, "nvfp4"), {}, "expected a torch.nn.Module"),
     ):

@@ -82,6 +82,8 @@ class Checkpoint:
         rows = weight.shape[0]
         if dtype not in ("F32", "BF16", "F16"):
             return None
+        if weight.scales.endswith(BLOCK_SCALES) and tuple(shape) == grid_of(weight.shape) == (1, 1):
+            return "fp8_block"
         if shape in ([], [1], [1, 1], [rows], [rows, 1]):
             return "fp8"
         axes = zip(weight.scale_block, weight.shape, strict=True)
