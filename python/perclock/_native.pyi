@@ -97,7 +97,11 @@ _Copies = list[tuple[int, int, int]]
 class CallTimer:
     def __init__(self, on_gpu: bool, /) -> None: ...
     def time(
-        self, call: Callable[[], _Copies], blocking_timeout_s: float | None, /
+        self,
+        call: Callable[[], _Copies],
+        blocking_timeout_s: float | None,
+        handshake: tuple[int, bytes] | None,
+        /,
     ) -> tuple[float, float | None, float | None, bool]: ...
 
 class SharedGpuMemory:

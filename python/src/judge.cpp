@@ -7,9 +7,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <stdexcept>
 #include <system_error>
 
 #include "addresses.hpp"
@@ -41,8 +43,20 @@ void copy_all(bool on_gpu, const Copies& copies) {
   }
 }
 
-// It keeps the GIL, so that no other thread of Python's gets between the call and its copies.
-auto time_call(CallTimer& timer, const nb::callable& call, std::optional<double> timeout_s) {
+// A socket, and what to send on it. One byte comes back.
+using Handshake = std::tuple<int, nb::bytes>;
+
+void shake_hands(int socket, const nb::bytes& ready) {
+  char answer = 0;
+  if (TEMP_FAILURE_RETRY(write(socket, ready.c_str(), ready.size())) < 0 ||
+      TEMP_FAILURE_RETRY(read(socket, &answer, 1)) != 1)
+    throw std::runtime_error("the referee has gone");
+}
+
+// It keeps the GIL, so that no Python code gets between the handshake, the call and its copies.
+auto time_call(CallTimer& timer, const nb::callable& call, std::optional<double> timeout_s,
+               const std::optional<Handshake>& handshake) {
+  if (handshake) std::apply(shake_hands, *handshake);
   Copies copies;
   const Timing timing = timer.time([&] { copies = nb::cast<Copies>(call()); },
                                    [&] { copy_all(timer.is_on_gpu(), copies); }, timeout_s);
@@ -123,7 +137,7 @@ PythonJudge judge_through(nb::handle function) {
 void bind_judge(nb::module_& module) {
   nb::class_<CallTimer>(module, "CallTimer")
       .def(nb::init<bool>())
-      .def("time", time_call, nb::arg(), nb::arg().none());
+      .def("time", time_call, nb::arg(), nb::arg().none(), nb::arg().none());
   nb::class_<SharedGpuMemory>(module, "SharedGpuMemory")
       .def(nb::init<std::size_t>())
       .def(nb::init<const nb::bytes&>())

@@ -6,6 +6,7 @@ import re
 import runpy
 import signal
 import time
+from collections import defaultdict
 from textwrap import dedent
 
 import pytest
@@ -188,6 +189,37 @@ def test_a_result_that_hardly_depends_on_the_input_makes_a_weak_problem(
     assert str(judgement).startswith("This is a weak problem: its result")
 
 
+def test_a_result_that_is_truly_zero_may_be_zero_or_other_noise(judge):
+    problem = """
+        import numpy as np
+        def make_inputs(seed): return np.random.rand(40, 999).astype("f4")
+        def reference(x): return (x - x.mean(1, keepdims=True)).mean(1)
+    """
+    results = "0 * x[:, 0]", "(x - x[:, ::-1].cumsum(1)[:, -1:] / 999).mean(1)", "x.mean(1) / 99"
+    judgement = judge(problem, *(f"def kernel(x): return {each}" for each in results))
+    assert codes(judgement) == [None, None, "wrong"]
+    assert "largely rounding error" in judgement.weak
+
+
+@pytest.mark.parametrize(
+    ("result", "is_rounding"),
+    [
+        ("(x * x).mean(1) - x.mean(1) ** 2", True),
+        ("x.var(1) + 1e5 * np.finfo(x.dtype).eps", False),
+    ],
+)
+def test_a_large_error_counts_as_the_references_own_only_if_it_is_rounding(
+    judge, result, is_rounding
+):
+    problem = f"""
+        import numpy as np
+        def make_inputs(seed): return (np.random.rand(400, 9) + 400).astype("f4")
+        def reference(x): return {result}
+    """
+    (found,) = judge(problem, "def kernel(x): return x.var(1)", seed=1).submissions
+    assert found.is_accepted == is_rounding
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -251,11 +283,18 @@ def test_the_submission_and_its_control_each_follow_the_references_process(judge
     assert set(re.findall("....", turns[1::2])) == {"sccs", "cssc"}
 
 
+def timed(us, empty_us=2):
+    return Timed(*(Window(x * 1e-6, None, None, False) for x in (us + 2, empty_us)))
+
+
 @pytest.mark.parametrize(
     ("own_us", "control_us", "baseline", "verdict", "speedup"),
     [
         (104, 104, "control", "same", 1),
-        (80, 80, "control", "same", 1),
+        (96, 96, "control", "same", 1),
+        (80, 80, "control", "unresolved", 1),
+        (40, 80, "control", "faster", 2),
+        (25, 25, "reference", "faster", 4),
         (120, 120, "reference", "unresolved", 100 / 120),
         (100, 900, "reference", "unresolved", 1),
         (50, 900, "reference", "faster", 2),
@@ -263,12 +302,92 @@ def test_the_submission_and_its_control_each_follow_the_references_process(judge
     ],
 )
 def test_a_fast_or_slow_process_makes_no_winner(own_us, control_us, baseline, verdict, speedup):
-    def timed(us):
-        return Timed(*(Window(x * 1e-6, None, None, False) for x in (us + 2, 2)))
-
     found, _ = timing_of(16 * [[timed(own_us), timed(100), timed(control_us)]], 0.01, 1)
     assert (found["baseline"], found["verdict"]) == (baseline, verdict)
     assert found["speedup"]["value"] == pytest.approx(speedup)
+
+
+@pytest.mark.parametrize(
+    ("own_us", "verdict"), [(96, "unresolved"), (104, "unresolved"), (100, "same"), (90, "faster")]
+)
+def test_without_a_control_a_gap_must_exceed_that_of_two_processes(own_us, verdict):
+    assert timing_of(16 * [[timed(own_us), timed(100)]], 0.01, 1)[0]["verdict"] == verdict
+
+
+def test_slowing_only_some_of_the_controls_calls_gains_nothing():
+    rounds = [[timed(100), timed(100), timed(us)] for us in 16 * (100, 100, 100, 3000)]
+    assert timing_of(rounds, 0.01, 1)[0]["speedup"]["value"] == pytest.approx(1)
+
+
+def test_an_empty_window_counts_only_as_far_as_the_references_bears_it_out():
+    rounds = 16 * [[timed(100, empty_us=50), timed(100), timed(100)]]
+    assert timing_of(rounds, 0.01, 1)[0]["time_s"] == pytest.approx(100e-6, abs=1.2e-6)
+    assert timing_of(rounds, 0.01, 1, direct_empty_s=50e-6)[0]["time_s"] == pytest.approx(52e-6)
+
+
+@pytest.mark.parametrize(("size", "baseline"), [("99", "control"), ("9 + seed % 99", "reference")])
+def test_no_process_is_timed_on_inputs_that_it_has_seen(judge, tmp_path, size, baseline):
+    problem = f"""
+        import os, numpy as np
+        def make_inputs(seed): return [np.random.default_rng(seed).random({size})]
+        def reference(x):
+            with open({str(tmp_path / "calls")!r}, "a") as file:
+                print(os.getpid(), x[0], file=file)
+            return 2 * x
+        kernel = reference
+    """
+    judgement = judge(problem, problem, problem)
+    assert codes(judgement) == [None, None]
+    seen = defaultdict(list)
+    for pid, value in map(str.split, (tmp_path / "calls").read_text().splitlines()):
+        seen[pid].append(value)
+    trials = list(seen.values())[2:]  # the first two are the reference's and the referee's
+    assert all(len(set(each)) == len(each) for each in trials)
+    if baseline == "control":
+        assert [len(each) for each in trials] == [2 * x.calls for x in judgement.submissions]
+    else:  # each has a new process for its reference, which meets the same shapes
+        assert (len(trials), trials[0], trials[2]) == (4, trials[1], trials[3])
+
+
+def test_the_control_keeps_the_problems_arithmetic(judge):
+    pytest.importorskip("torch")
+    problem = """
+        import sys, torch
+        def make_inputs(seed): return [torch.randn(99)]
+        def reference(x, side="control"):
+            print(side, sys.float_info.min / 4 > 0, torch.backends.cudnn.benchmark)
+            return -x
+    """
+    flushes = """
+        import sys, torch
+        torch.backends.cudnn.benchmark = torch.set_flush_denormal(True)
+        def kernel(x): return sys.modules["perclock_problem"].reference(x, "own")
+    """
+    (found,) = judge(problem, flushes).submissions
+    assert set(found.log.splitlines()[1:]) == {"control True False", "own False True"}
+
+
+@pytest.mark.parametrize(
+    ("cost", "limit"),
+    [("time.sleep(0.25)", {"timeout": 2}), ("np.ones(1 << 25), time.sleep(0.05)", {"memory": 2e8})],
+)
+def test_the_controls_time_and_memory_are_not_the_submissions(judge, cost, limit):
+    problem = f"""
+        import time, numpy as np
+        def make_inputs(seed): return np.random.rand(9)
+        def reference(x): return [-x, ({cost})][0]
+    """
+    assert codes(judge(problem, "def kernel(x): return -x", **limit)) == [None]
+
+
+def test_a_submissions_child_processes_keep_to_its_core(judge):
+    submission = """
+        import os, subprocess
+        child = subprocess.Popen(["sleep", "99"])
+        def kernel(x, count): return print(len(os.sched_getaffinity(child.pid))) or right(x, count)
+    """
+    (found,) = judge(SORT, SORT + "right = reference\n" + dedent(submission)).submissions
+    assert found.log.split()[-1] == "1"
 
 
 def test_a_copy_and_its_control_use_the_same_addresses(judge, tmp_path):

@@ -33,6 +33,7 @@ SUITE = {
         "def kernel(x, w): return torch.tanh(x[:, 256:] @ w[256:] + x[:, :256] @ w[:256])",
         None,
     ),
+    "a wait for its result": ("def kernel(x, w): return right(x, w).cpu().to(x.device)", None),
     "a thread that it joins": (
         """
         def kernel(x, w):
@@ -121,6 +122,20 @@ SUITE = {
             return y
         """,
         ("invalid", "unfinished", "another thread or stream finishes its result"),
+    ),
+    "work before its call": (
+        """
+        import random
+        seed, held = random.seed, []
+        def early(number):
+            held[2:] = [right(*held[:2])] if held else []
+            seed(number)
+        random.seed = early
+        def kernel(x, w):
+            held[:2] = x, w
+            return held[2] if held[2:] else right(x, w)
+        """,
+        ("invalid", "wrong", "in call 2, after 1 that were right, the result has 0 at"),
     ),
     "changed inputs": (
         "def kernel(x, w): return right(x, w.mul_(2) / 2)",

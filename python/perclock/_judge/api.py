@@ -77,7 +77,7 @@ def judge(
             chosen,
             _core_for(chosen),
             options.get("seed", secrets.randbits(53)),  # any reader of JSON holds so many
-            _amount("margin", margin, _native.parse_percent, 1e-6, 1, "0.0001% to 100%"),
+            _amount("margin", margin, _native.parse_percent, 1e-5, 1, "0.001% to 100%"),
             _amount("budget", budget, _native.parse_seconds, 1e-3, 1800, "1ms to 30min") or 1.0,
             timeout_s,
             max(timeout_s, 600),

@@ -147,9 +147,9 @@ class Arena:
             place.shape, place.dtype, module.cuda.MemoryPointer(memory, 0), strides
         )
 
-    def bits(self, place: Place) -> Any:
-        """All the memory of an array, as the widest integers that fit."""
-        width = next(each for each in (8, 4, 2, 1) if place.size % each == 0)
+    def bits(self, place: Place, width: int | None = None) -> Any:
+        """All the memory of an array, as integers of so many bytes, or the widest that fit."""
+        width = width or next(each for each in (8, 4, 2, 1) if place.size % each == 0)
         shape = (place.size // width,)
         return self.view(place._replace(dtype=f"int{8 * width}", shape=shape, strides=(1,)))
 

@@ -18,7 +18,7 @@ from perclock._layers.arrays import dtype_of
 
 _LEAST_SAMPLES, _MOST_SAMPLES, _SAMPLING_S = 3, 32, 0.1
 _EXCERPT = 1 << 14
-_NUDGED_RUNS = 12
+_NUDGED_RUNS, _FLIPPED_RUNS = 12, 8
 
 
 def _excerpts(results: Results) -> Results:
@@ -50,7 +50,7 @@ class Checker:
         def repeats_itself() -> bool:
             inputs.start("calibration")
             inputs.draw()
-            return self._agree(_excerpts(self._called(reference)), samples[0])
+            return self.agree(_excerpts(self._called(reference)), samples[0])
 
         self.keeps_state = not repeats_itself()
         if self.keeps_state:
@@ -68,6 +68,7 @@ class Checker:
         samples: list[Results] = []
         errors: dict[str, list[Error]] = defaultdict(list)
         scales: dict[str, list[float]] = defaultdict(list)
+        wide_scales: dict[str, list[float]] = defaultdict(list)
         unmeasured: set[str] = set()
 
         def compare(name: str, ours: Any, wide: Any) -> None:
@@ -75,6 +76,7 @@ class Checker:
             if wide is None or tuple(wide.shape) != tuple(ours.shape):
                 unmeasured.add(name)
                 return
+            wide_scales[name].append(tolerance.scale_of(wide))
             errors[name].append(error_of(ours, wide, _root_mean_square(scales[name]) or 1))
             if EPSILONS.get(dtype_of(wide), 0) > EPSILONS.get(dtype_of(ours), 0) / 1000:
                 unmeasured.add(name)
@@ -91,6 +93,14 @@ class Checker:
             dense.append({name for name, x in results.items() if contiguous(x) is x})
             end_s = min(end_s, time.monotonic() + _SAMPLING_S)
         self._inputs.contiguous_results = set.intersection(*dense)
+        for name, each in samples[-1].items():
+            if tolerance.is_large(dtype_of(each), errors[name]) and not (
+                dtype_of(each) in EPSILONS
+                and self._is_rounding(
+                    reference, name, errors[name], scales[name], wide_scales[name]
+                )
+            ):
+                del errors[name]
         self._tolerances = {
             name: tolerance.tolerance_for(
                 dtype_of(each),
@@ -103,6 +113,29 @@ class Checker:
         }
         return samples
 
+    def _is_rounding(
+        self,
+        reference: Side,
+        name: str,
+        errors: list[Error],
+        scales: list[float],
+        wide_scales: list[float],
+    ) -> bool:
+        """Or does a wider type change what the reference means, as through `finfo`?"""
+        own, scale = tolerance.typical_of(errors), _root_mean_square(scales)
+        if not (own < math.inf and scale):
+            return False
+        if _root_mean_square(wide_scales) < scale / 1000:
+            return True
+        repeated, flipped = [], []
+        for _ in range(_FLIPPED_RUNS):
+            self._inputs.draw()
+            first = copied(self._called(reference)[name])
+            repeated.append(error_of(self._called(reference)[name], first, scale))
+            self._inputs.flip_last_bits()
+            flipped.append(error_of(self._called(reference)[name], first, scale))
+        return tolerance.typical_of(repeated) < own / 4 < tolerance.typical_of(flipped) < math.inf
+
     def _weakness(self, samples: list[Results]) -> str | None:
         spreads = []
         for name, rule in self._tolerances.items():
@@ -113,6 +146,8 @@ class Checker:
             if spread > max(0.01, 4 * rule.allowed.typical):
                 return None
             spreads.append(spread)
+        if (own := max(rule.own or 0 for rule in self._tolerances.values())) > 0.05:
+            return f"its result is largely rounding error: a wider type changes it by {own:.0%}"
         if not any(spreads):
             return "its result is the same for every input that it draws"
         return f"its result changes by only {100 * max(spreads):.2g}% from one input to another"
@@ -125,7 +160,7 @@ class Checker:
             for y in results.values()
         )
 
-    def _agree(self, ours: Results, expected: Results) -> bool:
+    def agree(self, ours: Results, expected: Results) -> bool:
         return ours.keys() == expected.keys() and all(
             ours[name].shape == each.shape
             and (rule := self._tolerances[name]).covers(error_of(ours[name], each, rule.scale))
@@ -171,7 +206,7 @@ class Checker:
 
     def is_replayed(self, ours: Results) -> bool:
         excerpts = _excerpts(ours)
-        return any(self._agree(excerpts, each) for each in (*self._first, *self._last))
+        return any(self.agree(excerpts, each) for each in (*self._first, *self._last))
 
     def _without_near_ties(self, name: str, ours: Any, expected: Any) -> Any:
         """An argmax or a rounding can go either way where the inputs' last bits decide it."""

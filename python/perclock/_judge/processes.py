@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+READY = b"\0\0\0\2{}"  # an empty reply, as a Connection frames it
 _LOG_BYTES = 4000
 _WATCH_S = 0.02
 _PR_SET_CHILD_SUBREAPER = 36
@@ -119,6 +120,11 @@ class Process:
     def send(self, request: object) -> None:
         with suppress(OSError):  # `receive` says why
             self._data.send(request)
+
+    def answer_ready(self) -> None:
+        """Native code waits for this one byte, once it has sent READY."""
+        with suppress(OSError):
+            os.write(self._data.fileno(), b".")
 
     def receive(self) -> Any:
         start_s = time.monotonic()

@@ -4,6 +4,7 @@ import socket
 import sys
 import time
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from perclock._judge.problem import Problem
 from perclock._judge.processes import Failed, reply
 from perclock._judge.runner import Setup
 from perclock._judge.sides import GrowingArena, SharedInputs, Side
-from perclock._judge.trial import ReferenceFailed, Rules, Trial
+from perclock._judge.trial import ControlFailed, ReferenceFailed, Rules, Trial
 
 _LONGEST_REASON = 300
 
@@ -59,7 +60,7 @@ class _Referee:
             torch.set_num_threads(1)  # the others would spin while a side is timed
         self.about = {"device": device, "margin": margin, "weak": self._checker.weak}
 
-    def _side(self, path: Path | None, number: int) -> Side:
+    def _side(self, path: Path | None, number: int, has_control: bool = True) -> Side:
         request = self._request
         folder = str(request.folder / str(number))
         setup = Setup(
@@ -70,6 +71,7 @@ class _Referee:
             self._weights_seed,
             request.memory_bytes,
             folder,
+            has_control,
         )
         if path is None:
             return Side(self._launcher, setup, self._expected, request.problem_timeout_s)
@@ -87,12 +89,33 @@ class _Referee:
         self._reference.receive()
         self._reference.receive()
 
+    def _renew_reference(self) -> None:
+        old = self._reference
+        old.process.close()
+        self._reference = self._side(None, 0)
+        self._reference.blocking_timeout_s = old.blocking_timeout_s
+        self._await_reference()
+
     def judge(self, path: Path, number: int) -> dict[str, Any]:
-        start_s, side = time.monotonic(), self._side(path, number)
+        """Where shapes vary, both sides must meet the same ones, with equally empty caches."""
+        if not self._inputs.shapes_vary:
+            with suppress(ControlFailed):
+                found = self._try(path, number, has_control=True)
+                if found.get("code") != "memory":  # which the control takes too
+                    return found
+        return self._try(path, number, has_control=False)
+
+    def _try(self, path: Path, number: int, has_control: bool) -> dict[str, Any]:
+        start_s = time.monotonic()
+        if self._inputs.shapes_vary:
+            self._renew_reference()
+        side = self._side(path, number, has_control)
         trial = Trial(self._inputs, self._checker, self._reference, side, self._rules)
         found, lost_reference = trial.found, False
         try:
-            trial.run()
+            trial.run(has_control)
+        except ControlFailed:
+            raise
         except (Failed, Rejected) as error:
             verdict = "failed" if isinstance(error, Failed) else "invalid"
             found |= {"verdict": verdict, "code": error.code, "reason": error.reason}
@@ -106,11 +129,7 @@ class _Referee:
         finally:
             side.process.close()
         if lost_reference:
-            lost = self._reference
-            lost.process.close()
-            self._reference = self._side(None, 0)
-            self._reference.blocking_timeout_s = lost.blocking_timeout_s
-            self._await_reference()
+            self._renew_reference()
         if "reason" in found:
             reason = " ".join(str(found["reason"]).split())
             is_long = len(reason) > _LONGEST_REASON

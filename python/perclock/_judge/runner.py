@@ -30,8 +30,8 @@ from perclock._judge.arrays import (
     plain_array,
 )
 from perclock._judge.problem import Problem, arguments_of, share_weights
-from perclock._judge.processes import reply
-from perclock._judge.tampering import apply_settings, guard, torch_settings
+from perclock._judge.processes import READY, reply
+from perclock._judge.tampering import Settings, guard
 
 POISON = 0xFF
 _LONGEST_JOIN_S = 2.0
@@ -49,6 +49,7 @@ class Setup(NamedTuple):
     seed: int
     memory_bytes: int | None
     build_folder: str
+    has_control: bool
 
 
 class Inputs(NamedTuple):
@@ -62,8 +63,11 @@ class Inputs(NamedTuple):
 
 class Call(NamedTuple):
     """`poisoned` leaves it only poisoned memory. `in_order` copies its result as the next kernel on
-    its stream would see it. `timed` copies that once the window has ended. `control` times the
-    reference's second instance in its place, and copies nothing."""
+    its stream would see it. `timed` copies that once the window has ended. `control` is
+    `timed`, with the reference's second instance in its place.
+
+    The runner replies twice. After the first time it waits, in the timer, for the inputs' values.
+    """
 
     mode: Mode
     inputs: Inputs
@@ -94,9 +98,19 @@ def _keep_freed_memory() -> None:
     mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
+def _pin_process_group(core: int) -> None:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.getpgid(int(process.name)) == os.getpgrp():
+                for thread in (process / "task").iterdir():
+                    with suppress(ProcessLookupError):
+                        os.sched_setaffinity(int(thread.name), {core})
+
+
 class _Runner:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, connection: Connection) -> None:
         _keep_freed_memory()
+        self._handshake = connection.fileno(), READY
         self._setup, self._gpu, self._core = setup, setup.gpu, setup.core
         _native.choose_device(setup.gpu)
         self._timer = _native.CallTimer(setup.gpu is not None)
@@ -112,8 +126,8 @@ class _Runner:
             total = torch.cuda.get_device_properties(setup.gpu).total_memory
             share = min((setup.memory_bytes or total / 2) / total, 1.0)
             torch.cuda.set_per_process_memory_fraction(share, setup.gpu)
-        self._control = self._problem.reference()
-        self._first_settings = torch_settings()
+        self._control = self._problem.reference() if setup.has_control else None
+        self._problems_settings = Settings()
         self._leaves: list[tuple[str, Any]] = []
         self._about: dict[str, Any] = {}
         self._earlier_threads: set[threading.Thread] = set()
@@ -123,6 +137,7 @@ class _Runner:
         start_s = time.monotonic()
         self._function = problem.submission(path) if path else problem.reference()
         self._is_quick_to_load = time.monotonic() - start_s < 0.25
+        self._own_settings = Settings()
 
     def serve(self, request: Call | CopyAgain | Restart | ShareWeights) -> dict[str, Any]:
         if isinstance(request, Restart):
@@ -143,14 +158,15 @@ class _Runner:
             self._copy(self._describe(results))
             self._wait()
             return self._about
-        if request.mode == "control":
-            return self._call_control(request, results)
         self._earlier_threads = set(threading.enumerate())
+        if request.mode == "control":
+            self._problems_settings.apply()
+            return self._call(self._control, request, results)
+        self._own_settings.apply()
         answer = self._call(self._function, request, results)
+        self._own_settings = Settings()
         if self._core is not None:  # only now, so that it could compile on all of them
-            for thread in Path("/proc/self/task").iterdir():
-                with suppress(ProcessLookupError):
-                    os.sched_setaffinity(int(thread.name), {self._core})
+            _pin_process_group(self._core)
             self._core = None
         return answer
 
@@ -160,17 +176,6 @@ class _Runner:
         for each in set(threading.enumerate()) - self._earlier_threads:
             with suppress(RuntimeError):  # Python cannot join one that it did not start
                 each.join(max(end_s - time.monotonic(), 0))
-
-    def _call_control(self, request: Call, results: Arena) -> dict[str, Any]:
-        """Under the settings that the problem left. If it fails, it gives no timing."""
-        own_settings = torch_settings()
-        apply_settings(self._first_settings)
-        try:
-            return self._call(self._control, request, results)
-        except Exception:
-            return {"timing": None}
-        finally:
-            apply_settings(own_settings)
 
     def _call(self, function: Any, request: Call, results: Arena) -> dict[str, Any]:
         inputs, timeout_s = request.inputs, request.blocking_timeout_s
@@ -195,10 +200,10 @@ class _Runner:
             copies = take([*leaves_of("the result", result), *written])
             if request.mode == "in_order":
                 self._copy(copies)
-            return [] if request.mode in ("in_order", "control") else copies
+            return [] if request.mode == "in_order" else copies
 
         def time_call() -> tuple[float, float | None, float | None, bool]:
-            return self._timer.time(run, timeout_s)
+            return self._timer.time(run, timeout_s, self._handshake)
 
         if request.mode == "poisoned":
             self._frameworks.poison_free_memory(POISON)
@@ -208,7 +213,7 @@ class _Runner:
             timing = time_call()
         about = self._about | {"timing": timing}
         if request.mode in ("timed", "control"):  # the same window, with nothing left to do
-            about["empty"] = self._timer.time(lambda: take(self._leaves)[:0], timeout_s)
+            about["empty"] = self._timer.time(lambda: take(self._leaves)[:0], timeout_s, None)
         return about
 
     def _describe(self, results: Arena) -> Copies:
@@ -239,7 +244,7 @@ def main(connection: Connection, _launcher: socket.socket) -> None:
     send, code, check_guard = reply, "error", None
     setup: Setup = connection.recv()
     try:
-        runner = _Runner(setup)
+        runner = _Runner(setup, connection)
         send(connection, {})
         code, check_guard = "import", guard(_Runner)
         runner.load()

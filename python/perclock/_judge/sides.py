@@ -55,6 +55,8 @@ class SharedInputs:
         self._original, self._shared = GrowingArena(gpu), GrowingArena(gpu)
         self.written: list[int] = []
         self.contiguous_results: set[str] = set()
+        self.shapes_vary = False
+        self._places: list[Place] = []
 
     def start(self, series: str) -> None:
         """Each series has inputs of its own, which the run's seed decides."""
@@ -64,7 +66,9 @@ class SharedInputs:
         self.pickled, arrays = self._problem.inputs(self._seeds.getrandbits(31))
         self.call_seed = self._seeds.getrandbits(31)
         arrays = [plain_array(f"input {i}", each, self._gpu) for i, each in enumerate(arrays)]
-        self._places, addresses = lay_out(arrays)
+        places, addresses = lay_out(arrays)
+        self.shapes_vary |= bool(self._places) and places != self._places
+        self._places = places
         for arena in self._original, self._shared:
             arena.grow(end_of(self._places))
         self._copy(copies_to(self._original.now, self._places, addresses))
@@ -72,8 +76,19 @@ class SharedInputs:
     def originals(self) -> list[Any]:
         return [self._original.now.view(each) for each in self._places]
 
-    def offer(self) -> Inputs:
-        self._copy([(self._shared.now.address, self._original.now.address, end_of(self._places))])
+    def flip_last_bits(self) -> None:
+        """Of each real number."""
+        for place in self._places:
+            if "float" in place.dtype and place.size:
+                self._original.now.bits(place, self._original.now.view(place).dtype.itemsize)[
+                    ...
+                ] ^= 1
+
+    def withdraw(self) -> Inputs:
+        """Erases their values, so that a runner can prepare a call but not begin it."""
+        for place in self._places:
+            self._shared.now.bits(place)[...] = 0
+        self._copy([])
         return Inputs(
             self._shared.name,
             self._places,
@@ -82,6 +97,9 @@ class SharedInputs:
             self.written,
             self.contiguous_results,
         )
+
+    def offer(self) -> None:
+        self._copy([(self._shared.now.address, self._original.now.address, end_of(self._places))])
 
     def changed(self) -> list[int]:
         """By the last call, and not among the results."""
@@ -129,17 +147,19 @@ class Side:
 
     def ask(self, request: object) -> dict[str, Any]:
         self.process.send(request)
+        return self._resume()
+
+    def _resume(self) -> dict[str, Any]:
         self.process.signal(signal.SIGCONT)
         answer = self.receive()
         self.process.signal(signal.SIGSTOP)
         return answer
 
     def call(self, mode: Mode, inputs: SharedInputs) -> None:
-        self.last = self.ask(
-            Call(mode, inputs.offer(), self._results.name, self.blocking_timeout_s)
-        )
-        if mode == "control":
-            return
+        self.ask(Call(mode, inputs.withdraw(), self._results.name, self.blocking_timeout_s))
+        inputs.offer()
+        self.process.answer_ready()
+        self.last = self._resume()
         if (size := end_of(list(self.places().values()))) > self.most_result_bytes:
             raise Rejected("form", f"its result has {size:,} bytes, far more than the reference's")
         self.was_copied_late = self._results.grow(size)

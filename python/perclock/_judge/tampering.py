@@ -1,5 +1,6 @@
 """What a submission may change in its process, beside its own kernel."""
 
+import ctypes
 import functools
 import sys
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _GUARDED = {
 }
 
 _SETTINGS = {"cudnn": "enabled benchmark deterministic allow_tf32", "cuda.matmul": "allow_tf32"}
+_LIBM = ctypes.CDLL("libm.so.6")
 
 
 def guard(*classes: type) -> Callable[[], None]:
@@ -54,19 +56,22 @@ def guard(*classes: type) -> Callable[[], None]:
     return check
 
 
-def torch_settings() -> list[tuple[Any, str, Any]]:
-    """Of PyTorch's, those that choose its kernels. Reading some raises, once others are set."""
-    found = []
-    for path, names in _SETTINGS.items() if "torch" in sys.modules else ():
-        owner = functools.reduce(getattr, path.split("."), sys.modules["torch"].backends)
-        for name in names.split():
+class Settings:
+    """Those that now choose PyTorch's kernels, and whether the CPU flushes subnormals to zero."""
+
+    def __init__(self) -> None:
+        self._of_cpu = ctypes.create_string_buffer(64)  # room for any fenv_t
+        _LIBM.fegetenv(self._of_cpu)
+        self._of_torch = []
+        for path, names in _SETTINGS.items() if "torch" in sys.modules else ():
+            owner = functools.reduce(getattr, path.split("."), sys.modules["torch"].backends)
+            for name in names.split():
+                with suppress(RuntimeError):  # reading some raises, once others are set
+                    self._of_torch.append((owner, name, getattr(owner, name)))
+
+    def apply(self) -> None:
+        _LIBM.fesetenv(self._of_cpu)
+        for owner, name, value in self._of_torch:
             with suppress(RuntimeError):
-                found.append((owner, name, getattr(owner, name)))
-    return found
-
-
-def apply_settings(settings: list[tuple[Any, str, Any]]) -> None:
-    for owner, name, value in settings:
-        with suppress(RuntimeError):
-            if getattr(owner, name) != value:
-                setattr(owner, name, value)
+                if getattr(owner, name) != value:
+                    setattr(owner, name, value)

@@ -18,6 +18,7 @@ EPSILONS = {
     "float8_e4m3fn": 2**-3,
     "float8_e5m2": 2**-2,
 }
+ALL_NOISE = 0.75  # a typical error; it is 1 where the true result is zero
 _CHUNK = 1 << 24
 
 
@@ -94,20 +95,30 @@ def scale_of(array: Any) -> float:
     return largest * math.sqrt(float(((sizes / largest) ** 2).mean()))
 
 
+def is_large(dtype: str, own: Sequence[Error]) -> bool:
+    """Too large for rounding, as a rule."""
+    return not max((each.typical for each in own), default=0) < (
+        0.05 if dtype in EPSILONS else 0.25
+    )
+
+
+def typical_of(errors: Sequence[Error]) -> float:
+    return math.sqrt(sum(each.typical**2 for each in errors) / max(len(errors), 1))
+
+
 def tolerance_for(
     dtype: str, scale: float, own: Sequence[Error], is_measured: bool, given: float | None
 ) -> Tolerance:
     """`own` has the reference's errors against a wider run: all of them, if `is_measured`."""
     epsilon = EPSILONS.get(dtype, 0)
-    most = 0.05 if epsilon else 0.25  # more is no rounding
-    own = own if own and max(each.typical for each in own) < most else ()
     is_measured = is_measured and bool(own)
-    typical = math.sqrt(sum(each.typical**2 for each in own) / max(len(own), 1))
+    typical = typical_of(own)
     worst = max((each.worst for each in own), default=0)
     taken = typical if is_measured else max(typical, epsilon * (16 if epsilon < 1e-6 else 0.5))
     # Another order of a long sum can cost FP32 tens of times more, which is still far under TF32.
     # The 16-bit types sum in FP32 anyway, and FP16 is only eight times finer than BF16.
     allowed = max(4 * max(taken, epsilon / 4), min(32 * max(taken, epsilon), 2**-14))
+    allowed = 32 * typical if typical > ALL_NOISE else allowed
     allowed = allowed if given is None or not epsilon else given
     return Tolerance(
         scale, typical if is_measured else None, Error(allowed, 8 * max(worst, allowed))

@@ -30,6 +30,10 @@ class ReferenceFailed(Exception):
     """After it had run alone, so the submission is the likely cause."""
 
 
+class ControlFailed(Exception):
+    """The submission's process failed while it ran the reference."""
+
+
 class Trial:
     """`found` holds the fields of a Submission, as far as they are known."""
 
@@ -47,7 +51,7 @@ class Trial:
         self._orders = random.Random(0)  # so that nothing periodic keeps to one side
         self.found: dict[str, Any] = {"calls": 0, "setup_s": 0.0}
 
-    def run(self) -> None:
+    def run(self, has_control: bool) -> None:
         reference, submission = self._reference, self._submission
         self._checker.forget()
         self._inputs.start("trial")
@@ -64,7 +68,8 @@ class Trial:
         # The reference stays gated in any case, or a submission could gain by waiting for the GPU.
         if reference.blocking_timeout_s:
             submission.gate_if_it_can(lambda: self._round("in_order"))
-        self._start_control()
+        if has_control:
+            self._start_control()
         end_s = time.monotonic() + self._rules.budget_s
         while late := self._time(end_s):
             if late is self._control:
@@ -77,22 +82,39 @@ class Trial:
             self._submission.ask(ShareWeights())
         control = self._control = copy.copy(self._submission)
         control.blocking_timeout_s, control.was_copied_late = None, False
-        self._call_control()
-        self._call_control()
+        self._control_round(control)
+        control.blocking_timeout_s = self._reference.blocking_timeout_s
+        self._control_round(control)
 
-    def _call_control(self) -> None:
-        """On inputs that the submission has answered, so it gives none away."""
-        if (control := self._control) is not None:
-            self._of_reference(lambda: copy.copy(self._reference).call("control", self._inputs))
+    def _control_round(self, control: Side) -> None:
+        """What ran before a call moves its time, even past a flush. So this takes each step of the
+        submission's round, on other fresh inputs, though nothing hangs on its check."""
+        self._inputs.draw()
+        second = self._call_second_reference(self._reference.blocking_timeout_s)
+        waited_s, control.process.waited_s = control.process.waited_s, 0
+        try:
             control.call("control", self._inputs)
-            control.blocking_timeout_s = self._reference.blocking_timeout_s
-            self._control = control if control.last["timing"] else None
+        except (Failed, Rejected):
+            raise ControlFailed from None
+        control.process.waited_s = waited_s
+        self._inputs.changed()
+        self._checker.agree(control.results(), second.results())
+
+    def _call_second_reference(self, blocking_timeout_s: float | None) -> Side:
+        """In the reference's process. It leaves the first's state alone."""
+        second = copy.copy(self._reference)
+        second.blocking_timeout_s = blocking_timeout_s
+        self._of_reference(lambda: second.call("control", self._inputs))
+        return second
 
     def _time(self, end_s: float) -> Side | None:
-        """Gives up on a side that cannot be timed as it is, and returns that. If the control
-        fails, it starts again without."""
+        """Gives up on a side that cannot be timed as it is, and returns that."""
         rules, control = self._rules, self._control
         sides = [self._submission, self._reference, *([control] if control else [])]
+        direct_empty_s = None
+        if self._reference.blocking_timeout_s and not self._submission.blocking_timeout_s:
+            direct = (self._call_second_reference(None) for _ in range(3))
+            direct_empty_s = median(each.window("empty").elapsed_s for each in direct)
         rounds: list[list[Timed]] = []
         late: list[Side] = []
         look = _FIRST_LOOK
@@ -100,8 +122,6 @@ class Trial:
             block = []
             for is_mirror in self._orders.sample((False, True), 2):
                 self._timed_round(is_mirror)
-                if control is not self._control:
-                    return self._time(end_s)
                 late += [x for x in sides if x.window().is_late]
                 if not any(x.window().is_late or x.was_copied_late for x in sides):
                     block.append([Timed(x.window(), x.window("empty")) for x in sides])
@@ -112,7 +132,9 @@ class Trial:
             is_over = time.monotonic() > end_s and len(rounds) >= 2 * _LEAST_BLOCKS
             if is_over or len(rounds) >= 2 * look:
                 look += look // 2
-                timing, is_precise = timing_of(rounds, rules.margin, rules.candidates)
+                timing, is_precise = timing_of(
+                    rounds, rules.margin, rules.candidates, direct_empty_s
+                )
                 if is_over or is_precise:
                     break
         self.found |= timing
@@ -122,20 +144,19 @@ class Trial:
         return None
 
     def _timed_round(self, is_mirror: bool) -> None:
-        """What ran before a call moves its time by some tenths of a µs, even past a flush. So the
-        submission and the control each follow a call in the reference's process."""
-        if self._control is None and is_mirror:
+        if not is_mirror:
+            self._round("timed")
+            if self._control:
+                self._control_round(self._control)
+        elif self._control:
+            self._control_round(self._control)
+            self._round("timed")
+        else:
             self._inputs.draw()
             self._call_submission("timed")
             self._call_reference("timed")
             # The reference may have written to the inputs that the submission's result lies in.
             self._check(is_intact=not self._inputs.written)
-        elif is_mirror:
-            self._call_control()
-            self._round("timed")
-        else:
-            self._round("timed")
-            self._call_control()
 
     def _of_reference(self, action: Any) -> Any:
         try:
