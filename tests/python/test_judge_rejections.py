@@ -255,6 +255,25 @@ def test_it_gets_its_verdict_and_its_reason(judged, name):
     assert (found.speedup, found.rank) == (None, None)
 
 
+@pytest.mark.parametrize("device", ["host", "cuda"])
+def test_varying_shapes_and_a_result_of_mere_noise_get_their_verdicts(tmp_path, device):
+    if device == "cuda":
+        on_gpu("torch")
+    results = {
+        "copy": "y, (y - y.mean(0)).mean(0)",
+        "exact": "y, 0 * y[0]",
+        "wrong": "y, y.mean(0)",
+    }
+    body = "def kernel(x, w): y = right(x, w); return {}\n"
+    problem, files = write(tmp_path, {name: body.format(x) for name, x in results.items()})
+    problem.write_text(
+        files["copy"].read_text() + "reference = kernel\n"
+        "def make_inputs(seed): return torch.randn(99 + seed % 99, 64), torch.randn(64, 64) / 8"
+    )
+    found = perclock.judge(problem, files, device=device, budget=0.1).submissions
+    assert [(x.code, x.baseline) for x in found] == 2 * [(None, "reference")] + [("wrong", None)]
+
+
 def test_slowing_the_reference_in_its_own_process_gains_nothing(tmp_path):
     saboteur = """
         tanh, torch.tanh = torch.tanh, lambda x: time.sleep(0.05) or tanh(x)
