@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -74,6 +75,20 @@ def gpu(tmp_path):
     if "no usable GPU" in probe.stderr:
         pytest.skip(probe.stderr.strip())
     return program
+
+
+@pytest.fixture
+def judge(tmp_path):
+    """Judges sources on the host. With no submission, the problem is its own."""
+    import perclock
+
+    def run(problem, *submissions, **options):
+        files = [tmp_path / f"file{i}.py" for i in range(1 + len(submissions))]
+        for path, source in zip(files, (problem, *submissions), strict=True):
+            path.write_text(dedent(source))
+        return perclock.judge(files[0], files[1:] or files, device="host", budget=0.01, **options)
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -165,3 +165,9 @@ def test_an_output_may_be_changed_in_place_under_autograd(kind):
     x = torch.randn(2, 3, 32, requires_grad=True)
     (y := model(x)).sum().backward()
     assert relative_error(x.grad, (y > 0).float() @ model[0].weight.float()) < 0.01
+
+
+def test_fp8_weights_get_no_advice_to_cast_them():
+    model = torch.nn.Sequential(torch.nn.Linear(32, 32)).to(torch.float8_e4m3fn)
+    with pytest.raises(InputError, match=r"float8_e4m3fn, and lossless packs bfloat16\)$"):
+        perclock.convert(model, "lossless")

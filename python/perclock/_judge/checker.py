@@ -12,7 +12,7 @@ from perclock._judge.arrays import Rejected, contiguous, copied
 from perclock._judge.problem import Problem
 from perclock._judge.runner import POISON, Restart
 from perclock._judge.sides import Results, SharedInputs, Side
-from perclock._judge.tolerance import EPSILONS, Error, error_of, module_of
+from perclock._judge.tolerance import EPSILONS, LARGE_ERROR, Error, error_of, module_of
 from perclock._judge.wide import WideReference, release_memory
 from perclock._layers.arrays import dtype_of
 
@@ -141,12 +141,14 @@ class Checker:
         for name, rule in self._tolerances.items():
             first, *others = (each.get(name) for each in samples)
             if any(each is None or first is None or each.shape != first.shape for each in others):
+                if (rule.own or 0) > LARGE_ERROR:
+                    continue
                 return None
             spread = _root_mean_square([error_of(x, first, rule.scale).typical for x in others])
             if spread > max(0.01, 4 * rule.allowed.typical):
                 return None
             spreads.append(spread)
-        if (own := max(rule.own or 0 for rule in self._tolerances.values())) > 0.05:
+        if (own := max(rule.own or 0 for rule in self._tolerances.values())) > LARGE_ERROR:
             return f"its result is largely rounding error: a wider type changes it by {own:.0%}"
         if not any(spreads):
             return "its result is the same for every input that it draws"

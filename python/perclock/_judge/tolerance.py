@@ -18,7 +18,9 @@ EPSILONS = {
     "float8_e4m3fn": 2**-3,
     "float8_e5m2": 2**-2,
 }
-ALL_NOISE = 0.75  # a typical error; it is 1 where the true result is zero
+
+# Typical errors: one that is seldom rounding, and one near the 1 that a true result of zero gives.
+LARGE_ERROR, _ALL_NOISE = 0.05, 0.75
 _CHUNK = 1 << 24
 
 
@@ -97,9 +99,8 @@ def scale_of(array: Any) -> float:
 
 def is_large(dtype: str, own: Sequence[Error]) -> bool:
     """Too large for rounding, as a rule."""
-    return not max((each.typical for each in own), default=0) < (
-        0.05 if dtype in EPSILONS else 0.25
-    )
+    most = LARGE_ERROR if dtype in EPSILONS else 0.25
+    return any(each.typical >= most for each in own)
 
 
 def typical_of(errors: Sequence[Error]) -> float:
@@ -118,7 +119,7 @@ def tolerance_for(
     # Another order of a long sum can cost FP32 tens of times more, which is still far under TF32.
     # The 16-bit types sum in FP32 anyway, and FP16 is only eight times finer than BF16.
     allowed = max(4 * max(taken, epsilon / 4), min(32 * max(taken, epsilon), 2**-14))
-    allowed = 32 * typical if typical > ALL_NOISE else allowed
+    allowed = 32 * typical if typical > _ALL_NOISE else allowed
     allowed = allowed if given is None or not epsilon else given
     return Tolerance(
         scale, typical if is_measured else None, Error(allowed, 8 * max(worst, allowed))

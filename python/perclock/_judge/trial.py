@@ -81,7 +81,7 @@ class Trial:
         if not self._checker.keeps_state:
             self._submission.ask(ShareWeights())
         control = self._control = copy.copy(self._submission)
-        control.blocking_timeout_s, control.was_copied_late = None, False
+        control.blocking_timeout_s = None
         self._control_round(control)
         control.blocking_timeout_s = self._reference.blocking_timeout_s
         self._control_round(control)

@@ -22,7 +22,6 @@ from perclock.moe import Experts
 
 _EMBEDDING, _HEAD, _TIED = "an embedding", "the output head", "tied to another weight"
 _SKIPPED, _ROUTER, _ADAPTER = "skip=", "a router", "a LoRA adapter"
-_ONLY_BF16 = "lossless packs bfloat16"
 KEPT_WIDER = "the checkpoint keeps it wider"
 _BY_DESIGN = _EMBEDDING, _HEAD, _TIED, _SKIPPED, _ROUTER, _ADAPTER, KEPT_WIDER
 
@@ -158,7 +157,7 @@ class Choice:
 
 def _why_not_lossless(dtype: torch.dtype) -> str | None:
     kind = str(dtype).removeprefix("torch.")
-    return None if kind == "bfloat16" else f"it is {kind}, and {_ONLY_BF16}"
+    return None if kind == "bfloat16" else f"it is {kind}, and lossless packs bfloat16"
 
 
 def _why_irreplaceable(layer: Module, weights: list[str]) -> str | None:
@@ -236,6 +235,6 @@ def refuse_nothing_to_do(reasons: Mapping[str, str | None], model: Any) -> None:
     done = (
         " more" if any(isinstance(each, PackedLinear | Experts) for each in model.modules()) else ""
     )
-    is_cast = any(_ONLY_BF16 in (reason or "") for reason in first)
+    is_cast = any(_why_not_lossless(each) in first for each in (torch.float16, torch.float32))
     remedy = "; cast it to bfloat16, or load it with dtype=torch.bfloat16" if is_cast else ""
     raise InputError(f"model: no{done} layer can be converted ({causes}){remedy}")
